@@ -1,0 +1,21 @@
+"""Predict the run time of parallel programs from measurements."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mlperf_predict.errors import UserError
+
+if TYPE_CHECKING:
+    from mlperf_predict.data.reading import read_measurements
+    from mlperf_predict.models.predictor import Predictor
+
+__all__ = ["Predictor", "UserError", "read_measurements"]
+
+# Imported on first use, so that `--help` and `collect` never wait for torch.
+_HOMES = {"Predictor": "mlperf_predict.models.predictor", "read_measurements": "mlperf_predict.data.reading"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

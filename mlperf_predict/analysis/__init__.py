@@ -1,0 +1,1 @@
+"""Questions asked of a model. Returns data and prints nothing."""

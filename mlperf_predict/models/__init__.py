@@ -1,0 +1,1 @@
+"""The learners, their intervals and the saved format."""
