@@ -1,0 +1,21 @@
+"""What a user can say about a table that the table does not say itself."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class ReadSettings:
+    """The `data.*` keys of the commands, and the keyword arguments of `read_measurements`."""
+
+    path: Any = None  # a file, folder, glob or pattern such as np{processors}/run.log, or a list of them
+    target: str | None = None  # the column that holds the time
+    unit: str | None = None  # of times that state none: s, ms, us, ns, min, h
+    inputs: list[str] | None = None  # the input columns; by default they are chosen from the table
+    exclude: list[str] = field(default_factory=list)  # columns that are no inputs
+    where: dict[str, Any] = field(default_factory=dict)  # column: the value, or values, of the rows to keep
+    constants: dict[str, Any] = field(default_factory=dict)  # input: its value, where a file states none
+    columns: list[str] | None = None  # the column names, for a table whose header is missing or broken
+    across: str | None = None  # the input whose values head the time columns of a wide table
+    decimal: str | None = None  # the decimal mark, "." or ",", where the numbers leave it open
+    sheet: str | None = None  # of a workbook
