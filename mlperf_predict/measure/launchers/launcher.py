@@ -1,9 +1,13 @@
 """What a launcher must do: turn jobs into outcomes."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
+
+from mlperf_predict.measure.process import run_process
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,18 @@ class Job:
     ranks: int | None = None  # None for a program that is not an MPI job
     environment: Mapping[str, str] = field(default_factory=dict)
     timeout: float | None = None
+    directory: Path | None = None  # None for the current one
+    warmup: int = 0  # runs to make and discard just before this one
+
+    @property
+    def threads(self) -> int:
+        """Of each rank, as far as the study tells."""
+        threads = str(self.environment.get("OMP_NUM_THREADS", self.point.get("threads", 1)))
+        return max(int(threads), 1) if threads.isdecimal() else 1
+
+    @property
+    def cores(self) -> int:
+        return (self.ranks or 1) * self.threads
 
 
 @dataclass(frozen=True)
@@ -29,8 +45,31 @@ class Outcome:
 
 
 class Launcher(ABC):
+    """The keys of conf/launcher/NAME.yaml, but for `name`, are the arguments of the constructor."""
+
     kind: ClassVar[str] = "measured"  # or emulated, or simulated
+    workspace: Path  # set by the campaign: a folder, not yet made, for whatever must outlive the collector
 
     @abstractmethod
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
-        """Yield each outcome as soon as it is known. Leave nothing behind when closed early."""
+        """Yield each outcome as soon as it is known. Leave nothing behind when closed early.
+
+        An outcome is safely on disk by the time that the next one is asked for.
+        """
+
+    def command(self, job: Job) -> list[str]:
+        """What a dry run lists."""
+        return list(job.argv)
+
+
+def execute(job: Job, command: Sequence[str], columns: Mapping[str, Any] | None = None) -> Outcome:
+    """Run `command`, which is `job.argv` behind whatever starts it, after the job's warm-up runs."""
+    for _ in range(job.warmup + 1):
+        run = run_process(command, environment=job.environment, timeout=job.timeout, directory=job.directory)
+        if run.failure:
+            break
+    return Outcome(job, run.stdout, run.stderr, run.wall_time, run.failure, columns or {})
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
