@@ -1,0 +1,81 @@
+"""A network is one layer of linear units, z = X W, and a small head that turns z into the output.
+
+Shapes throughout: B networks, n rows, I inputs (the column of ones among them), U units,
+V weights of the head's own, and P = I U + V weights in all, kept as one flat row a network.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_SLICE_VALUES = {"cpu": 2**17, "cuda": 2**25}  # of z, at a time
+
+
+def tansig(z: Tensor) -> Tensor:
+    """tanh by way of the sigmoid, for which torch has a much faster float64 kernel."""
+    return torch.sigmoid(2 * z).mul(2).sub_(1)
+
+
+@dataclass(frozen=True)
+class Network(ABC):
+    """The shape that a batch of networks shares. It holds no weights.
+
+    A head sees any subset of the batch and of the rows, so it may keep nothing for a single network.
+    """
+
+    inputs: int
+    units: int
+    head_weights: int
+
+    @abstractmethod
+    def head(self, z: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From z (B, n, U) and v (B, V): the output (B, n), its slopes in z (B, n, U) and in v (B, n, V).
+
+        The rows of z lie next to each other in memory. Results laid out likewise save a copy.
+        """
+
+    def head_output(self, z: Tensor, v: Tensor) -> Tensor:
+        """The output alone. Worth overriding: every trial step calls it."""
+        return self.head(z, v)[0]
+
+    @property
+    def size(self) -> int:
+        return self.inputs * self.units + self.head_weights
+
+    def split(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Views of W (B, I, U) and v (B, V)."""
+        layer, v = weights.split([self.inputs * self.units, self.head_weights], dim=1)
+        return layer.unflatten(1, (self.inputs, self.units)), v
+
+    def join(self, layer: Tensor, v: Tensor) -> Tensor:
+        return torch.cat([layer.flatten(1), v], dim=1)
+
+    def output(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        """(B, n), for any number of rows."""
+        outputs = [
+            self.head_output(*self._layer(weights, inputs[rows])) for rows in self.slices(weights, inputs)
+        ]
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)
+
+    def slopes(self, weights: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The head's results with the rows last: (B, n), (B, U, n) and (B, V, n)."""
+        output, by_unit, by_head = self.head(*self._layer(weights, inputs))
+        return output, by_unit.mT.contiguous(), by_head.mT.contiguous()
+
+    def jacobian(self, weights: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The output (B, n) and its Jacobian (B, n, P), whole: pass a slice of a long table."""
+        output, by_unit, by_head = self.slopes(weights, inputs)
+        by_layer = inputs.T.contiguous()[:, None] * by_unit[:, None]
+        return output, torch.cat([by_layer.flatten(1, 2), by_head], dim=1).mT
+
+    def slices(self, weights: Tensor, inputs: Tensor) -> list[slice]:
+        """Runs of rows that are short enough for the work on them to stay in the cache."""
+        budget = _SLICE_VALUES.get(inputs.device.type, _SLICE_VALUES["cpu"])
+        length = max(256, budget // (len(weights) * self.units))
+        return [slice(start, start + length) for start in range(0, max(len(inputs), 1), length)]
+
+    def _layer(self, weights: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        layer, v = self.split(weights)
+        return (layer.mT.contiguous() @ inputs.T).mT, v

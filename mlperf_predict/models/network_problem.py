@@ -1,0 +1,65 @@
+"""Fitting a batch of networks to one table, as a problem for the optimiser."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mlperf_predict.models import gram
+from mlperf_predict.models.network import Network
+from mlperf_predict.optim.linearisation import Linearisation, NormalEquations
+
+
+@dataclass(frozen=True)
+class Prior:
+    """An independent Gaussian on each weight. Both are (B, P); a precision of zero leaves a weight free."""
+
+    mean: Tensor
+    precision: Tensor
+
+
+@dataclass(frozen=True)
+class NetworkProblem:
+    """Each network's cost is (sum of row weight x residual^2 + sum of precision x (weight - mean)^2) / 2."""
+
+    network: Network
+    inputs: Tensor  # (n, I)
+    targets: Tensor  # (n,)
+    row_weights: Tensor  # (B, n); zero holds a row out
+    prior: Prior | None = None
+
+    def residuals(self, weights: Tensor) -> Tensor:
+        """Output less target on every row, unweighted: (B, n)."""
+        return self.network.output(weights, self.inputs) - self.targets
+
+    def gram(self, weights: Tensor) -> Tensor:
+        """The data's J'WJ, without the prior: (B, P, P)."""
+        return self._normal_equations(weights, self.row_weights)[0]
+
+    def cost(self, x: Tensor, members: Tensor) -> Tensor:
+        squares = torch.linalg.vecdot(self.residuals(x).square_(), self.row_weights[members])
+        if self.prior is not None:
+            squares += torch.linalg.vecdot((x - self.prior.mean[members]) ** 2, self.prior.precision[members])
+        return squares / 2
+
+    def linearise(self, x: Tensor, members: Tensor) -> Linearisation:
+        if self.prior is None:
+            precision = pull = torch.zeros_like(x)
+        else:
+            precision = self.prior.precision[members]
+            pull = precision * (x - self.prior.mean[members])
+        matrix, gradient = self._normal_equations(x, self.row_weights[members])
+        return NormalEquations(matrix, gradient + pull, precision)
+
+    def _normal_equations(self, weights: Tensor, row_weights: Tensor) -> tuple[Tensor, Tensor]:
+        """J'WJ and J'Wr, summed over slices of the rows."""
+        network = self.network
+        entries, gradient = weights.new_zeros(()), torch.zeros_like(weights)
+        for rows in network.slices(weights, self.inputs):
+            inputs, root = self.inputs[rows], row_weights[:, None, rows].sqrt()
+            output, by_unit, by_head = network.slopes(weights, inputs)
+            residuals = (output - self.targets[rows])[:, None] * root
+            by_unit, by_head = by_unit * root, by_head * root
+            gradient += network.join(((by_unit * residuals) @ inputs).mT, (by_head * residuals).sum(2))
+            entries = entries + gram.distinct_entries(inputs.T.contiguous(), by_unit, by_head)
+        return gram.assemble(entries, network.inputs, network.units, network.head_weights), gradient

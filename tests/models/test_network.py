@@ -1,0 +1,106 @@
+import pytest
+import torch
+
+from mlperf_predict import UserError
+from mlperf_predict.models.hardware import find_device, require_memory
+from mlperf_predict.models.network_problem import NetworkProblem, Prior
+from mlperf_predict.models.tansig_logsig import TansigLogsig
+from mlperf_predict.optim.levenberg_marquardt import minimise
+from mlperf_predict.optim.stopping import Stop, Stopping
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+def make_problem(rows, inputs, units, batch=3, device="cpu"):
+    generator = torch.Generator().manual_seed(rows)
+
+    def random(*shape):
+        return torch.randn(*shape, generator=generator, dtype=torch.float64).to(device)
+
+    network = TansigLogsig.of(inputs, units)
+    table = random(rows, inputs)
+    table[:, -1] = 1
+    prior = Prior(random(batch, network.size), random(batch, network.size).abs() / 100)
+    problem = NetworkProblem(network, table, table[:, 0].sin() ** 2, random(batch, rows).relu(), prior)
+    return problem, random(batch, network.size) / 2
+
+
+def plain_output(weights, problem):
+    inputs, units = problem.network.inputs, problem.network.units
+    hidden = torch.tanh(problem.inputs @ weights[: inputs * units].view(inputs, units))
+    return torch.sigmoid(hidden @ weights[inputs * units : -1] + weights[-1])
+
+
+@pytest.mark.parametrize(
+    ("rows", "inputs", "units"), [(40, 2, 1), (90, 4, 5), (60, 5, 4), (7, 6, 8), (30000, 3, 2)]
+)
+def test_the_closed_forms_agree_with_autograd(rows, inputs, units):
+    problem, weights = make_problem(rows, inputs, units)
+    members = torch.tensor([2, 0])
+    linear = problem.linearise(weights[members], members)
+    damping = torch.tensor([0.3], dtype=torch.float64)
+    step, predicted = linear.step(damping, torch.tensor([0]))
+
+    jacobian = torch.func.jacfwd(plain_output)(weights[2], problem)
+    residuals = plain_output(weights[2], problem) - problem.targets
+    row_weights, precision = problem.row_weights[2], problem.prior.precision[2]
+    offset = weights[2] - problem.prior.mean[2]
+    gram = jacobian.T @ (row_weights[:, None] * jacobian)
+    gradient = jacobian.T @ (row_weights * residuals) + precision * offset
+    expected = -torch.linalg.solve(gram + torch.diag(precision + damping), gradient)
+
+    close = torch.testing.assert_close
+    close(problem.network.jacobian(weights, problem.inputs)[1][2], jacobian)
+    close(problem.gram(weights)[2], gram)
+    close(
+        problem.cost(weights[members], members)[0], (row_weights @ residuals**2 + precision @ offset**2) / 2
+    )
+    close(linear.gradient[0], gradient)
+    close(step[0], expected)
+    close(predicted[0], -gradient @ expected - expected @ (gram + torch.diag(precision)) @ expected / 2)
+
+
+def test_a_network_in_a_batch_trains_as_it_would_alone():
+    problem, weights = make_problem(80, 3, 4)
+    prior = Prior(problem.prior.mean[1:2], problem.prior.precision[1:2])
+    alone = NetworkProblem(problem.network, problem.inputs, problem.targets, problem.row_weights[1:2], prior)
+    together, single = minimise(problem, weights, Stopping(12)), minimise(alone, weights[1:2], Stopping(12))
+    torch.testing.assert_close(together.x[1:2], single.x)
+    assert len(together.damping.unique()) == 3
+
+
+def test_a_fit_goes_on_where_it_left_off():
+    problem, weights = make_problem(80, 3, 4)
+    first = minimise(problem, weights, Stopping(4))
+    second = minimise(problem, first.x, Stopping(5), damping=first.damping)
+    assert torch.equal(second.x, minimise(problem, weights, Stopping(9)).x)
+
+
+def test_the_cost_never_rises_and_each_network_says_why_it_stopped():
+    problem, weights = make_problem(80, 3, 2)
+    weights[0, 0] = torch.nan
+    solution = minimise(problem, weights, Stopping(), watch=lambda step, x: torch.arange(3) == 1)
+    assert solution.stop.tolist() == [Stop.NOT_FINITE, Stop.CALLED_OFF, Stop.SMALL_DECREASE]
+    assert solution.iterations[:2].tolist() == [0, 1]
+    assert "less than 1e-10" in solution.message(2)
+    assert (torch.stack([step.cost[2] for step in solution.history]).diff() < 0).all()
+
+
+def test_a_network_too_large_is_refused_with_the_memory_it_would_need():
+    with pytest.raises(UserError, match=r"100,001 weights .* 298\.0 GiB"):
+        require_memory(TansigLogsig.of(9, 10_000), batch=1)
+
+
+@pytest.mark.parametrize("name", ["gpu", "meta", "cuda:99"])
+def test_a_device_that_is_not_there_is_refused(name):
+    with pytest.raises(UserError, match="device=cpu"):
+        find_device(name)
+
+
+@needs_gpu
+@pytest.mark.parametrize("rows", [12, 300])
+def test_a_gpu_agrees_with_the_cpu(rows):
+    on_cpu, on_gpu = (
+        minimise(*make_problem(rows, 4, 5, device=name), Stopping(8)) for name in ("cpu", "cuda")
+    )
+    torch.testing.assert_close(on_gpu.x.cpu(), on_cpu.x, rtol=1e-6, atol=1e-6)
