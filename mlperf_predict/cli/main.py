@@ -1,0 +1,115 @@
+"""The `mlperf-predict` command.
+
+A command is a module `cli/NAME.py` with a dataclass `Config` and a function `run(config)`,
+its defaults in `conf/NAME.yaml`, and a line in `COMMANDS`.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+from mlperf_predict.errors import UserError, did_you_mean
+from mlperf_predict.resources import CONF
+
+PROGRAM = "mlperf-predict"
+COMMANDS = {
+    "collect": "Measure a program over a study's points.",
+    "convert": "Print measurements of any known format as a tidy table.",
+    "train": "Learn run times from measurements, and score the model on rows that it never saw.",
+    "evaluate": "Say how far a run can be trusted; write its metrics.json and report.html.",
+    "predict": "Predict the time at new points, with intervals.",
+    "explain": "Show what the time depends on, and a short law for it.",
+    "advise": "Pick the configuration and the wall-time to ask for.",
+    "suggest": "List the points that are best measured next.",
+}
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python flushes once more at exit, so give it somewhere to write.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except (UserError, OSError) as error:
+        from mlperf_predict.report.terminal import say
+
+        say(f"Error: {error}", style="red")
+        return 1
+    except KeyboardInterrupt:
+        print("\nInterrupted.", file=sys.stderr)
+        return INTERRUPTED
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    if not argv or argv[0].startswith("-"):
+        parser = _program_parser()
+        parser.parse_args(argv)
+        parser.error("name a command; --help lists them")
+    name, *rest = argv
+    if name not in COMMANDS:
+        raise UserError(f"There is no command {name!r}. {did_you_mean(name, COMMANDS)}")
+    arguments = _command_parser(name).parse_intermixed_args(rest)
+
+    from mlperf_predict.cli.settings import Request, as_yaml
+
+    command = import_module(f"mlperf_predict.cli.{name}")
+    sweeping = getattr(arguments, "multirun", False)
+    request = Request.parse(name, command.Config, arguments.settings, arguments.config_dir, sweeping)
+    if sweeping and not arguments.cfg:
+        from mlperf_predict.cli.sweep import sweep
+
+        sweep(request)
+    elif arguments.cfg:
+        print(as_yaml(request.compose()), end="")
+    else:
+        command.run(request.compose())
+
+
+def _program_parser() -> argparse.ArgumentParser:
+    commands = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog=PROGRAM,
+        usage="%(prog)s COMMAND [key=value ...]",
+        description=f"Predict the run time of parallel programs from measurements.\n\ncommands:\n{commands}",
+        epilog=f"`{PROGRAM} COMMAND --help` lists a command's settings. To start:\n\n"
+        f"  {PROGRAM} train data.path=runs.csv out=my-run\n"
+        f"  {PROGRAM} evaluate run=my-run\n"
+        f"  {PROGRAM} predict run=my-run data.path=new.csv",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} {version(PROGRAM)}")
+    return parser
+
+
+def _command_parser(name: str) -> argparse.ArgumentParser:
+    defaults = (CONF / f"{name}.yaml").read_text(encoding="utf-8")
+    groups = [
+        f"  {folder.name}={'|'.join(sorted(option.stem for option in folder.glob('*.yaml')))}\n"
+        for folder in sorted(CONF.iterdir())
+        if folder.is_dir() and f" {folder.name}: " in defaults
+    ]
+    choices = f"choices:\n{''.join(groups)}\n" if groups else ""
+    parser = argparse.ArgumentParser(
+        prog=f"{PROGRAM} {name}",
+        description=COMMANDS[name],
+        epilog=f"{choices}settings, with their defaults:\n\n{defaults}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("settings", nargs="*", metavar="key=value")
+    parser.add_argument("-c", "--cfg", choices=["job"], help="print the settings instead of running")
+    parser.add_argument(
+        "-cd", "--config-dir", type=Path, help="a folder of your own choices, laid out as conf/"
+    )
+    if name == "train":
+        parser.add_argument("-m", "--multirun", action="store_true", help="one run for each of key=a,b,c")
+    return parser
