@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from mlperf_predict.data.splits import Fold
+
 LEVEL = 0.9  # of the intervals that are scored
 
 
@@ -44,6 +46,16 @@ class Trial:
     def test(self) -> pd.DataFrame:
         """The held-out lines, indexed like the table of configurations."""
         return self.predictions[self.predictions["part"] == "test"].set_index("row").sort_index()
+
+    @property
+    def folds(self) -> list[Fold]:
+        """The split, for another method to be tried on."""
+        return [
+            Fold(
+                *(lines["row"][lines["part"] == part].to_numpy() for part in ("train", "validation", "test"))
+            )
+            for _, lines in self.predictions.groupby("fold")
+        ]
 
     @cached_property
     def scores(self) -> Scores:

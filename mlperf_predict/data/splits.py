@@ -3,10 +3,11 @@
 Everything here counts configurations, never runs, so no repetition of a test point is ever trained on.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
+import pandas as pd
 
 from mlperf_predict.errors import UserError
 
@@ -35,35 +36,47 @@ class Fold:
     test: np.ndarray
 
 
-def split(count: int, settings: SplitSettings, seed: int) -> list[Fold]:
+def split(inputs: pd.DataFrame, settings: SplitSettings, seed: int) -> list[Fold]:
     """One fold for a held-out test set; several, which test each configuration once, to cross-validate."""
+    count = len(inputs)
     if count < FEWEST_CONFIGURATIONS:
         raise UserError(
             f"Too few rows: the table has {count} distinct configurations, and training and testing need "
             f"at least {FEWEST_CONFIGURATIONS}. Measure more points; repetitions of a point count as one."
         )
     order = np.random.default_rng(seed).permutation(count)
+    # The last of each category goes to the end, where the training rows are taken from.
+    order = order[np.argsort(_last_of_a_category(inputs.iloc[order]), kind="stable")]
     sized = settings.test is not None or settings.train is not None
     if settings.folds is None and (sized or count >= FEWEST_TO_HOLD_OUT):
-        test = _size("test", 0.2 if settings.test is None else settings.test, count, round_up=True)
-        return [_fold(order, order[:test], settings)]
-    folds = min(FOLDS, count) if settings.folds is None else settings.folds
-    if sized or not 2 <= folds <= count:
+        tests = [
+            order[: _size("test", 0.2 if settings.test is None else settings.test, count, round_up=True)]
+        ]
+    else:
+        pieces = min(FOLDS, count) if settings.folds is None else settings.folds
+        if sized or not 2 <= pieces <= count:
+            raise UserError(f"split.folds must be from 2 to {count}, without split.train and split.test.")
+        tests = [order[first::pieces] for first in range(pieces)]
+    folds = [_answerable(_fold(order, test, settings), inputs) for test in tests]
+    if not any(len(fold.test) for fold in folds):
         raise UserError(
-            f"split.folds must be from 2 to {count}, and goes without split.train and split.test."
+            f"No row can be tested: each is the only one with its {' or '.join(_categories(inputs))}. "
+            "Leave out a column that merely names the rows with data.exclude, or measure more points."
         )
-    return [_fold(order, test, settings) for test in np.array_split(order, folds)]
+    return [fold for fold in folds if len(fold.test)]
 
 
-def split_at_scale(values: np.ndarray) -> Fold | None:
-    """Test on the largest values, about a fifth of the rows. None if too little would be left to train on."""
-    levels = np.unique(values)
-    if len(levels) < 3:
+def split_at_scale(inputs: pd.DataFrame, axis: str) -> Fold | None:
+    """Test on the large end of `axis`, about a fifth of the rows. None if the table has too little for that."""
+    values = inputs[axis].to_numpy(dtype=float)
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < 3:  # two for a trend, and one beyond
         return None
-    cuts = levels[1:-1]  # a trend needs two levels to learn from
-    cut = min(cuts, key=lambda level: abs(np.mean(values > level) - 0.2))
+    beyond = 1 - np.cumsum(counts) / len(values)
+    cut = levels[1 + np.argmin(np.abs(beyond[1:-1] - 0.2))]
     small = np.flatnonzero(values <= cut)
-    return Fold(small, small[:0], np.flatnonzero(values > cut)) if len(small) >= FEWEST_TO_TRAIN else None
+    fold = _answerable(Fold(small, small[:0], np.flatnonzero(values > cut)), inputs)
+    return fold if len(fold.train) >= FEWEST_TO_TRAIN and len(fold.test) else None
 
 
 def _fold(order: np.ndarray, test: np.ndarray, settings: SplitSettings) -> Fold:
@@ -77,7 +90,24 @@ def _fold(order: np.ndarray, test: np.ndarray, settings: SplitSettings) -> Fold:
             f"test configurations from {len(order)}; at least one must be for testing. "
             "Change split.train, split.validation or split.test, or measure more points."
         )
-    return Fold(np.sort(rest[validation:][:train]), np.sort(rest[:validation]), np.sort(test))
+    return Fold(np.sort(rest[-train:]), np.sort(rest[:validation]), np.sort(test))
+
+
+def _categories(inputs: pd.DataFrame) -> list[str]:
+    return [name for name in inputs if not pd.api.types.is_numeric_dtype(inputs[name])]
+
+
+def _last_of_a_category(inputs: pd.DataFrame) -> np.ndarray:
+    lasts = [~inputs[name].duplicated(keep="last").to_numpy() for name in _categories(inputs)]
+    return np.any([np.zeros(len(inputs), dtype=bool), *lasts], axis=0)
+
+
+def _answerable(fold: Fold, inputs: pd.DataFrame) -> Fold:
+    """Without the test rows of a category that the model would never have seen."""
+    seen, test = inputs.iloc[np.concatenate([fold.train, fold.validation])], fold.test
+    for name in _categories(inputs):
+        test = test[inputs[name].iloc[test].isin(seen[name]).to_numpy()]
+    return replace(fold, test=test)
 
 
 def _size(part: str, size: float, count: int, round_up: bool = False) -> int:

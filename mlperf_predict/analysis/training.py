@@ -1,0 +1,71 @@
+"""Score a method on rows that it never saw, then teach it every row."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.analysis.metrics import LEVEL, Trial
+from mlperf_predict.analysis.recipe import Recipe
+from mlperf_predict.analysis.run import Run
+from mlperf_predict.data.measurements import TIME, Measurements
+from mlperf_predict.data.splits import Fold, split
+from mlperf_predict.models.method import TrainingStep
+from mlperf_predict.models.predictor import Predictor
+
+Advance = Callable[[float, float], None]  # takes the work done and the total
+
+
+def train(measurements: Measurements, recipe: Recipe, advance: Advance = lambda done, total: None) -> Run:
+    folds = split(measurements.configurations()[measurements.inputs], recipe.split, recipe.seed)
+
+    def on_step(fit: int, step: TrainingStep) -> None:
+        advance(100 * (fit + min(step.iteration / max(step.limit, 1), 1)) // (len(folds) + 1), 100)
+
+    trial, history = hold_out(measurements, recipe, folds, on_step)
+    runs, predictor = measurements.frame, recipe.predictor(measurements)
+    predictor.fit(runs[measurements.inputs], runs[TIME], on_step=partial(on_step, len(folds)))
+    return Run(recipe, measurements, predictor, trial, history)
+
+
+def hold_out(
+    measurements: Measurements,
+    recipe: Recipe,
+    folds: Sequence[Fold],
+    on_step: Callable[[int, TrainingStep], None] = lambda fit, step: None,
+) -> tuple[Trial, list[TrainingStep]]:
+    """Fit each fold without any run of its test configurations. The history is the first fold's."""
+    inputs, configurations = measurements.inputs, measurements.configurations()
+    row_of_run = measurements.frame.groupby(inputs, sort=False, observed=True, dropna=False).ngroup()
+    lines, histories = [], []
+    for number, fold in enumerate(folds):
+        seen = row_of_run.isin(np.concatenate([fold.train, fold.validation]))
+        runs = measurements.frame[seen]
+        predictor = recipe.predictor(measurements).fit(
+            runs[inputs],
+            runs[TIME],
+            validation=row_of_run[seen].isin(fold.validation).to_numpy(),
+            on_step=partial(on_step, number),
+        )
+        lines.append(_predictions(predictor, configurations, fold).assign(fold=number))
+        histories.append(predictor.history_)
+    return Trial(recipe.method, pd.concat(lines, ignore_index=True)), histories[0]
+
+
+def _predictions(predictor: Predictor, configurations: pd.DataFrame, fold: Fold) -> pd.DataFrame:
+    parts = {"train": fold.train, "validation": fold.validation, "test": fold.test}
+    rows = np.concatenate(list(parts.values()))
+    chosen = configurations.iloc[rows]
+    points = chosen.drop(columns=TIME)
+    low, high = predictor.predict_interval(points, LEVEL)
+    return pd.DataFrame(
+        {
+            "row": rows,
+            "part": np.repeat(list(parts), [len(part) for part in parts.values()]),
+            "measured": chosen[TIME].to_numpy(),
+            "predicted": predictor.predict(points),
+            "low": low,
+            "high": high,
+        }
+    )
