@@ -41,6 +41,13 @@ class Estimate:
     spread: np.ndarray  # how unsure each point is, up to the one factor that calibration finds
 
 
+@dataclass(frozen=True)
+class Coefficient:
+    name: str
+    value: float
+    unit: str  # taking the training times to be seconds
+
+
 class Method(ABC):
     """A fitted learner."""
 
@@ -55,6 +62,10 @@ class Method(ABC):
     def held_out(self) -> Estimate | None:
         """Each training row as estimated without it, if the fit gave that; otherwise it takes refits."""
         return None
+
+    def coefficients(self) -> list[Coefficient]:
+        """The fitted numbers, if a person can read them."""
+        return []
 
     @abstractmethod
     def state(self) -> dict[str, Any]:

@@ -1,0 +1,51 @@
+"""How unsure to be of a point, for a method that has no opinion of its own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.models.features import Features
+
+_MOST_LEVELS = 256
+# Distances are shares of an input's measured range, on a logarithmic scale. Inside a gap the
+# measurements hold a fit from both sides, so doubt grows more slowly there than beyond the last one.
+_GROWTH_IN_GAPS = 2.0
+_GROWTH_OUTSIDE = 8.0
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Goes along each input by itself: a search for the nearest row would grow with the table."""
+
+    features: Features
+    levels: list[np.ndarray]  # the measured values of each numeric input, normalised and sorted
+
+    @classmethod
+    def fit(cls, inputs: pd.DataFrame) -> Self:
+        features = Features.fit(inputs, log=True)
+        levels = [np.unique(np.round(axis * _MOST_LEVELS)) for axis in features.scale_numbers(inputs).T]
+        return cls(features, [axis / _MOST_LEVELS for axis in levels])
+
+    def spread(self, points: pd.DataFrame) -> np.ndarray:
+        """1 at measured values, and growing with the distance from them."""
+        scaled = self.features.scale_numbers(points)
+        inside = np.clip(scaled, 0, 1)
+        gaps = np.zeros_like(scaled)
+        for axis, levels in enumerate(self.levels):
+            nearest = np.searchsorted((levels[1:] + levels[:-1]) / 2, inside[:, axis])
+            gaps[:, axis] = inside[:, axis] - levels[nearest]
+        return (
+            1
+            + _GROWTH_IN_GAPS * np.linalg.norm(gaps, axis=1)
+            + _GROWTH_OUTSIDE * np.linalg.norm(scaled - inside, axis=1)
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {"features": self.features.state(), "levels": self.levels}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        return cls(Features.from_state(state["features"]), list(state["levels"]))

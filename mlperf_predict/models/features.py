@@ -1,0 +1,78 @@
+"""Inputs as a matrix: numbers min-max normalised by the training rows, categories one-hot."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+_HEADROOM = 1e4  # a positive input stays exactly logarithmic this far below its smallest value
+
+
+@dataclass(frozen=True)
+class Features:
+    """The matrix has a column for each of `numbers`, then one for each label of each of `categories`.
+
+    The training rows lie in [0, 1]; other points may lie outside.
+    """
+
+    numbers: list[str]
+    categories: dict[str, list[str]]
+    knees: np.ndarray | None  # where each number's logarithm turns into a line; None for no logarithm
+    low: np.ndarray
+    span: np.ndarray
+
+    @classmethod
+    def fit(cls, inputs: pd.DataFrame, *, log: bool) -> Self:
+        categories = {name: list(c.cat.categories) for name, c in inputs.select_dtypes("category").items()}
+        numbers = [name for name in inputs.columns if name not in categories]
+        values = inputs[numbers].to_numpy(dtype=float)
+        knees = np.array([_knee(column) for column in values.T]) if log else None
+        if knees is not None:
+            values = soft_log(values, knees)
+        span = np.ptp(values, axis=0)
+        return cls(numbers, categories, knees, values.min(axis=0), np.where(span > 0, span, 1.0))
+
+    @property
+    def sources(self) -> list[str]:
+        """The input that each column of the matrix comes from."""
+        return self.numbers + [name for name, labels in self.categories.items() for _ in labels]
+
+    def transform(self, points: pd.DataFrame) -> np.ndarray:
+        one_hot = [
+            points[name].cat.codes.to_numpy()[:, None] == np.arange(len(labels))
+            for name, labels in self.categories.items()
+        ]
+        return np.hstack([self.scale_numbers(points), *one_hot])
+
+    def scale_numbers(self, points: pd.DataFrame) -> np.ndarray:
+        """The columns of the matrix that stand for numbers."""
+        values = points[self.numbers].to_numpy(dtype=float)
+        if self.knees is not None:
+            values = soft_log(values, self.knees)
+        return np.ascontiguousarray((values - self.low) / self.span)
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        return cls(**state)
+
+
+def soft_log(values: np.ndarray, knees: np.ndarray) -> np.ndarray:
+    """ln(x) from the knee upward; below it the tangent, down through zero to a mirrored logarithm.
+
+    So a power law is exactly a line wherever it can be, and every number has a finite image.
+    """
+    beyond = np.log(np.maximum(np.abs(values), knees)) - np.log(knees)
+    return np.log(knees) - 1 + np.clip(values, -knees, knees) / knees + np.sign(values) * beyond
+
+
+def _knee(values: np.ndarray) -> float:
+    if values.min() > 0:
+        return values.min() / _HEADROOM
+    if values.min() < 0:  # its zero is arbitrary, as after standardising, so the measured range stays linear
+        return np.abs(values).max()
+    return values[values > 0].min() if values.any() else 1.0

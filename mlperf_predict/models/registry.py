@@ -1,0 +1,31 @@
+"""The table of methods. A class is imported when it is asked for, so that a baseline needs no torch."""
+
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+from mlperf_predict.errors import UserError, did_you_mean
+from mlperf_predict.models.method import Method
+
+METHODS = {
+    "ensemble": "ensemble:Ensemble",
+    "mlp": "mlp:PublishedNetwork",
+    "linear": "baselines:Linear",
+    "log": "baselines:PowerLaw",
+    "piecewise": "datta.piecewise:Piecewise",
+    "product": "datta.product:Product",
+}
+_WITH_NETWORK_TERMS = {
+    "linear": "datta.regressions:NetworkLinear",
+    "log": "datta.regressions:NetworkLog",
+}
+_TERMS = {"inputs": METHODS, "network": METHODS | _WITH_NETWORK_TERMS}
+
+
+def find_method(name: str, options: Mapping[str, Any]) -> type[Method]:
+    terms = str(options.get("terms") or "inputs")
+    if terms not in _TERMS:
+        raise UserError(f"There are no terms called {terms!r}. {did_you_mean(terms, _TERMS)}")
+    if not isinstance(name, str) or name not in METHODS:
+        raise UserError(f"There is no method {name!r}. {did_you_mean(name, METHODS)}")
+    return resolve_name(f"{__package__}.{_TERMS[terms][name]}")
