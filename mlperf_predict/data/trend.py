@@ -1,0 +1,64 @@
+"""What time to expect of a configuration from the others, where it has no repetitions to go by."""
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+from scipy.spatial import KDTree
+
+SIGMA_PER_MAD = 1.4826  # for normal noise
+_FEWEST_CONFIGURATIONS = 6
+_NEIGHBOURS = 6
+_MOST_CANDIDATES = 2000  # neighbours come from a sample, so that the search grows no faster than the table
+_ROWS_A_TERM = 4
+_SWEEPS = 20
+
+
+def neighbours_expectations(inputs: pd.DataFrame, log_times: np.ndarray) -> np.ndarray | None:
+    """A row a configuration: the ln(time) of each of its nearest others, carried over along the trend."""
+    count = len(log_times)
+    if count < _FEWEST_CONFIGURATIONS:
+        return None
+    numbers, labels = _coordinates(inputs)
+    trend = _robust_trend(numbers, labels, log_times)
+    places = np.hstack([numbers, 10 * labels])  # so far apart that a row's own category comes first
+    candidates = np.random.default_rng(0).permutation(count)[:_MOST_CANDIDATES]
+    nearest = candidates[KDTree(places[candidates]).query(places, k=min(_NEIGHBOURS + 1, count), eps=0.5)[1]]
+    is_itself = nearest[:, :1] == np.arange(count)[:, None]
+    return trend[:, None] + (log_times - trend)[np.where(is_itself, nearest[:, 1:], nearest[:, :-1])]
+
+
+def order_follows_inputs(inputs: pd.DataFrame) -> bool:
+    """Whether some input is more alike in consecutive rows than shuffling would leave it."""
+    ranks = pd.DataFrame(np.hstack(_coordinates(inputs))).rank().to_numpy()
+    ranks = ranks - ranks.mean(axis=0)
+    correlation = np.sum(ranks[1:] * ranks[:-1], axis=0) / np.sum(ranks**2, axis=0)
+    return bool(np.any(correlation > 2.5 / np.sqrt(len(ranks))))  # standard errors
+
+
+def _coordinates(inputs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The inputs that vary: numbers on a logarithmic scale in [-1, 1], and the codes of categories."""
+    numbers, labels = [], []
+    for _, column in inputs.loc[:, inputs.nunique() > 1].items():
+        if is_numeric_dtype(column) and np.isfinite(values := column.to_numpy(float, na_value=np.nan)).all():
+            if values.min() >= 0:
+                values = np.log(np.maximum(values, values[values > 0].min() / 2))
+            numbers.append(np.interp(values, [values.min(), values.max()], [-1, 1]))
+        else:
+            labels.append(pd.factorize(column, use_na_sentinel=False)[0])
+    return np.reshape(numbers, (-1, len(inputs))).T, np.reshape(labels, (-1, len(inputs))).T.astype(int)
+
+
+def _robust_trend(numbers: np.ndarray, labels: np.ndarray, log_times: np.ndarray) -> np.ndarray:
+    """A power law, bent if the rows allow, with a factor a category. Reweighting shakes off outliers."""
+    terms = np.column_stack([np.ones(len(numbers)), numbers, numbers**2])
+    if len(terms) < _ROWS_A_TERM * terms.shape[1]:
+        terms = terms[:, : 1 + numbers.shape[1]]
+    weights, residuals = np.ones(len(terms)), log_times.copy()
+    for _ in range(_SWEEPS):
+        weighted = terms.T * weights
+        residuals -= terms @ np.linalg.lstsq(weighted @ terms, weighted @ residuals, rcond=1e-12)[0]
+        for codes in labels.T:
+            residuals -= (np.bincount(codes, weights * residuals) / np.bincount(codes, weights))[codes]
+        sigma = max(SIGMA_PER_MAD * np.median(np.abs(residuals)), 0.01)
+        weights = 1 / (1 + (residuals / (2.4 * sigma)) ** 2)  # Cauchy's, 95% efficient on normal noise
+    return log_times - residuals
