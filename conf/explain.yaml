@@ -1,0 +1,2 @@
+# The folder that `train` printed, or several with commas between them. By default the latest under runs/.
+run: null
