@@ -7,7 +7,9 @@ from torch import Tensor
 
 from mlperf_predict.models import gram
 from mlperf_predict.models.network import Network
-from mlperf_predict.optim.linearisation import Linearisation, NormalEquations
+from mlperf_predict.optim.linearisation import Linearisation, NormalEquations, RowEquations
+
+_FEW_ROWS = 0.5  # as a share of the weights; below it the n x n system is the faster
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,12 @@ class NetworkProblem:
         else:
             precision = self.prior.precision[members]
             pull = precision * (x - self.prior.mean[members])
+        if len(self.inputs) < _FEW_ROWS * self.network.size:
+            output, jacobian = self.network.jacobian(x, self.inputs)
+            root = self.row_weights[members].sqrt()
+            return RowEquations(
+                jacobian.mul_(root[:, :, None]), (output - self.targets) * root, pull, precision
+            )
         matrix, gradient = self._normal_equations(x, self.row_weights[members])
         return NormalEquations(matrix, gradient + pull, precision)
 

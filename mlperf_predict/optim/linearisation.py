@@ -5,6 +5,7 @@ With Jacobian J, gradient g and the precisions A of a Gaussian prior, the step s
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import torch
@@ -34,6 +35,34 @@ class NormalEquations:
         damped.diagonal(dim1=1, dim2=2).add_(self.precision[which] + damping[:, None])
         step = -_solve_positive_definite(damped, gradient)
         return step, _predicted_decrease(step, gradient, damping)
+
+
+@dataclass(frozen=True)
+class RowEquations:
+    """Factorises an n x n matrix, which is cheaper where there are fewer rows than weights.
+
+    With D = A + damping I and the prior's gradient p, the step is -D^-1 (p + J'u), where u, the
+    residuals that it will leave, solves (I + J D^-1 J') u = r - J D^-1 p.
+    """
+
+    jacobian: Tensor  # (B, n, P)
+    residuals: Tensor
+    pull: Tensor  # p
+    precision: Tensor
+
+    @cached_property
+    def gradient(self) -> Tensor:
+        return (self.residuals[:, None] @ self.jacobian)[:, 0] + self.pull
+
+    def step(self, damping: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
+        root = (self.precision[which] + damping[:, None]).rsqrt()
+        columns = self.jacobian.mT.index_select(0, which).mul_(root[:, :, None])
+        pull = self.pull[which] * root
+        kernel = columns.mT @ columns
+        kernel.diagonal(dim1=1, dim2=2).add_(1)
+        left = _solve_positive_definite(kernel, self.residuals[which] - (pull[:, None] @ columns)[:, 0])
+        step = -root * (pull + (left[:, None] @ columns.mT)[:, 0])
+        return step, _predicted_decrease(step, self.gradient[which], damping)
 
 
 def _solve_positive_definite(matrices: Tensor, vectors: Tensor) -> Tensor:
