@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mlperf_predict.data.reading import read_measurements
     from mlperf_predict.models.predictor import Predictor
 
+__version__ = "0.1.0"
 __all__ = ["Predictor", "UserError", "read_measurements"]
 
 # Imported on first use, so that `--help` and `collect` never wait for torch.

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mlperf_predict.data.measurements import Measurements
+from mlperf_predict.data.roles import USUAL_NAMES
 from mlperf_predict.data.splits import SplitSettings
 from mlperf_predict.models.predictor import Predictor
 
@@ -25,6 +26,6 @@ class Recipe:
             seed=self.seed,
             device=self.device,
             derived=measurements.provenance.derived,
-            roles=self.roles,
+            roles=dict.fromkeys(USUAL_NAMES) | self.roles,  # so that a role left empty is not guessed again
             options=self.options,
         )

@@ -9,9 +9,9 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 
+from mlperf_predict import __version__
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.resources import CONF
 
@@ -87,7 +87,7 @@ def _program_parser() -> argparse.ArgumentParser:
         f"  {PROGRAM} predict run=my-run data.path=new.csv",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"{PROGRAM} {version(PROGRAM)}")
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
     return parser
 
 
@@ -96,7 +96,7 @@ def _command_parser(name: str) -> argparse.ArgumentParser:
     groups = [
         f"  {folder.name}={'|'.join(sorted(option.stem for option in folder.glob('*.yaml')))}\n"
         for folder in sorted(CONF.iterdir())
-        if folder.is_dir() and f" {folder.name}: " in defaults
+        if folder.is_dir() and f"- {folder.name}: " in defaults
     ]
     choices = f"choices:\n{''.join(groups)}\n" if groups else ""
     parser = argparse.ArgumentParser(

@@ -38,8 +38,10 @@ def find_run(run: str | None) -> Run:
     return first
 
 
-def fresh_name(label: str) -> Path:
-    """A folder under `runs/` that no other run gets, even one started in the same second."""
+def choose_folder(out: str | None, label: str) -> Path:
+    """`out`, or else a folder under `runs/` that no other run gets, even one started in the same second."""
+    if out:
+        return Path(out).expanduser()
     return RUNS / f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{label}_{uuid4().hex[:6]}"
 
 

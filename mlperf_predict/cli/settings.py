@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, is_dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Self, Union, get_args, get_origin, get_type_hints
@@ -21,9 +22,12 @@ from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mlperf_predict.errors import UserError, did_you_mean
-from mlperf_predict.resources import CONF
+from mlperf_predict.resources import CONF, TABLES
 
 PATH_KEYS = {"out", "run", "study", "data.path"}
+BY_COLUMN = {"at", "where", "constants", "roles"}  # mappings of column names, in which a dot is just a dot
+
+OmegaConf.register_new_resolver("shipped", lambda name: str(TABLES / f"{name}.csv"), replace=True)
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,6 @@ class Request:
     schema: type
     overrides: list[str]  # for Hydra: choices of files, sweeps and its own settings
     values: dict[str, Any]  # nested as the config is
-    config_dir: Path | None
 
     @classmethod
     def parse(
@@ -62,7 +65,7 @@ class Request:
                 for parent in parents:
                     branch = branch.setdefault(parent, {})
                 branch[leaf] = _read_value(key, text, hint)
-        return cls(command, schema, overrides, values, config_dir)
+        return cls(command, schema, overrides, values)
 
     def compose(self) -> Any:
         with plain_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
@@ -70,11 +73,12 @@ class Request:
 
     def complete(self, composed: DictConfig) -> Any:
         """The dataclass: its defaults, under the composed files, under the command line's values."""
-        _check_keys(self.schema, OmegaConf.to_container(composed))
+        files = OmegaConf.to_container(composed)
+        _check_keys(self.schema, files)
         _check_keys(self.schema, self.values)
         with plain_errors():
-            files = OmegaConf.create(OmegaConf.to_container(composed))  # without Hydra's struct flag
-            return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(self.schema), files, self.values))
+            merged = OmegaConf.merge(OmegaConf.structured(self.schema), files, _literal(self.values))
+            return OmegaConf.to_object(merged)
 
 
 def as_yaml(config: Any) -> str:
@@ -155,7 +159,7 @@ def _read_value(key: str, text: str, hint: Any) -> Any:
     override = _parse(text)
     if hint in (str, Path) or key in PATH_KEYS:
         in_quotes = override and not override.is_sweep_override() and text[:1] in ("'", '"')
-        return _literal(str(override.value()) if override and in_quotes else text)
+        return str(override.value()) if override and in_quotes else text
     if override is None:
         value = _as_flow_yaml(f"[{text}]" if get_origin(hint) is list and text[:1] != "[" else text)
     elif not override.is_sweep_override():
@@ -175,14 +179,18 @@ def _read_value(key: str, text: str, hint: Any) -> Any:
 
 def _as_flow_yaml(text: str) -> Any:
     try:
-        return yaml.safe_load(text) if text.startswith(("[", "{")) else _literal(text)
+        return yaml.safe_load(text) if text.startswith(("[", "{")) else text
     except yaml.YAMLError as error:
         raise UserError(f"Cannot read {text!r}. Write a list as [a, b] and a mapping as {{a: 1}}.") from error
 
 
-def _literal(text: str) -> str:
+def _literal(value: Any) -> Any:
     """Keep OmegaConf from reading `${` as a reference."""
-    return re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + "\\${", text)
+    if isinstance(value, dict):
+        return {name: _literal(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_literal(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def _fields(schema: Any) -> dict[str, Any]:
@@ -207,8 +215,8 @@ def _locate(schema: type, key: str) -> tuple[list[str], Any]:
     """The steps from the root to `key`, and the type of its value."""
     steps, hint = key.split("."), schema
     for depth, step in enumerate(steps):
-        if get_origin(hint) is dict and get_args(hint)[1] is not Any:
-            return [*steps[:depth], ".".join(steps[depth:])], get_args(hint)[1]
+        if get_origin(hint) is dict and steps[depth - 1] in BY_COLUMN:
+            return [*steps[:depth], ".".join(steps[depth:])], _without_none(get_args(hint)[1])
         if hint is Any or get_origin(hint) is dict:
             return steps, Any
         if not is_dataclass(hint) or step not in _fields(hint):
@@ -219,6 +227,8 @@ def _locate(schema: type, key: str) -> tuple[list[str], Any]:
 
 def _nearest_key(schema: type, key: str) -> str:
     known = list(_all_keys(schema))
+    if "at" in known and not get_close_matches(key, known):
+        return f"For the value of an input, write at.{key}=..."
     misplaced = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
     return did_you_mean(misplaced[0] if misplaced else key, known)
 

@@ -44,6 +44,8 @@ def split(inputs: pd.DataFrame, settings: SplitSettings, seed: int) -> list[Fold
             f"Too few rows: the table has {count} distinct configurations, and training and testing need "
             f"at least {FEWEST_CONFIGURATIONS}. Measure more points; repetitions of a point count as one."
         )
+    if seed < 0:
+        raise UserError(f"seed is {seed}. Give a whole number from 0 upward.")
     order = np.random.default_rng(seed).permutation(count)
     # The last of each category goes to the end, where the training rows are taken from.
     order = order[np.argsort(_last_of_a_category(inputs.iloc[order]), kind="stable")]
@@ -67,7 +69,7 @@ def split(inputs: pd.DataFrame, settings: SplitSettings, seed: int) -> list[Fold
 
 
 def split_at_scale(inputs: pd.DataFrame, axis: str) -> Fold | None:
-    """Test on the large end of `axis`, about a fifth of the rows. None if the table has too little for that."""
+    """Test on the large end of `axis`, about a fifth of the rows. None if the table is too small."""
     values = inputs[axis].to_numpy(dtype=float)
     levels, counts = np.unique(values, return_counts=True)
     if len(levels) < 3:  # two for a trend, and one beyond
@@ -104,9 +106,9 @@ def _last_of_a_category(inputs: pd.DataFrame) -> np.ndarray:
 
 def _answerable(fold: Fold, inputs: pd.DataFrame) -> Fold:
     """Without the test rows of a category that the model would never have seen."""
-    seen, test = inputs.iloc[np.concatenate([fold.train, fold.validation])], fold.test
-    for name in _categories(inputs):
-        test = test[inputs[name].iloc[test].isin(seen[name]).to_numpy()]
+    test = fold.test
+    for _, labels in inputs[_categories(inputs)].items():
+        test = test[labels.iloc[test].isin(labels.iloc[fold.train]).to_numpy()]
     return replace(fold, test=test)
 
 

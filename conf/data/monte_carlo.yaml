@@ -1,0 +1,2 @@
+# The Monte Carlo option pricer, run with real MPI.
+path: ${shipped:monte_carlo}

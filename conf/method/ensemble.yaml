@@ -1,0 +1,2 @@
+# Networks in log space that scale as programs do.
+name: ensemble

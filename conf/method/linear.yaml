@@ -1,0 +1,2 @@
+# Least squares on the inputs. With model=network, Datta's Eq. 4.
+name: linear

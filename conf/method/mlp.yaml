@@ -1,0 +1,2 @@
+# Yavuz's network, as published.
+name: mlp

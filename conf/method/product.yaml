@@ -1,0 +1,2 @@
+# Datta's Eq. 2, fitted directly.
+name: product

@@ -1,0 +1,2 @@
+# A table's own time, from its own inputs.
+name: auto

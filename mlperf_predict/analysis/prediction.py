@@ -1,0 +1,46 @@
+"""The predicted time at new points, from one run or from the runs of a program's parts."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from mlperf_predict.analysis.run import Run
+from mlperf_predict.data.measurements import TIME
+from mlperf_predict.errors import UserError
+
+
+def predict(runs: Sequence[Run], points: pd.DataFrame, level: float) -> pd.DataFrame:
+    """The completed points, then `predicted`, `low`, `high` and `extrapolated`.
+
+    Several runs add up, and each part gets a column. Their bounds add up too, which is exact if the parts'
+    errors move together and errs on the wide side otherwise.
+    """
+    parts = [run.measurements.target for run in runs]
+    if len(runs) > 1 and (len(set(parts)) < len(parts) or TIME in parts):
+        raise UserError(
+            f"These runs predict {', '.join(parts)}, which are not the parts of one total. "
+            f"Name one run, as in run={runs[0].folder}, or a comp and a comm run: run=COMP,COMM."
+        )
+    for run in runs:
+        points = run.predictor.complete(points)
+    points = points.reset_index(drop=True)
+    times = {
+        f"predicted_{part}": run.predictor.predict(points) for part, run in zip(parts, runs, strict=True)
+    }
+    lows, highs = zip(*(run.predictor.predict_interval(points, level) for run in runs), strict=True)
+    outside = zip(*(run.predictor.extrapolated(points) for run in runs), strict=True)
+    answers = pd.DataFrame(
+        {
+            **(times if len(runs) > 1 else {}),
+            "predicted": sum(times.values()),
+            "low": sum(lows),
+            "high": sum(highs),
+            "extrapolated": [", ".join(dict.fromkeys(n for names in row for n in names)) for row in outside],
+        }
+    )
+    stale = [name for name in answers if name in points and name not in input_names(runs)]
+    return pd.concat([points.drop(columns=stale), answers], axis="columns")
+
+
+def input_names(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(name for run in runs for name in run.measurements.inputs))

@@ -1,0 +1,106 @@
+"""`train -m`: a run for each combination of settings, side by side in one folder."""
+
+import fcntl
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import cycle
+from pathlib import Path
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from joblib import cpu_count, effective_n_jobs
+from omegaconf import DictConfig
+from threadpoolctl import threadpool_limits
+
+from mlperf_predict.cli.runs import choose_folder, find_runs
+from mlperf_predict.cli.settings import Request, plain_errors, quoted
+from mlperf_predict.cli.train import make_run, say_where
+from mlperf_predict.report.tables import run_by_run
+from mlperf_predict.report.terminal import say, show
+from mlperf_predict.resources import CONF
+
+# Hydra would log to standard output, and make a folder of its own for each job.
+_QUIET = [
+    "hydra/hydra_logging=none",
+    "hydra/job_logging=none",
+    "hydra.output_subdir=null",
+    "hydra.sweep.subdir=.",
+]
+
+
+def sweep(request: Request) -> None:
+    out = choose_folder(request.values.get("out"), "sweep")
+    folder = out.resolve()
+
+    def job(composed: DictConfig) -> None:
+        _train_one(request, composed, folder)
+
+    argv = ["train", "--multirun", *_QUIET, f"hydra.sweep.dir={quoted(str(folder))}", *request.overrides]
+    with plain_errors(), _started_with(argv):
+        hydra.main(str(CONF), request.command, version_base="1.3")(job)()
+    show(run_by_run(find_runs(str(out))), "Errors on configurations that each model never saw")
+    say_where(out)
+
+
+def job_threads(launcher: DictConfig) -> int | None:
+    """Each job's share of the cores. None where jobs run one after another."""
+    if "n_jobs" in launcher:  # joblib
+        return max(1, cpu_count() // effective_n_jobs(launcher.n_jobs))
+    if "cpus_per_task" in launcher:  # submitit
+        return launcher.cpus_per_task or 1
+    return None
+
+
+@contextmanager
+def _started_with(argv: list[str]) -> Iterator[None]:
+    """Hydra sweeps only over the process's own arguments, and prints tracebacks unless told to raise."""
+    own, sys.argv = sys.argv, argv
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    try:
+        yield
+    finally:
+        sys.argv = own
+
+
+def _train_one(request: Request, composed: DictConfig, folder: Path) -> None:
+    import torch
+
+    settings = HydraConfig.get()
+    name = _job_name(settings.job.num, list(settings.overrides.task))
+    threads = job_threads(settings.launcher)
+    if threads is not None:
+        torch.set_num_threads(threads)
+    # submitit's local launcher starts every job at once, so they take turns here.
+    all_at_once = settings.runtime.choices["hydra/launcher"] == "submitit_local"
+    turn = (
+        _one_of(max(1, cpu_count() // (threads or 1)), folder / ".submitit") if all_at_once else nullcontext()
+    )
+    with turn, threadpool_limits(threads):
+        say(f"Run {name}", style="bold")
+        make_run(request.complete(composed), folder / name)
+
+
+def _job_name(number: int, overrides: list[str]) -> str:
+    """Such as `3_comm_mlp_seed-1`, which is also the run's label in TensorBoard."""
+    choices = [override.partition("=")[2] for override in overrides if not override.startswith("+")]
+    values = [override for override in overrides if override.startswith("+")]
+    words = [re.sub(r"[^\w.]+", "-", word)[-40:].strip("-") for word in (str(number), *choices, *values)]
+    return "_".join(words)[:120]
+
+
+@contextmanager
+def _one_of(slots: int, folder: Path) -> Iterator[None]:
+    folder.mkdir(exist_ok=True)
+    for slot in cycle(range(slots)):
+        with (folder / f"slot-{slot}").open("w") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.1)
+                continue
+            yield
+            return
