@@ -1,0 +1,90 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from mlperf_predict.analysis import evaluation
+
+
+@pytest.fixture(autouse=True)
+def _no_page(monkeypatch):
+    """The page has tests of its own, and its figures take seconds."""
+    monkeypatch.setattr("mlperf_predict.cli.evaluate.write_report", lambda run, *_: run.folder, raising=False)
+
+
+def test_with_no_run_it_says_what_to_run(cli):
+    assert "train model=comm" in cli("evaluate").error
+    assert "no run in nowhere" in cli("evaluate", "run=nowhere").error
+
+
+def test_the_latest_comm_and_comp_runs_stand_side_by_side(cli, train_solver):
+    train_solver("method=linear"), train_solver("model=comm"), train_solver(), train_solver("model=auto")
+    table = cli("evaluate").table.set_index("metric")
+    assert table.columns.tolist() == ["comm", "comp"]
+    assert table.loc["Method"].tolist() == ["log", "log"]
+    assert table.loc["Times are"].tolist() == ["measured", "measured"]
+    assert table.loc["Repetition noise (%)"].astype(float).between(0.5, 1.5).all()
+
+
+def test_metrics_hold_the_table_the_baselines_and_the_scale_out(cli, train_solver):
+    train_solver("out=run")
+    shown = dict(cli("evaluate", "run=run").table.to_numpy())
+    metrics = json.loads(Path("run/metrics.json").read_text())
+    assert (metrics["train_rows"], metrics["validation_rows"], metrics["test_rows"]) == (34, 4, 10)
+    assert metrics["average_error_percent"] == pytest.approx(float(shown["Average error (%)"]))
+    assert metrics["average_error_percent"] < 1.5
+    assert metrics["baselines"]["linear"]["average_error_percent"] > 20
+    scale_out = metrics["scale_out"]
+    assert (scale_out["axis"], scale_out["cut"], scale_out["reach"]) == ("processors", 16, 32)
+    assert scale_out["average_error_percent"] < 1.5
+
+
+def test_a_baseline_scores_as_that_method_would_on_the_same_split(cli, train_solver):
+    train_solver("out=log", "seed=4"), train_solver("out=linear", "seed=4", "method=linear")
+    table = cli("evaluate", "run=log,linear").table.set_index("metric")
+    assert table.loc["Baseline log: average error (%)", "linear"] == table.loc["Average error (%)", "log"]
+
+
+def test_the_scale_out_check_exposes_a_change_of_regime(cli):
+    sizes = [2**power for power in range(10)]
+    times = [size if size < 256 else 2 * size for size in sizes]
+    pd.DataFrame({"size": sizes, "time": times}).to_csv("cliff.csv", index=False)
+    cli("train", "data.path=cliff.csv", "method=log", "out=run")
+    shown = dict(cli("evaluate", "run=run").table.to_numpy())
+    assert float(shown["Scale-out: average error (%)"]) == pytest.approx(50)
+    assert shown["Tested by"] == "5-fold cross-validation"
+
+
+def test_the_axis_can_be_chosen(cli, train_solver):
+    train_solver("out=run")
+    cli("evaluate", "run=run")
+    shown = dict(cli("evaluate", "run=run", "axis=size").table.to_numpy())
+    assert float(shown["Scale-out: trained up to"]) == 400
+    assert json.loads(Path("run/metrics.json").read_text())["scale_out"]["test_rows"] == 12
+    assert "no numeric input" in cli("evaluate", "run=run", "axis=solver").error
+    assert "'log'" in cli("evaluate", "run=run", "baselines=lgo").error
+
+
+def test_a_second_evaluation_fits_nothing_and_a_damaged_cache_is_remade(cli, train_solver, monkeypatch):
+    train_solver("out=run")
+    first = cli("evaluate", "run=run").stdout
+    Path("run/trials/linear.parquet").write_text("torn")
+    assert cli("evaluate", "run=run").stdout == first
+    monkeypatch.setattr(evaluation, "hold_out", None)
+    assert cli("evaluate", "run=run").stdout == first
+
+
+@pytest.mark.parametrize(
+    "name", ["run.json", "model.safetensors", "measurements.parquet", "predictions.parquet"]
+)
+def test_a_damaged_file_is_named(cli, train_solver, name):
+    train_solver("out=run")
+    file = Path("run") / name
+    file.write_bytes(file.read_bytes()[:-40])
+    assert name in cli("evaluate", "run=run").error
+
+
+def test_a_newer_run_asks_for_an_upgrade(cli, tmp_path):
+    (tmp_path / "run.json").write_text('{"format_version": 2}')
+    assert "Upgrade" in cli("evaluate", "run=.").error

@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from mlperf_predict.data.provenance import Provenance
+
+POINT = "at.processors=4", "at.size=400", "at.solver=cg"
+
+
+@pytest.fixture
+def predict(cli, train_solver):
+    train_solver("out=comp")
+    return lambda *settings: cli("predict", "run=comp", *settings)
+
+
+def test_a_file_of_points_comes_back_with_intervals_and_extrapolation_marked(predict):
+    Path("new.csv").write_text("solver,size,processors\ncg,300,3\ngmres,400,64\ncg,1600,64\n")
+    table = predict("data.path=new.csv").table
+    assert ",".join(table) == "solver,size,processors,predicted,low,high,extrapolated"
+    assert table["predicted"].tolist() == pytest.approx([3, 0.5, 4], rel=0.02)
+    assert ((table["low"] < table["predicted"]) & (table["predicted"] < table["high"])).all()
+    assert table["extrapolated"].tolist() == ["", "processors", "processors, size"]
+
+
+def test_points_on_the_command_line_form_a_grid(predict):
+    table = predict("at.processors=1,4", "at.size=[100,200]", "at.solver=cg").table
+    assert table["predicted"].tolist() == pytest.approx([1, 4, 0.25, 1], rel=0.02)
+
+
+def test_a_files_points_can_be_moved_along_an_input(predict):
+    Path("new.csv").write_text(predict(*POINT).stdout)
+    table = predict("data.path=new.csv", "at.processors=8,16").table
+    assert table["predicted"].tolist() == pytest.approx([2, 1], rel=0.02)
+
+
+def test_a_higher_level_widens_the_interval(predict):
+    narrow, wide = (predict(*POINT, f"level={level}").table.iloc[0] for level in (0.5, 0.99))
+    assert wide["low"] < narrow["low"] < narrow["high"] < wide["high"]
+
+
+def test_computation_and_communication_add_up(cli, predict, train_solver):
+    train_solver("out=comm", "model=comm")
+    total = cli("predict", "run=comp,comm", *POINT).table.iloc[0]
+    parts = total[["predicted_comp_time", "predicted_comm_time", "predicted"]].tolist()
+    assert parts == pytest.approx([4, 0.8, 4.8], rel=0.01)
+    assert total["low"] < 4.8 < total["high"]
+    assert "not the parts of one total" in cli("predict", "run=[comp,comp]", *POINT).error
+
+
+def test_derived_inputs_are_filled_in(cli):
+    sides = pd.Series([2, 4, 8, 16, 32, 64])
+    pd.DataFrame({"side": sides, "cells": sides**2, "time": sides**2 / 4}).to_csv("grid.csv", index=False)
+    Provenance(inputs=["side", "cells"], times=["time"], derived={"cells": "side ** 2"}).save_beside(
+        Path("grid.csv")
+    )
+    cli("train", "data.path=grid.csv", "method=log")
+    point = cli("predict", "at.side=10").table.iloc[0]
+    assert (point["cells"], point["predicted"]) == (100, pytest.approx(25, rel=1e-3))
+
+
+def test_bad_points_get_a_message(predict):
+    assert "at.processors=... at.size=... at.solver=..." in predict().error
+    assert "'size'" in predict("at.processors=4", "at.solver=cg").error
+    assert "'size'" in predict(*POINT, "at.sise=1").error
+    assert "at.processors=" in predict("processors=4").error
+    assert "never saw solver = 'lu'" in predict(*POINT, "at.solver=lu").error
+    assert "between 0 and 1" in predict(*POINT, "level=90").error
+    assert "gone.csv" in predict("data.path=gone.csv").error

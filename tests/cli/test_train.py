@@ -1,0 +1,137 @@
+import os
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from mlperf_predict.analysis.run import Run
+from mlperf_predict.cli.runs import new_run_folder
+from mlperf_predict.errors import UserError
+
+
+def test_train_says_what_it_took_and_where_the_run_is(train_solver):
+    result = train_solver("out=my run")
+    metrics = dict(result.table.to_numpy())
+    assert float(metrics["Average error (%)"]) < 1.5
+    assert metrics["Test configurations"] == "10"
+    for told in "processors, size, solver", "repetition", "data.inputs", "processors=processors", "Runs test":
+        assert told in result.stderr
+    assert "tensorboard --logdir 'my run'" in result.stderr
+
+
+def test_a_run_outlives_its_table_and_its_place(train_solver, solver):
+    train_solver("out=run")
+    Path("solver.csv").unlink()
+    run = Run.load(Path("run").rename("moved"))
+    assert run.measurements.frame["time"].tolist() == solver["comp_time"].tolist()
+    assert run.predictor.predict({"processors": 4, "size": 400, "solver": "cg"}) == pytest.approx(4, rel=0.01)
+
+
+def test_awkward_paths_work(cli, solver):
+    name = "é (1), a=b #2 ~it's ${x}"
+    Path("solver.csv").rename(f"{name}.csv")
+    assert cli("train", f"data.path={name}.csv", f"out={name}", "method=log").status == 0
+    assert len(cli("predict", f"run={name}", f"data.path={name}.csv").table) == len(solver)
+
+
+def test_constant_and_duplicate_columns_train(cli, solver):
+    solver.assign(version=3, width=solver["size"]).to_csv("wide.csv", index=False)
+    metrics = dict(cli("train", "data.path=wide.csv", "model=comp", "method=log").table.to_numpy())
+    assert float(metrics["Average error (%)"]) < 1.5
+
+
+def test_runs_started_together_get_a_folder_each(train_solver):
+    train_solver(), train_solver()
+    assert len(list(Path("runs").glob("*/run.json"))) == 2
+
+
+def test_a_run_is_never_overwritten(train_solver):
+    train_solver("out=run")
+    before = Path("run/model.safetensors").read_bytes()
+    assert "already holds a run" in train_solver("out=run", "model=comm").error
+    assert Path("run/model.safetensors").read_bytes() == before
+
+
+def test_a_run_can_share_a_folder_with_other_files(train_solver):
+    train_solver("out=.")
+    assert Run.load(".").recipe.model == "comp"
+    assert not list(Path().glob(".*"))
+
+
+def test_a_failed_training_leaves_nothing(train_solver):
+    assert "split.test" in train_solver("out=run", "split.test=47").error
+    assert [file.name for file in Path().iterdir()] == ["solver.csv"]
+
+
+def test_the_loser_of_a_race_for_a_folder_keeps_its_run(tmp_path):
+    def finish_second():
+        with new_run_folder(tmp_path / "run") as slow:
+            (slow / "run.json").write_text("slow")
+            with new_run_folder(tmp_path / "run") as quick:
+                (quick / "run.json").write_text("quick")
+
+    with pytest.raises(UserError, match="instead"):
+        finish_second()
+    assert (tmp_path / "run" / "run.json").read_text() == "quick"
+    assert [file.read_text() for file in tmp_path.glob("run-*/run.json")] == ["slow"]
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "cause"),
+    [
+        (None, [], "bad.csv"),
+        ("", [], "bad.csv"),
+        ("n,time\n", [], "bad.csv"),
+        ("n,time\n1,4\n2,2\n2,2.1\n", [], "Too few rows"),
+        ("n,time\n1,4\n2,2\n3,1\n4,1\n", ["data.target=tiem"], "tiem"),
+        ("n,time\n1,4\n2,2\n3,1\n4,1\n", ["model=comm"], "comm_time"),
+        ("n,time\n1,4\n2,2\n3,1\n4,1\n", ["roles.nodes=hosts"], "hosts"),
+        ("n,time\n1,4\n2,2\n3,1\n4,1\n", ["seed=-1"], "seed"),
+        ("n,time\n1,4\n2,2\n3,1\n4,1\n", ["out=bad.csv"], "is a file"),
+        ("tool,time\nxz,4\ngzip,2\nlz,1\nzstd,1\n", [], "only one with its tool"),
+    ],
+)
+def test_bad_input_gets_a_message(cli, content, settings, cause):
+    if content is not None:
+        Path("bad.csv").write_text(content)
+    assert cause in cli("train", "data.path=bad.csv", "method=log", *settings).error
+
+
+def test_outliers_are_reported_and_dropped_only_when_asked(train_solver, solver):
+    solver.loc[5, "comp_time"] *= 10
+    solver.to_csv("solver.csv", index=False)
+    assert "row 6" in train_solver("out=kept").stderr
+    train_solver("out=dropped", "drop_outliers=true")
+    assert len(Run.load("kept").measurements.frame) == len(solver)
+    assert Run.load("dropped").measurements.frame["time"].tolist() == solver["comp_time"].drop(5).tolist()
+
+
+@pytest.mark.parametrize(
+    ("model", "own", "foreign"), [("comp", "float_ops", "bandwidth"), ("comm", "bandwidth", "float_ops")]
+)
+def test_the_shipped_table_gives_each_network_the_papers_inputs(cli, model, own, foreign):
+    assert cli("train", f"model={model}", "method=log", "out=run").status == 0
+    measurements = Run.load("run").measurements
+    assert measurements.target == f"{model}_time"
+    assert {"processors", "cpu_speed", "trials", "variates", "strikes", own} < set(measurements.inputs)
+    assert foreign in measurements.left_out
+
+
+def test_the_network_model_takes_roles_and_prints_known_units(cli):
+    sizes = [2**power for power in range(7, 27)]
+    pd.DataFrame({"len": sizes, "time": [5e-6 + size / 2e8 for size in sizes]}).to_csv("pp.csv", index=False)
+    settings = "data.path=pp.csv", "model=network", "method=piecewise", "roles.message_bytes=len"
+    rows = dict(cli("train", *settings).table.to_numpy())
+    assert [float(value) for label, value in rows.items() if "(MB/s)" in label] == pytest.approx([200])
+
+
+def test_tensorboard_gets_every_iteration_and_the_scores(train_solver):
+    train_solver("out=run", "method=mlp")
+    run = Run.load("run")
+    events = EventAccumulator(os.fspath("run/tensorboard")).Reload()
+    for tag in "error/train", "error/validation", "optimiser/damping", "optimiser/gradient_norm":
+        assert len(events.Scalars(tag)) == len(run.history) > 1
+    (final,) = events.Scalars("final/average_error_percent")
+    assert final.value == pytest.approx(run.trial.scores.average_error_percent)
+    assert events.PluginTagToContent("hparams")

@@ -1,0 +1,35 @@
+import sys
+
+import pandas as pd
+
+from mlperf_predict.report import terminal
+
+HOSTILE = "[red]x[/nope]\x1b]0;title\x07"
+
+
+def test_a_pipe_gets_exact_csv(capsys):
+    terminal.show(pd.DataFrame({"time": [0.1 + 0.2]}), "A title")
+    assert capsys.readouterr().out == "time\n0.30000000000000004\n"
+
+
+def test_a_terminal_gets_a_table_in_which_text_stays_text(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    terminal.show(pd.DataFrame({"[bold]": [HOSTILE], "time": [0.123456]}))
+    terminal.warn(HOSTILE)
+    out, err = capsys.readouterr()
+    assert "[bold]" in out
+    assert "0.1235" in out
+    for shown in out, err:
+        assert r"[red]x[/nope]\x1b]0;title\x07" in shown
+
+
+def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(capsys, monkeypatch):
+    monkeypatch.setattr(terminal, "LOG_INTERVAL", 0)
+    with terminal.progress("Fitting") as advance:
+        advance(3, 7)
+    assert capsys.readouterr().err == "Fitting: 3/7\n"
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with terminal.progress("Fitting") as advance:
+        advance(3, 7)
+    assert "━" in capsys.readouterr().err
