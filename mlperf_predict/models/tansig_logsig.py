@@ -26,6 +26,27 @@ class TansigLogsig(Network):
         by_unit = torch.addcmul(slope, by_outgoing, hidden, value=-1).mul_(v[:, :-1, None])
         return output[:, 0], by_unit.mT, torch.cat([by_outgoing, slope], dim=1).mT
 
+    def initial_weights(self, used_units: int, generator: torch.Generator) -> Tensor:
+        """Nguyen and Widrow's start, (P,), which spreads the units' steep parts over inputs in [0, 1].
+
+        The last input is the column of ones. Units beyond `used_units` get zeros, which give them no
+        gradient, so networks of several sizes can share a batch.
+        """
+
+        def uniform(*shape: int) -> Tensor:
+            return 2 * torch.rand(shape, generator=generator, dtype=torch.float64) - 1
+
+        steepness = 0.7 * used_units ** (1 / (self.inputs - 1))
+        slopes = steepness * torch.nn.functional.normalize(uniform(self.inputs - 1, used_units), dim=0)
+        offsets = steepness * uniform(used_units)
+
+        weights = torch.zeros(1, self.size, dtype=torch.float64)
+        layer, v = self.split(weights)
+        # The rule is for inputs in [-1, 1], which are 2 x - 1.
+        layer[0, :-1, :used_units], layer[0, -1, :used_units] = 2 * slopes, offsets - slopes.sum(0)
+        v[0, :used_units], v[0, -1:] = uniform(used_units) / 2, uniform(1) / 2
+        return weights[0]
+
 
 def _logsig_layer(hidden: Tensor, v: Tensor) -> Tensor:
     return torch.baddbmm(v[:, None, -1:], v[:, None, :-1], hidden).sigmoid_()
