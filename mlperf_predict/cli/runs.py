@@ -45,13 +45,17 @@ def choose_folder(out: str | None, label: str) -> Path:
     return RUNS / f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{label}_{uuid4().hex[:6]}"
 
 
-@contextmanager
-def new_run_folder(out: Path) -> Iterator[Path]:
-    """Yield a hidden draft, whose files appear in `out` only if the block ends well."""
+def require_free(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Give out= a folder.")
     if (out / RECORD).exists() or (out / MODEL).exists():
         raise UserError(f"{out} already holds a run. Choose another out=, or delete that folder first.")
+
+
+@contextmanager
+def new_run_folder(out: Path) -> Iterator[Path]:
+    """Yield a hidden draft, whose files appear in `out` only if the block ends well."""
+    require_free(out)
     draft = (out if out.exists() else out.parent) / f".{uuid4().hex}.partial"
     try:
         draft.mkdir(parents=True)

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -14,11 +15,13 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from joblib import cpu_count, effective_n_jobs
 from omegaconf import DictConfig
+from submitit.core.utils import FailedSubmissionError, UncompletedJobError
 from threadpoolctl import threadpool_limits
 
-from mlperf_predict.cli.runs import choose_folder, find_runs
+from mlperf_predict.cli.runs import choose_folder, find_runs, require_free
 from mlperf_predict.cli.settings import Request, plain_errors, quoted
 from mlperf_predict.cli.train import make_run, say_where
+from mlperf_predict.errors import UserError
 from mlperf_predict.report.tables import run_by_run
 from mlperf_predict.report.terminal import say, show
 from mlperf_predict.resources import CONF
@@ -34,14 +37,23 @@ _QUIET = [
 
 def sweep(request: Request) -> None:
     out = choose_folder(request.values.get("out"), "sweep")
+    require_free(out)
+    if "hydra/launcher=submitit_slurm" in request.overrides and not shutil.which("srun"):
+        raise UserError(
+            "Slurm's srun is not on the PATH. To sweep on this machine, use hydra/launcher=joblib."
+        )
     folder = out.resolve()
+    say(f"Sweeping into {out}")
 
     def job(composed: DictConfig) -> None:
         _train_one(request, composed, folder)
 
     argv = ["train", "--multirun", *_QUIET, f"hydra.sweep.dir={quoted(str(folder))}", *request.overrides]
-    with plain_errors(), _started_with(argv):
-        hydra.main(str(CONF), request.command, version_base="1.3")(job)()
+    try:
+        with plain_errors(), _started_with(argv):
+            hydra.main(str(CONF), request.command, version_base="1.3")(job)()
+    except (FailedSubmissionError, UncompletedJobError) as error:
+        raise UserError(f"A job did not finish; check the hydra.launcher settings. {error}") from error
     show(run_by_run(find_runs(str(out))), "Errors on configurations that each model never saw")
     say_where(out)
 
