@@ -16,7 +16,8 @@ USUAL_NAMES = {
     "ppn": "ppn processespernode processorspernode procspernode rankspernode taskspernode tpn",
     "threads": "threads thread ompthreads ompnumthreads threadsperprocess threadsperrank threadspertask "
     "cpuspertask omp nt",
-    "message_bytes": "messagebytes messagesize msgbytes msgsize messagelength msglen bytes sizebytes",
+    "message_bytes": "messagebytes messagesize msgbytes msgsize messagelength msglen bytes sizebytes "
+    "messagesizebytes messagesizeb msgsizebytes",
     "direction": "direction twoway bidirectional",
 }
 _COUNT_WORDS = {"number", "num", "no", "nr", "nb", "n", "of", "count", "total", "mpi"}
@@ -30,7 +31,9 @@ def guess_roles(columns: Iterable[str], given: Mapping[str, str | None] | None =
         if role not in USUAL_NAMES:
             raise UserError(f"There is no role {role!r}. {did_you_mean(role, USUAL_NAMES)}")
         if column is not None and column not in names:
-            raise UserError(f"The {role} role names {column!r}, which is no input. {did_you_mean(column, names)}")
+            raise UserError(
+                f"The {role} role names {column!r}, which is no input. {did_you_mean(column, names)}"
+            )
     free = {_stem(name): name for name in reversed(names) if name not in given.values()}
     roles = {}
     for role, usual in USUAL_NAMES.items():

@@ -17,5 +17,5 @@ class ReadSettings:
     constants: dict[str, Any] = field(default_factory=dict)  # input: its value, where a file states none
     columns: list[str] | None = None  # the column names, for a table whose header is missing or broken
     across: str | None = None  # the input whose values head the time columns of a wide table
-    decimal: str | None = None  # the decimal mark, "." or ",", where the numbers leave it open
+    decimal: str | None = None  # the decimal mark, point or comma, where the numbers leave it open
     sheet: str | None = None  # of a workbook

@@ -1,0 +1,21 @@
+"""`convert`: measurements of any known format as a tidy table."""
+
+from dataclasses import dataclass, field
+
+from mlperf_predict.data.reading import ReadSettings, load_measurements, tidy_table
+from mlperf_predict.data.summary import describe
+from mlperf_predict.report.terminal import say, show
+
+
+@dataclass
+class Config:
+    data: ReadSettings = field(default_factory=ReadSettings)
+    keep: list[str] = field(default_factory=list)
+
+
+def run(config: Config) -> None:
+    measurements = load_measurements(config.data)
+    table = tidy_table(measurements, config.keep)
+    for line in describe(measurements):
+        say(line)
+    show(table, "A row a run; time in seconds")

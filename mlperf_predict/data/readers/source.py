@@ -1,0 +1,133 @@
+"""A file's content, in the forms that readers ask for."""
+
+import codecs
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mlperf_predict.errors import UserError
+
+MAX_BYTES = 2**30
+MAX_COLUMNS = 2_000
+MAX_CELLS = 200_000_000
+MAX_NESTING = 50
+
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class NoMeasurementsError(UserError):
+    """The file is something else. Among the files of a folder that is reported, not fatal."""
+
+
+class Source:
+    """Messages raised while reading it need not name the file: the caller adds that."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            too_large = path.stat().st_size > MAX_BYTES
+            with path.open("rb") as file:
+                self.content = b"" if too_large else file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise UserError(f"cannot be read ({error.strerror}). Check its permissions.") from error
+        if too_large or len(self.content) > MAX_BYTES:
+            raise UserError(
+                f"larger than the limit of {MAX_BYTES // 2**30} GiB. Split it, or save it as Parquet."
+            )
+
+    @cached_property
+    def text(self) -> str:
+        """With Unix line ends and composed accents, without colour codes or a Markdown fence."""
+        try:
+            text = self.content.decode(self._encoding())
+        except UnicodeDecodeError:
+            text = self.content.decode("cp1252", errors="replace")
+        if len(re.findall(r"[\x01-\x07\x0e-\x1a]", text[:2000])) > 20:
+            raise NoMeasurementsError("not text, xlsx or Parquet. Unpack it, or save it as CSV or xlsx.")
+        text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").replace("\ufeff", "")
+        if "\x1b" in text:
+            text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text)
+        if "```" in text:
+            text = re.sub(r"(?m)^```\w*$", "", text)
+        return unicodedata.normalize("NFC", text)
+
+    @cached_property
+    def head(self) -> str:
+        """Enough of the text to recognise a format that announces itself at the top."""
+        return self.text[:100_000].lstrip()
+
+    @cached_property
+    def document(self) -> Any:
+        """The JSON value that the file holds, or None if it holds no single one."""
+        if not self.head.startswith(("{", "[")):
+            return None
+        try:
+            return parse_json(self.text)
+        except json.JSONDecodeError:
+            return None
+
+    def has_keys(self, *keys: str) -> bool:
+        return isinstance(self.document, dict) and all(key in self.document for key in keys)
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """The lines that hold anything, stripped, with their numbers."""
+        for number, line in enumerate(self.text.split("\n"), start=1):
+            if stripped := line.strip():
+                yield number, stripped
+
+    def lines_of_key(self, key: str, count: int) -> list[int]:
+        """The line of each of `count` JSON entries that hold `key` once; line 1 if they cannot be told."""
+        lines = [number for number, line in self.lines() for _ in range(line.count(f'"{key}":'))]
+        return lines if len(lines) == count else [1] * count
+
+    def _encoding(self) -> str:
+        for mark, encoding in _BYTE_ORDER_MARKS.items():
+            if self.content.startswith(mark):
+                return encoding
+        start = self.content[:200]
+        for zeros, encoding in ((start[1::2], "utf-16-le"), (start[::2], "utf-16-be")):
+            if zeros.count(0) > len(start) / 3:
+                return encoding
+        return "utf-8"
+
+
+def parse_json(text: str) -> Any:
+    try:
+        # Whole numbers of thousands of digits would be an error; as floats they are merely infinite.
+        return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 19 else float(digits))
+    except RecursionError:
+        raise too_deep() from None
+
+
+def too_deep() -> UserError:
+    return UserError(f"nested deeper than the limit of {MAX_NESTING} levels. Flatten it into records.")
+
+
+def check_size(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise UserError(
+            f"{rows:,} rows of {columns:,} columns are beyond the limits of {MAX_COLUMNS:,} columns "
+            f"and {MAX_CELLS:,} cells. Keep only what you need, with a row for each run."
+        )
+
+
+@contextmanager
+def expecting(layout: str) -> Iterator[None]:
+    """Lets a reader walk a JSON document as its tool writes it, with one answer to any other shape."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:100]
+        raise UserError(f"not valid {layout} ({cause}). Export it again.") from error

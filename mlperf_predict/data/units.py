@@ -1,0 +1,51 @@
+"""Units of time and size, as people spell them."""
+
+import re
+from fractions import Fraction
+from typing import TypeVar
+
+import pandas as pd
+
+from mlperf_predict.errors import UserError
+
+Number = TypeVar("Number", float, pd.Series)
+
+# Spellings are case-folded, which turns the micro sign into a Greek mu.
+_TIME_SPELLINGS = {
+    Fraction(1, 10**12): "ps picosecond",
+    Fraction(1, 10**9): "ns nsec nano nanosec nanosecond",
+    Fraction(1, 10**6): "us \u03bcs usec \u03bcsec micro microsec microsecond mikrosekunden",
+    Fraction(1, 10**3): "ms msec milli millisec millisecond milisecond millisekunden",
+    Fraction(1): "s sec second seg segundo sek sekunden seconde secondi",
+    Fraction(60): "m min minute minuten minuto",
+    Fraction(3600): "h hr hour stunden hora",
+    Fraction(86400): "d day",
+}
+SECONDS = {
+    spelling: seconds
+    for seconds, names in _TIME_SPELLINGS.items()
+    for name in names.split()
+    for spelling in ([name, name + "s"] if len(name) > 2 or name == "hr" else [name])
+}
+SIZE = re.compile(r"(?P<prefix>[kmgt])?(?P<binary>(?<=.)i)?(?P<bytes>b|bytes?)?", re.IGNORECASE)
+
+
+def seconds_in(unit: str) -> Fraction:
+    """The length of the unit that a user or a file names."""
+    try:
+        return SECONDS[str(unit).casefold()]
+    except KeyError:
+        raise UserError(f"{unit!r} is no unit of time. Choose from: s, ms, us, ns, min, h.") from None
+
+
+def scale(value: Number, factor: Fraction) -> Number:
+    """Dividing by 1000 rounds once; multiplying by 0.001 would round twice."""
+    return value * float(factor.numerator) / float(factor.denominator)
+
+
+def multiple(unit: str, binary: bool) -> int | None:
+    """What `K`, `MB` or `GiB` multiplies by, or None if it is no such unit."""
+    if not unit or not (size := SIZE.fullmatch(unit)):
+        return None
+    power = " kmgt".find((size["prefix"] or " ").lower())
+    return int((1024 if binary or size["binary"] else 1000) ** power)
