@@ -48,7 +48,12 @@ class Launcher(ABC):
     """The keys of conf/launcher/NAME.yaml, but for `name`, are the arguments of the constructor."""
 
     kind: ClassVar[str] = "measured"  # or emulated, or simulated
+    runs_here: ClassVar[bool] = True  # False if programs are looked for on another machine
     workspace: Path  # set by the campaign: a folder, not yet made, for whatever must outlive the collector
+
+    @property
+    def name(self) -> str:
+        return type(self).__module__.rpartition(".")[2]
 
     @abstractmethod
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:

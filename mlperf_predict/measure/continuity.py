@@ -1,0 +1,58 @@
+"""What a table records of its study, and whether another study may add to it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mlperf_predict.data.provenance import Provenance
+from mlperf_predict.errors import UserError
+from mlperf_predict.measure.launchers.launcher import Launcher
+from mlperf_predict.measure.machine import describe_machine
+from mlperf_predict.measure.study import Study
+
+# These choose which runs are made, and leave the meaning of a row as it was.
+_EXTENDABLE = {"space", "constraints", "sample", "seed", "repetitions", "warmup"}
+
+
+def provenance_of(study: Study, launcher: Launcher, command: str) -> Provenance:
+    return Provenance(
+        kind=launcher.kind,
+        inputs=study.inputs,
+        derived=study.derived,
+        constraints=study.constraints,
+        space=dict(study.space),
+        machine=describe_machine() | {"launcher": launcher.name},
+        command=command,
+        study=study.as_mapping(),
+    )
+
+
+def check_continues(table: Path, recorded: Provenance, wanted: Provenance, extend: bool) -> Provenance:
+    """The record of `table` once `wanted` goes on with it."""
+    before, now = _defining(recorded), _defining(wanted)
+    changed = [key for key in now if now[key] != before.get(key)]
+    if fixed := [key for key in changed if key not in _EXTENDABLE]:
+        raise UserError(
+            f"The study has changed since {table} was begun: {_difference(fixed[0], before, now)}. "
+            "Old and new rows would not be comparable. Undo the change, or choose another out=."
+        )
+    if changed and not extend:
+        raise UserError(
+            f"The study has changed since {table} was begun: {_difference(changed[0], before, now)}. "
+            "To keep its rows and measure what is new, add extend=true; or choose another out=."
+        )
+    return replace(wanted, times=recorded.times, machine=recorded.machine, command=recorded.command)
+
+
+def _defining(record: Provenance) -> dict[str, Any]:
+    """A longer time-out is the usual cure for a failed run, so that is no change."""
+    keys = {key: value for key, value in record.study.items() if key != "timeout"}
+    return keys | {"axes": sorted(record.space), "launcher": record.machine.get("launcher")}
+
+
+def _difference(key: str, before: dict[str, Any], now: dict[str, Any]) -> str:
+    old, new = before.get(key), now[key]
+    if isinstance(old, dict) and isinstance(new, dict):
+        name = next(name for name in (*new, *old) if old.get(name) != new.get(name))
+        key, old, new = f"{key}.{name}", old.get(name), new.get(name)
+    return f"{key} was {str(old)[:200]} and is now {str(new)[:200]}"

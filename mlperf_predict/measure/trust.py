@@ -1,0 +1,56 @@
+"""Reasons not to trust a campaign's times, each with its cause and remedy."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from mlperf_predict.data.checks import check_measurements
+from mlperf_predict.data.measurements import TIME, Measurements
+from mlperf_predict.data.provenance import Provenance
+from mlperf_predict.measure.study import PROCESSORS
+
+# Some ten times what it takes to start a process, a few times mpiexec's start, and a hundred clock readings.
+_SHORTEST_PROCESS = 0.02
+_SHORTEST_MPI_JOB = 0.5
+_SHORTEST_PRINTED = 1e-5
+
+
+def timing_warnings(rows: Sequence[Mapping[str, Any]], provenance: Provenance) -> list[str]:
+    if provenance.kind == "simulated":
+        return []
+    frame = pd.DataFrame(rows).astype(str)
+    frame[TIME] = pd.to_numeric(frame[TIME], errors="coerce")
+    frame = frame[frame[TIME] > 0].reset_index(drop=True)
+    if frame.empty:
+        return []
+    axes = list(provenance.space)
+    for axis in axes:
+        if not any(isinstance(value, str) for value in provenance.space[axis]):
+            frame[axis] = pd.to_numeric(frame[axis], errors="coerce")
+    own = [_too_short(frame, provenance), _oversubscribed(frame)]
+    return [*check_measurements(Measurements(frame, axes)).warnings, *filter(None, own)]
+
+
+def _too_short(frame: pd.DataFrame, provenance: Provenance) -> str | None:
+    if provenance.machine.get("clock") == "wall":
+        shortest = _SHORTEST_MPI_JOB if PROCESSORS in frame else _SHORTEST_PROCESS
+        cause = "starting the program is much of that. Use larger problems, or let it print its own time"
+    else:
+        shortest = _SHORTEST_PRINTED
+        cause = (
+            "reading the clock is part of that. Time many iterations together, or check the study's `unit`"
+        )
+    if short := int((frame[TIME] < shortest).sum()):
+        return f"{short} of {len(frame)} runs are too short to time well, under {shortest:g} s: {cause}."
+    return None
+
+
+def _oversubscribed(frame: pd.DataFrame) -> str | None:
+    if "oversubscribed" in frame and (crowded := int((frame["oversubscribed"] == "True").sum())):
+        return (
+            f"{crowded} of {len(frame)} runs had more ranks or threads than there are cores, and are marked "
+            "`oversubscribed`. They took turns, so elapsed times there do not show how the program scales; "
+            "CPU times do. Use a larger machine, or constrain the study."
+        )
+    return None
