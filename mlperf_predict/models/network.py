@@ -15,7 +15,7 @@ _SLICE_VALUES = {"cpu": 2**17, "cuda": 2**25}  # of z, at a time
 
 def tansig(z: Tensor) -> Tensor:
     """tanh by way of the sigmoid, for which torch has a much faster float64 kernel."""
-    return torch.sigmoid(2 * z).mul(2).sub_(1)
+    return torch.add(z.new_full((), -1), (z + z).sigmoid_(), alpha=2)
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,7 @@ class Network(ABC):
 
     def slices(self, weights: Tensor, inputs: Tensor) -> list[slice]:
         """Runs of rows that are short enough for the work on them to stay in the cache."""
-        budget = _SLICE_VALUES.get(inputs.device.type, _SLICE_VALUES["cpu"])
-        length = max(256, budget // (len(weights) * self.units))
+        length = max(256, _SLICE_VALUES[inputs.device.type] // (len(weights) * self.units))
         return [slice(start, start + length) for start in range(0, max(len(inputs), 1), length)]
 
     def _layer(self, weights: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:

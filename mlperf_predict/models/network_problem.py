@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mlperf_predict.models import gram
+from mlperf_predict.models.gram import normal_equations
 from mlperf_predict.models.network import Network
 from mlperf_predict.optim.linearisation import Linearisation, NormalEquations, RowEquations
 
@@ -36,7 +36,7 @@ class NetworkProblem:
 
     def gram(self, weights: Tensor) -> Tensor:
         """The data's J'WJ, without the prior: (B, P, P)."""
-        return self._normal_equations(weights, self.row_weights)[0]
+        return normal_equations(self.network, weights, self.inputs, self.targets, self.row_weights)[0]
 
     def cost(self, x: Tensor, members: Tensor) -> Tensor:
         squares = torch.linalg.vecdot(self.residuals(x).square_(), self.row_weights[members])
@@ -56,18 +56,7 @@ class NetworkProblem:
             return RowEquations(
                 jacobian.mul_(root[:, :, None]), (output - self.targets) * root, pull, precision
             )
-        matrix, gradient = self._normal_equations(x, self.row_weights[members])
+        matrix, gradient = normal_equations(
+            self.network, x, self.inputs, self.targets, self.row_weights[members]
+        )
         return NormalEquations(matrix, gradient + pull, precision)
-
-    def _normal_equations(self, weights: Tensor, row_weights: Tensor) -> tuple[Tensor, Tensor]:
-        """J'WJ and J'Wr, summed over slices of the rows."""
-        network = self.network
-        entries, gradient = weights.new_zeros(()), torch.zeros_like(weights)
-        for rows in network.slices(weights, self.inputs):
-            inputs, root = self.inputs[rows], row_weights[:, None, rows].sqrt()
-            output, by_unit, by_head = network.slopes(weights, inputs)
-            residuals = (output - self.targets[rows])[:, None] * root
-            by_unit, by_head = by_unit * root, by_head * root
-            gradient += network.join(((by_unit * residuals) @ inputs).mT, (by_head * residuals).sum(2))
-            entries = entries + gram.distinct_entries(inputs.T.contiguous(), by_unit, by_head)
-        return gram.assemble(entries, network.inputs, network.units, network.head_weights), gradient
