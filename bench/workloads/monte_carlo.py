@@ -1,0 +1,218 @@
+"""Price a book of European calls by Monte Carlo, in the four steps of Yavuz's paper.
+
+    mpiexec -n 4 python monte_carlo.py --trials 100000 --variates 16 --strikes 1000
+
+Prints a JSON line for each repetition, with computation and communication time apart.
+With MLPERF_PREDICT_TRACE=RANKS it prints what each rank would do instead, for a simulator to replay.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+SPOT, RATE, VOLATILITY, YEARS = 100.0, 0.05, 0.2, 1.0
+MASTER = 0
+# Doubles in a work array. Both arrays stay in a core's own cache, so ranks don't compete for memory.
+BLOCK = 2**15
+
+
+@dataclass(frozen=True)
+class Problem:
+    trials: int  # trajectories, over all ranks
+    variates: int  # normal variates, or time steps, in a trajectory
+    strikes: int  # options in the book; a message holds a double for each
+
+    def share(self, rank: int, ranks: int) -> int:
+        """The trajectories of one rank. The first ranks take the remainder."""
+        return self.trials // ranks + (rank < self.trials % ranks)
+
+    def book(self) -> np.ndarray:
+        """Strikes spaced evenly within 20% of the spot. The one at index strikes // 2 is at the money."""
+        return SPOT * (1 + 0.4 * (np.arange(self.strikes) - self.strikes // 2) / self.strikes)
+
+
+class Trajectories:
+    """One rank's simulation. Its memory is allocated once and does not grow with the trials."""
+
+    def __init__(self, problem: Problem, seed: int, rank: int) -> None:
+        self._random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(rank,)))
+        self._book = problem.book()
+        self._steps = np.empty((max(1, BLOCK // problem.variates), problem.variates))
+        self._payoffs = np.empty((max(1, BLOCK // problem.strikes), problem.strikes))
+
+    def simulate(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each strike, the sum of `count` payoffs and the sum of their squares."""
+        sums, squares = np.zeros((2, len(self._book)))
+        for prices in self._final_prices(count):
+            for start in range(0, len(prices), len(self._payoffs)):
+                batch = prices[start : start + len(self._payoffs), None]
+                payoffs = np.subtract(batch, self._book, out=self._payoffs[: len(batch)])
+                np.maximum(payoffs, 0.0, out=payoffs)
+                sums += payoffs.sum(axis=0)
+                squares += np.einsum("ij,ij->j", payoffs, payoffs)
+        return sums, squares
+
+    def _final_prices(self, count: int) -> Iterator[np.ndarray]:
+        rows, variates = self._steps.shape
+        drift = (RATE - VOLATILITY**2 / 2) * YEARS
+        step_deviation = VOLATILITY * math.sqrt(YEARS / variates)
+        for done in range(0, count, rows):
+            steps = self._random.standard_normal(out=self._steps[: count - done])
+            yield SPOT * np.exp(drift + step_deviation * steps.sum(axis=1))
+
+
+class Stopwatch:
+    """Adds up the time spent in its `running` blocks."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self.seconds = 0.0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        start = self._clock()
+        yield
+        self.seconds += self._clock() - start
+
+
+def is_oversubscribed(world: Intracomm) -> bool:
+    """Whether any host has more ranks than cores for them. A rank may be bound to cores of its own."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    hosts: dict[str, list[set[int]]] = {}
+    for host, cores in world.allgather((os.uname().nodename, set(allowed))):
+        hosts.setdefault(host, []).append(cores)
+    return any(len(ranks) > len(set().union(*ranks)) for ranks in hosts.values())
+
+
+def wait_for_all(world: Intracomm) -> None:
+    """A barrier that sleeps, so that a rank which has finished takes no core from one at work."""
+    request = world.Ibarrier()
+    while not request.Test():
+        time.sleep(0.001)
+    world.Barrier()  # the sleepers woke at different times
+
+
+def sum_on_master(world: Intracomm, values: np.ndarray, computing: Stopwatch) -> np.ndarray:
+    total = values.copy()
+    if world.rank != MASTER:
+        world.Send(values, dest=MASTER)
+        return total
+    received = np.empty_like(values)
+    for worker in range(1, world.size):
+        world.Recv(received, source=worker)
+        with computing.running():
+            total += received
+    return total
+
+
+def share_from_master(world: Intracomm, values: np.ndarray) -> None:
+    if world.rank == MASTER:
+        for worker in range(1, world.size):
+            world.Send(values, dest=worker)
+    else:
+        world.Recv(values, source=MASTER)
+
+
+def price_book(
+    world: Intracomm, problem: Problem, trajectories: Trajectories, oversubscribed: bool
+) -> dict[str, float]:
+    """One timed run. The result is the master's; the price is that of the option at the money."""
+    count = problem.share(world.rank, world.size)
+    # Where ranks take turns on a core, the wall clock would measure the scheduler.
+    clock = time.thread_time if oversubscribed else time.perf_counter
+    simulating, combining, exchanging = Stopwatch(clock), Stopwatch(clock), Stopwatch(time.perf_counter)
+    world.Barrier()
+    with simulating.running():
+        sums, squares = trajectories.simulate(count)
+    wait_for_all(world)  # waiting for a slower rank is not communication
+    with exchanging.running():
+        world.Bcast(bytearray(1))  # no worker may send before the master's clock has started
+        total = sum_on_master(world, sums, combining)
+        share_from_master(world, total)
+        with combining.running():
+            mean = total / problem.trials
+            local_error = squares - mean * (2 * sums - count * mean)  # the sum of (payoff - mean)^2
+        error = sum_on_master(world, local_error, combining)
+    world.Bcast(bytearray(1))  # nor may anything else be sent until that clock has stopped
+    shares = world.allgather(simulating.seconds)
+    # Ranks that share cores do the same work on the same hardware: only noise tells them apart.
+    slowest = float(np.mean(shares)) if oversubscribed else max(shares)
+    discount, at_the_money = math.exp(-RATE * YEARS), problem.strikes // 2
+    variance = max(error[at_the_money], 0.0) / (problem.trials - 1)
+    return {
+        "comp_time": slowest + combining.seconds,
+        "comm_time": exchanging.seconds - combining.seconds,
+        "price": discount * mean[at_the_money],
+        "standard_error": discount * math.sqrt(variance / problem.trials),
+    }
+
+
+def trace(problem: Problem, rank: int, ranks: int) -> list[list[str | int]]:
+    """What `price_book` does on one rank: [compute, operations] and [send or recv, peer, bytes].
+
+    docs/workloads.md derives the operation counts.
+    """
+    size = 8 * problem.strikes
+    per_trial = 10 * problem.variates + 6 * problem.strikes + 24
+    simulate: list[str | int] = ["compute", problem.share(rank, ranks) * per_trial]
+    local_error: list[str | int] = ["compute", 7 * problem.strikes]
+    if rank != MASTER:
+        return [simulate, ["send", MASTER, size], ["recv", MASTER, size], local_error, ["send", MASTER, size]]
+    gather: list[list[str | int]] = []
+    scatter: list[list[str | int]] = []
+    for worker in range(1, ranks):
+        gather += [["recv", worker, size], ["compute", 2 * problem.strikes]]
+        scatter += [["send", worker, size]]
+    return [simulate, *gather, *scatter, local_error, *gather]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--trials", type=int, default=100_000, help="trajectories, over all ranks")
+    parser.add_argument("--variates", type=int, default=16, help="time steps in a trajectory")
+    parser.add_argument("--strikes", type=int, default=100, help="options in the book")
+    parser.add_argument("--warmup", type=int, default=1, help="runs before the timed ones")
+    parser.add_argument("--repetitions", type=int, default=1, help="timed runs")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    least = {"trials": 2, "variates": 1, "strikes": 1, "warmup": 0, "repetitions": 1, "seed": 0}
+    for name, bound in least.items():
+        if getattr(arguments, name) < bound:
+            parser.error(f"--{name} must be at least {bound}")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    problem = Problem(arguments.trials, arguments.variates, arguments.strikes)
+    if ranks := int(os.environ.get("MLPERF_PREDICT_TRACE", 0)):
+        print(json.dumps({"trace": [trace(problem, rank, ranks) for rank in range(ranks)]}))
+        return
+
+    from mpi4py.MPI import COMM_WORLD as world  # importing starts MPI, which a trace does not need
+
+    oversubscribed = is_oversubscribed(world)
+    trajectories = Trajectories(problem, arguments.seed, world.rank)
+    runs = [
+        price_book(world, problem, trajectories, oversubscribed) for _ in range(arguments.warmup + arguments.repetitions)
+    ]
+    if world.rank == MASTER:
+        for run in runs[arguments.warmup :]:
+            print(json.dumps({**run, "ranks": world.size, "oversubscribed": oversubscribed}))
+
+
+if __name__ == "__main__":
+    main()

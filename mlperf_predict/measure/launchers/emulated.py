@@ -1,0 +1,153 @@
+"""Run real MPI over TCP on rate-limited links, all on this machine.
+
+Each run gets user, network, mount and process namespaces of its own, and its links are made inside them.
+So it needs no root, cannot see the host's interfaces, and the kernel removes it all when the run ends.
+"""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, execute, usable_cores
+from mlperf_predict.measure.launchers.link import link_mbit
+from mlperf_predict.measure.launchers.local import installed_mpiexecs, is_open_mpi
+from mlperf_predict.measure.process import run_process
+from mlperf_predict.measure.world import first_that_joins
+
+_PACKAGES = {"unshare": "util-linux", "nsenter": "util-linux", "mount": "mount", "hostname": "hostname", "ip": "iproute2", "tc": "iproute2"}
+_UNSHARE = "unshare --map-root-user --net --mount --pid --mount-proc --fork --kill-child".split()
+_MOST_NODES = 250  # they share one /24
+_MPICH_OVER_TCP = {
+    "MPIR_CVAR_NOLOCAL": "1",  # no shared memory
+    "MPIR_CVAR_CH4_NETMOD": "ofi",
+    "FI_PROVIDER": "tcp",
+    # A waiting rank naps, and leaves the core to one that has something to send.
+    "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
+}
+# Pacing and slow starts would make a message's time depend on the messages before it.
+_STEADY_TCP = (
+    "ip link set lo up; echo reno >/proc/sys/net/ipv4/tcp_congestion_control; "
+    "echo 0 >/proc/sys/net/ipv4/tcp_slow_start_after_idle"
+)
+
+
+@dataclass
+class EmulatedLauncher(Launcher):
+    kind = "emulated"
+
+    link_mbit: float = 100
+    mpiexec: str | None = None
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
+        tried = set()
+        for job in jobs:
+            launch = replace(job, environment={**_MPICH_OVER_TCP, **job.environment})
+            if (trial := (job.argv[0], bool(job.ranks), "nodes" in job.point)) not in tried:
+                self._check(launch)
+                tried.add(trial)
+            outcome = execute(launch, self.command(job), {"oversubscribed": job.cores > usable_cores()})
+            yield replace(outcome, job=job)
+
+    def command(self, job: Job) -> list[str]:
+        if job.ranks is None:
+            return [*self._network(job), *job.argv]
+        if "nodes" not in job.point:
+            return [*self._network(job), *self._starter, "-n", str(job.ranks), *job.argv]
+        nodes = _nodes(job)
+        command = [*self._network(job), *self._starter]
+        for node in range(nodes):
+            ranks = job.ranks // nodes + (node < job.ranks % nodes)
+            command += ["-n", str(ranks), "nsenter", *_namespaces(node), *job.argv, ":"]
+        return command[:-1]
+
+    @cached_property
+    def _starter(self) -> list[str]:
+        for mpiexec in [self.mpiexec] if self.mpiexec else installed_mpiexecs():
+            if shutil.which(mpiexec) and not is_open_mpi(mpiexec):
+                return [mpiexec, "-launcher", "fork", "-hosts", "127.0.0.1"]
+        raise UserError(
+            "launcher=emulated needs MPICH's mpiexec. Set launcher.mpiexec to its path, or install it with: "
+            "pip install 'mlperf-predict[mpi]'"
+        )
+
+    def _network(self, job: Job) -> list[str]:
+        """The words that put the rest of a command line into its private network."""
+        rate = link_mbit(job, self.link_mbit)
+        links = _switched(_nodes(job), rate) if "nodes" in job.point else _shared(rate)
+        steps = [
+            'path=$PATH; PATH="$PATH:/usr/sbin:/sbin"',
+            "mount -t tmpfs tmpfs /dev/shm",  # private, so that nothing kept there outlives the run
+            _STEADY_TCP,
+            *links,
+            'PATH=$path; "$@"',
+        ]
+        return [*_UNSHARE, "sh", "-ec", "; ".join(steps), "sh"]
+
+    def _check(self, job: Job) -> None:
+        search = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
+        for tool, package in _PACKAGES.items():
+            if not shutil.which(tool, path=search):
+                raise UserError(
+                    f"launcher=emulated needs Linux and its `{tool}`. Install {package}, or use launcher=local."
+                )
+        trial = run_process([*self._network(job), "true"], timeout=60)
+        if trial.failure:
+            raise UserError(
+                f"Cannot make a private network ({' '.join(trial.stderr.split()) or trial.failure}). "
+                "launcher=emulated needs user namespaces (sysctl user.max_user_namespaces, and on Ubuntu "
+                "kernel.apparmor_restrict_unprivileged_userns=0; in a container, --privileged) and the kernel "
+                "modules sch_tbf, veth and bridge. Allow those, or use launcher=local."
+            )
+        if job.ranks:
+            starter = [*self._network(replace(job, point={})), *self._starter, "-n", "2"]
+            remedy = "launcher=emulated runs programs built for MPICH; set launcher.mpiexec to its mpiexec."
+            first_that_joins({"MPICH": starter}, job, 2, remedy)
+
+
+def _nodes(job: Job) -> int:
+    nodes, most = job.point["nodes"], min(job.ranks or _MOST_NODES, _MOST_NODES)
+    if not (isinstance(nodes, int) and 1 <= nodes <= most):
+        raise UserError(
+            f"nodes must be a whole number from 1 to {most} here, not {nodes!r}. "
+            f"Give each node a rank (`nodes <= processors`), and use at most {_MOST_NODES}."
+        )
+    return nodes
+
+
+def _shared(rate: float) -> list[str]:
+    """One wire that carries every message in turn, as an Ethernet hub does."""
+    return ["ip link set lo mtu 1500", _limit("lo", rate)]
+
+
+def _switched(nodes: int, rate: float) -> list[str]:
+    """Each node has its own host name, and a full-duplex link to a bridge."""
+    steps = ["ip link add name switch up type bridge"]
+    for node in range(nodes):
+        inside = [
+            f"hostname node{node}",
+            _STEADY_TCP,
+            f"ip link add name eth0 up type veth peer name port{node} netns 1",
+            f"ip address add 10.0.0.{node + 1}/24 dev eth0",
+            _limit("eth0", rate),
+        ]
+        steps += [
+            f"touch /dev/shm/net{node} /dev/shm/uts{node}",
+            shlex.join(["unshare", *_namespaces(node), "sh", "-ec", "; ".join(inside)]),
+            f"ip link set port{node} master switch up",
+            _limit(f"port{node}", rate),
+        ]
+    return steps
+
+
+def _namespaces(node: int) -> list[str]:
+    return [f"--net=/dev/shm/net{node}", f"--uts=/dev/shm/uts{node}"]
+
+
+def _limit(device: str, rate: float) -> str:
+    # What fits in the bucket passes at once, so it is as small as the kernel's timers can keep filled.
+    bucket = max(3100, round(rate * 1e6 / 8 * 100e-6))
+    return f"tc qdisc add dev {device} root tbf rate {rate * 1e6:.0f}bit burst {bucket} limit 64mb"

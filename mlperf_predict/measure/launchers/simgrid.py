@@ -1,0 +1,112 @@
+"""Replay a program's operation counts and messages on a cluster that SimGrid simulates.
+
+Run with MLPERF_PREDICT_TRACE=RANKS, the program prints {"trace": [the actions of each rank]} and computes nothing.
+"""
+
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.measure.launchers.cluster import Cluster
+from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, execute
+from mlperf_predict.measure.launchers.link import link_mbit
+from mlperf_predict.measure.process import run_process
+from mlperf_predict.measure.timing import is_number, json_records
+
+DATA_SHEET = ["data-sheet"]  # the command of a probe that is answered from the cluster's description
+
+_MPI_BYTE = 6  # SimGrid's code for the data type
+_OPTIONS = [
+    # Latency plus size over bandwidth. SMPI's own model has factors fitted to one Gigabit cluster.
+    "--cfg=network/model:CM02",
+    "--cfg=network/crosstraffic:0",
+    "--cfg=network/TCP-gamma:0",
+    "--cfg=smpi/send-is-detached-thresh:0",  # a send returns once its message has arrived
+    "--log=smpi_replay.thres:verbose",
+    "--log=root.fmt:%.9r|%m%n",  # SimGrid's own reports stop at microseconds
+]
+_FINISHED_ACTION = re.compile(r"^([\d.]+)\|(\d+) (compute|send|recv) ", re.MULTILINE)
+
+
+@dataclass
+class SimGridLauncher(Launcher):
+    kind = "simulated"
+
+    cluster: str = "ultra10_333"
+    link_mbit: float = 100
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
+        if not shutil.which("smpirun"):
+            raise UserError("launcher=simgrid needs SimGrid's smpirun. On Debian: apt install libsimgrid-dev")
+        for job in jobs:
+            cluster = Cluster.find(str(job.point.get("cluster", self.cluster)), job.directory or Path())
+            rate = link_mbit(job, self.link_mbit)
+            if list(job.argv) == DATA_SHEET:
+                yield Outcome(job, "", "", 0.0, columns={"cpu_speed": cluster.clock_mhz, "bandwidth": rate})
+            else:
+                yield _simulate(job, cluster, rate)
+
+
+def _simulate(job: Job, cluster: Cluster, rate: float) -> Outcome:
+    ranks = job.ranks or 1
+    tracing = replace(job, environment={**job.environment, "MLPERF_PREDICT_TRACE": str(ranks)}, warmup=0)
+    traced = execute(tracing, job.argv)
+    if traced.failure:
+        return replace(traced, job=job)
+    actions = _replay_lines(traced, ranks)
+    with TemporaryDirectory() as folder:
+        files = {
+            "platform.xml": cluster.platform(ranks, rate),
+            "hosts": "".join(f"host{rank}\n" for rank in range(ranks)),
+            "index": "".join(f"rank{rank}\n" for rank in range(ranks)),
+            **{f"rank{rank}": "".join(f"{rank} {line}\n" for line in actions[rank]) for rank in range(ranks)},
+        }
+        for name, text in files.items():
+            Path(folder, name).write_text(text)
+        command = f"smpirun -np {ranks} -platform platform.xml -hostfile hosts -replay index".split()
+        replay = run_process([*command, *_OPTIONS], directory=Path(folder), timeout=job.timeout)
+    finished = _FINISHED_ACTION.findall(replay.stderr)
+    # SimGrid reports a deadlock with exit status 0.
+    if replay.failure or len(finished) != sum(len(lines) - 2 for lines in actions):
+        failure = replay.failure or "the trace did not run to its end: a send or a receive lacks its match"
+        return Outcome(job, "", replay.stderr, replay.wall_time, failure)
+    return Outcome(job, "", "", traced.wall_time + replay.wall_time, columns=_times(finished, ranks))
+
+
+def _replay_lines(traced: Outcome, ranks: int) -> list[list[str]]:
+    """The printed trace in SimGrid's time-independent format, a list of lines for each rank."""
+    trace = next((record["trace"] for record in json_records(traced.stdout) if "trace" in record), None)
+    if not (isinstance(trace, list) and len(trace) == ranks and all(isinstance(own, list) for own in trace)):
+        raise UserError(
+            f"launcher=simgrid replays a trace, and with MLPERF_PREDICT_TRACE={ranks} the program printed none "
+            f'for {ranks} ranks. Make it print {{"trace": [...]}} as monte_carlo.py does, or use launcher=local.'
+        )
+    return [["init", *(_replay_line(action, ranks) for action in own), "finalize"] for own in trace]
+
+
+def _replay_line(action: Any, ranks: int) -> str:
+    match action:
+        case ["compute", operations] if is_number(operations) and operations >= 0:
+            return f"compute {operations}"
+        case ["send" | "recv" as call, int(peer), int(size)] if 0 <= peer < ranks and 0 <= size < 2**31:
+            return f"{call} {peer:d} 0 {size:d} {_MPI_BYTE}"
+    raise UserError(
+        f"The program's trace holds {action!r}. An action is [compute, operations] or [send or recv, "
+        f"a rank below {ranks}, bytes below 2 GiB]."
+    )
+
+
+def _times(finished: list[tuple[str, str, str]], ranks: int) -> dict[str, float]:
+    """Computation is the slowest rank's, so that waiting for it is not communication."""
+    clocks, computing = [0.0] * ranks, [0.0] * ranks
+    for moment, rank_text, action in finished:
+        rank = int(rank_text)
+        if action == "compute":
+            computing[rank] += float(moment) - clocks[rank]
+        clocks[rank] = float(moment)
+    return {"comp_time": round(max(computing), 9), "comm_time": abs(round(max(clocks) - max(computing), 9))}
