@@ -15,7 +15,7 @@ help:
 	@echo "make test   lint, type-check and test"
 
 demo: $(VENV)/.installed
-	"$(BIN)/mlperf-predict" collect workload=monte_carlo launcher=local sample=40 out=$(DEMO)/measured.csv
+	"$(BIN)/mlperf-predict" collect workload=monte_carlo launcher=local out=$(DEMO)/measured.csv
 	"$(BIN)/python" train.py model=comm data.path=$(DEMO)/measured.csv out=$(DEMO)/comm
 	"$(BIN)/python" train.py model=comp data.path=$(DEMO)/measured.csv out=$(DEMO)/comp
 	"$(BIN)/python" evaluate.py run=$(DEMO)

@@ -10,6 +10,7 @@ from mlperf_predict.analysis.prediction import input_names, predict
 from mlperf_predict.analysis.run import Run
 from mlperf_predict.cli.runs import HALVES, find_runs
 from mlperf_predict.data.formulas import Formula
+from mlperf_predict.data.names import match
 from mlperf_predict.data.reading import ReadSettings, read_points
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.report.terminal import say, show, warn
@@ -42,20 +43,26 @@ def _points(config: Config, runs: list[Run]) -> pd.DataFrame:
         example = " ".join(f"at.{name}=..." for name in _chosen_inputs(runs))
         raise UserError(f"Say where to predict: data.path=FILE, or {example}")
     formulas = [Formula(text) for run in runs for text in run.provenance.derived.values()]
-    known = [*input_names(runs), *(name for formula in formulas for name in formula.names)]
-    axes = {name: values if isinstance(values, list) else [values] for name, values in config.at.items()}
-    for name, values in axes.items():
-        if name not in known:
-            raise UserError(
-                f"at.{name} is no input of this model. {did_you_mean(name, dict.fromkeys(known))}"
-            )
-        if not values:
-            raise UserError(f"at.{name} has no value. Give it at least one.")
-    grid = pd.DataFrame(list(product(*axes.values())), columns=list(axes))
+    known = list(dict.fromkeys([*input_names(runs), *(name for each in formulas for name in each.names)]))
+    grid = _grid(config.at, known)
     if config.data.path is None:
         return grid
-    table = read_points(config.data)
-    return table.drop(columns=list(axes), errors="ignore").merge(grid, how="cross") if axes else table
+    examples = pd.concat([run.configurations[run.measurements.inputs] for run in runs])
+    table = read_points(config.data, like=examples)
+    if unused := [name for name in table if name not in known]:
+        say(f"No inputs of the model, so only passed on: {', '.join(unused)}.")
+    return table.drop(columns=grid.columns, errors="ignore").merge(grid, how="cross") if config.at else table
+
+
+def _grid(at: dict[str, Any], known: list[str]) -> pd.DataFrame:
+    axes = {}
+    for name, values in at.items():
+        if (column := match(name, known)) is None:
+            raise UserError(f"at.{name} is no input of this model. {did_you_mean(name, known)}")
+        if values == []:
+            raise UserError(f"at.{name} has no value. Give it at least one.")
+        axes[column] = values if isinstance(values, list) else [values]
+    return pd.DataFrame(list(product(*axes.values())), columns=list(axes))
 
 
 def _chosen_inputs(runs: list[Run]) -> list[str]:

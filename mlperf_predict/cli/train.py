@@ -9,6 +9,8 @@ from mlperf_predict.analysis.recipe import Recipe
 from mlperf_predict.analysis.run import Run
 from mlperf_predict.analysis.training import train
 from mlperf_predict.cli.runs import choose_folder, new_run_folder
+from mlperf_predict.cli.settings import as_yaml
+from mlperf_predict.data.atomic import write_atomically
 from mlperf_predict.data.checks import check_measurements
 from mlperf_predict.data.measurements import Measurements
 from mlperf_predict.data.reading import ReadSettings, load_measurements
@@ -18,6 +20,8 @@ from mlperf_predict.data.summary import describe
 from mlperf_predict.report.tables import coefficient_rows, score_rows, side_by_side
 from mlperf_predict.report.tensorboard import log_training
 from mlperf_predict.report.terminal import progress, say, show, warn
+
+SETTINGS = "settings.yaml"
 
 
 @dataclass
@@ -64,6 +68,7 @@ def make_run(config: Config, out: Path) -> Run:
         with progress(f"Training {recipe.method}") as advance:
             trained = train(measurements, recipe, advance)
         trained.save(draft)
+        write_atomically(draft / SETTINGS, as_yaml(config))
         log_training(trained, draft)
     return trained
 

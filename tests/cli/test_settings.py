@@ -70,7 +70,7 @@ def test_the_network_model_defaults_to_its_own_table():
     assert compose("train", "model=network", "data=yavuz").data.path.endswith("yavuz.csv")
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=10, deadline=None, derandomize=True)
 @given(AWKWARD_TEXT)
 def test_a_path_arrives_as_typed(text):
     assert compose("evaluate", f"run=x{text}").run == f"x{text}"

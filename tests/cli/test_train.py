@@ -24,6 +24,7 @@ def test_a_run_outlives_its_table_and_its_place(train_solver, solver):
     train_solver("out=run")
     Path("solver.csv").unlink()
     run = Run.load(Path("run").rename("moved"))
+    assert "path: solver.csv" in Path("moved/settings.yaml").read_text()
     assert run.measurements.frame["time"].tolist() == solver["comp_time"].tolist()
     assert run.predictor.predict({"processors": 4, "size": 400, "solver": "cg"}) == pytest.approx(4, rel=0.01)
 
