@@ -58,7 +58,8 @@ class ColumnReader:
         if plain is not None and self._decimal_mark(name, text) == ".":
             return plain
         codes, distinct = text.factorize()
-        values = self._numbers(name, text, list(distinct), np.bincount(codes), holds_times or is_timing(name))
+        holds_times = holds_times or is_timing(name) or name.casefold() in ("real", "user", "sys", "wall")
+        values = self._numbers(name, text, list(distinct), np.bincount(codes), holds_times)
         if values is None:
             values = self._categories(name, list(distinct), np.bincount(codes))
         return pd.Series(values[codes], index=text.index)

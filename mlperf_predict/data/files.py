@@ -91,8 +91,8 @@ def _natural_order(file: File) -> list[int | str]:
 def _nothing_at(text: str) -> str:
     if os.path.isdir(text):  # noqa: PTH112
         return f"The folder {text} holds no files. Set data.path to where the measurements are."
-    if re.search(rf"[*?]|{_PLACEHOLDER}", text):
-        return f"No file matches {text}. Check data.path."
     folder, rest = _split_at_existing_folder(text)
+    if re.search(rf"[*?]|{_PLACEHOLDER}", rest):
+        return f"No file matches {text}. Check data.path."
     hint = did_you_mean(rest, glob.glob("*", root_dir=folder))  # noqa: PTH207
     return f"There is no file {text}. {hint if hint.startswith('Did') else 'Check data.path.'}"

@@ -30,6 +30,11 @@ class Loaded:
     skipped: list[SkippedRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def skip(self, rows: pd.Series, reason: str) -> None:
+        if rows.any():
+            self.skipped += [SkippedRow(file, int(line), reason) for file, line in self.frame.index[rows]]
+            self.frame = self.frame[~rows.to_numpy()]
+
 
 def load(settings: ReadSettings, prepare: Callable[[RawTable, ReadSettings], TidyTable]) -> Loaded:
     loaded = Loaded()
@@ -50,11 +55,11 @@ def load(settings: ReadSettings, prepare: Callable[[RawTable, ReadSettings], Tid
             loaded.skipped += [
                 SkippedRow(str(file.path), int(line), why) for line, why in sorted(table.raw.skipped)
             ]
+            loaded.notes += table.raw.notes
             if len(table.frame):
                 files.append(file)
                 loaded.tables.append(table)
                 loaded.provenances.append(provenance or Provenance())
-                loaded.notes += table.raw.notes
     if files:
         _spell_alike(loaded.tables)
         _add_given_inputs(loaded, files, settings)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from fractions import Fraction
+from itertools import pairwise
 
 from mlperf_predict.data.units import SECONDS
 from mlperf_predict.errors import UserError, did_you_mean
@@ -19,6 +20,10 @@ TIME_WORDS = vocabulary(
 LATENCY_WORDS = vocabulary("latency lat rtt")
 SPREAD_WORDS = vocabulary(
     "sd std stdev stddev stderr sem dev deviation variance var cv iqr mad ci err error spread"
+)
+REPETITION_WORDS = vocabulary(
+    "run rep repetition repeat replicate trial try attempt sample iter iteration measurement test exp "
+    "experiment execution exec round r lauf messung essai"
 )
 # `time_steps` and `time_limit` are chosen before a run, not measured by it.
 _SETTING_WORDS = vocabulary(
@@ -46,7 +51,7 @@ def is_rate(name: str) -> bool:
         unit in SECONDS
         and unit not in ("m", "h", "d")
         and (before in _SIZE_WORDS or (before == "per" and not says(name, TIME_WORDS | LATENCY_WORDS)))
-        for before, unit in zip(parts, parts[1:], strict=False)
+        for before, unit in pairwise(parts)
     )
 
 

@@ -28,7 +28,8 @@ _MOMENT_WORDS = vocabulary(
     "submitted created when"
 )
 _DATE = re.compile(
-    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}"
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}"
     r"|(?:[A-Z][a-z]{2},? )?[A-Z][a-z]{2,8} +\d\d?,? (?:\d{4}|\d\d:\d\d))(?:[T _,:].*)?"
 )
 
@@ -53,9 +54,13 @@ def is_timestamp(name: str, column: pd.Series) -> bool:
     if says(name, _MOMENT_WORDS):
         return values.nunique() > 0.8 * len(values) and not {"to", "up"} & set(words(name))
     # Unix time from 2010 to 2040, in seconds or a smaller unit, spread over no more than two years.
-    return values.nunique() > 2 and any(
-        values.between(1.26e9 * unit, 2.2e9 * unit).all() and values.max() - values.min() < 6e7 * unit
-        for unit in (1, 1e3, 1e6, 1e9)
+    return (
+        values.nunique() > 2
+        and time_unit(name) != SECONDS["ns"]
+        and any(
+            values.between(1.26e9 * unit, 2.2e9 * unit).all() and values.max() - values.min() < 6e7 * unit
+            for unit in (1, 1e3, 1e6, 1e9)
+        )
     )
 
 
@@ -78,8 +83,8 @@ def choose_target(frame: pd.DataFrame, cells: pd.DataFrame) -> str:
         if wordy:
             return min(wordy, key=ranks.__getitem__)  # its rows are reported one by one
         raise NoMeasurementsError(
-            f"none of its columns ({', '.join(list(frame)[:20])}) is named like a time. Name the time column with "
-            "data.target; if there is one for each value of an input, name that input with data.across."
+            f"none of its columns ({', '.join(list(frame)[:20])}) is named like a time. Name the time "
+            "column with data.target; if each value of an input has one, name that input with data.across."
         )
     best = [name for name, rank in usable.items() if rank == min(usable.values())]
     if len({tuple(word for word in words(name) if word not in SECONDS) for name in best}) > 1:
@@ -109,7 +114,8 @@ def _rank(name: str) -> int | None:
     if says(name, SPREAD_WORDS):
         return None
     if not is_timing(name):
-        return 8 if rest and rest <= AVERAGE_WORDS | {"t", "wall", "real"} else None
+        is_bare = rest and rest <= AVERAGE_WORDS | {"t", "wall", "real"}
+        return 8 + ("median" in rest) if is_bare else None
     if not rest and says(name, vocabulary("time")) and not says(name, TIME_WORDS - {"time"}):
         return 0
     rest -= _WHOLE_RUN_WORDS

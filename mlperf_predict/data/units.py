@@ -4,6 +4,7 @@ import re
 from fractions import Fraction
 from typing import TypeVar
 
+import numpy as np
 import pandas as pd
 
 from mlperf_predict.errors import UserError
@@ -39,8 +40,16 @@ def seconds_in(unit: str) -> Fraction:
 
 
 def scale(value: Number, factor: Fraction) -> Number:
-    """Dividing by 1000 rounds once; multiplying by 0.001 would round twice."""
-    return value * float(factor.numerator) / float(factor.denominator)
+    """To 15 digits, so that 347.658599 ms is 0.347658599 s and not 0.34765859899999996."""
+    if factor == 1:
+        return value
+    scaled = value * float(factor)
+    if isinstance(scaled, float):
+        return float(f"{scaled:.15g}")
+    with np.errstate(all="ignore"):
+        shift = 10.0 ** (14 - np.floor(np.log10(scaled.abs())))
+    # Powers of ten are exact up to 1e22.
+    return ((scaled * shift).round() / shift).where(shift.between(1, 1e22), scaled)
 
 
 def multiple(unit: str, binary: bool) -> int | None:

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.data.cells import looks_numeric
-from mlperf_predict.data.inputs import RESULT_WORDS
+from mlperf_predict.data.evidence import RESULT_WORDS
 from mlperf_predict.data.measurements import TIME
 from mlperf_predict.data.names import (
+    REPETITION_WORDS,
     SPREAD_WORDS,
     TIME_WORDS,
     is_rate,
@@ -28,12 +29,8 @@ from mlperf_predict.data.units import SECONDS
 from mlperf_predict.errors import UserError
 
 REPETITION = "repetition"
-_REPETITION_WORDS = vocabulary(
-    "run rep repetition repeat replicate trial try attempt sample iter iteration measurement test exp experiment "
-    "execution exec round r lauf messung essai"
-)
 _FILLER_WORDS = TIME_WORDS | AVERAGE_WORDS | vocabulary("t in with on for at wall total mpi st nd rd th no")
-_NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?(?: ?[KMG]i?B?\b)?"
+_NUMBER = r"\d+(?:,\d{3})*(?:[.,]\d+)?(?: ?[KMG]i?B?\b)?"
 
 
 def unpivot(table: RawTable, settings: ReadSettings) -> RawTable:
@@ -79,7 +76,7 @@ def _numbered_columns(names: list[str], settings: ReadSettings) -> tuple[str, di
             after = re.sub(
                 r"^(st|nd|rd|th)\b|(?<=[a-z]{3})(?<!s)e?s\b|(?<=ss)es\b|(?<=[a-z]{2})e\b", "", rest[1]
             )
-            families[rest[0], after][name] = number[0].replace(",", "")
+            families[rest[0], after][name] = re.sub(r",(?=\d{3})", "", number[0])
     found = []
     for values in families.values():
         last = list(values)[-1]
@@ -102,7 +99,7 @@ def _axis(label: str, values: dict[str, str], names: list[str]) -> str | None:
     if assigned := re.search(r"(\w+) ?= ", label):
         return assigned[1]
     rest = [word for word in words(label) if word not in _FILLER_WORDS and word not in SECONDS]
-    if rest and _REPETITION_WORDS.issuperset(rest):
+    if rest and REPETITION_WORDS.issuperset(rest):
         return REPETITION
     if rest:
         axis = "_".join(rest)
@@ -114,8 +111,8 @@ def _axis(label: str, values: dict[str, str], names: list[str]) -> str | None:
     if corner := re.fullmatch(r".+?\s*[/\\]\s*(.{2,}|[a-zA-Z])", names[0]):
         return corner[1]
     raise UserError(
-        f"the columns {', '.join(list(values)[:4])} seem to be times for several values of one input. Name it, "
-        "as in data.across=processors (or data.across=repetition)."
+        f"the columns {', '.join(list(values)[:4])} seem to be times for several values of one input. "
+        "Name it, as in data.across=processors (or data.across=repetition)."
     )
 
 

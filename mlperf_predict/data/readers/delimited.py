@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 import pandas as pd
@@ -12,17 +12,21 @@ import pyarrow as pa
 import pyarrow.csv
 
 from mlperf_predict.data.cells import looks_numeric
-from mlperf_predict.data.readers.grid import HEAD_ROWS, Row, find_header, table_from_body, table_from_rows
+from mlperf_predict.data.readers.grid import table_from_body, table_from_rows
+from mlperf_predict.data.readers.header import HEAD_ROWS, Row, find_header
 from mlperf_predict.data.readers.source import NoMeasurementsError, Source, check_size
 from mlperf_predict.data.readers.table import TEXT, RawTable
 from mlperf_predict.data.settings import ReadSettings
 
 _DELIMITERS = ("\t", ";", "|", ",")
-# In aligned text a unit stays with its name or number: `Time (ms)`, `4 KiB`.
-_ALIGNED = {
-    "wide gaps": re.compile(r"\s{2,}|\t"),
-    "any gaps": re.compile(r"\s++(?![(\[])(?!(?<=\d )(?:[KMG]i?B|B|[mun\u00b5]?s)(?!\S))"),
-    "one column": re.compile(r"\n"),
+_WIDE_GAP = re.compile(r"\s{2,}|\t")
+# A unit stays with its name or number: `Time (ms)`, `4 KiB`.
+_ANY_GAP = re.compile(r"\s++(?![(\[])(?!(?<=\d )(?:[KMG]i?B|B|[mun\u00b5]?s)(?!\S))")
+_ALIGNED: dict[str, Callable[[str], list[str]]] = {
+    "wide gaps": _WIDE_GAP.split,
+    "any gaps": _ANY_GAP.split,
+    "wide gaps between names": lambda line: (_ANY_GAP if line[-1].isdigit() else _WIDE_GAP).split(line),
+    "one column": lambda line: [line],
 }
 _SAMPLE_CHARACTERS = 200_000
 
@@ -51,7 +55,7 @@ def _split(text: str, delimiter: str) -> Iterator[Row]:
     if delimiter in _ALIGNED:
         for line, content in enumerate(text.split("\n"), start=1):
             if stripped := re.sub(r"^#\s+(?!of )", "#", content.strip()):
-                yield Row(line, _ALIGNED[delimiter].split(stripped))
+                yield Row(line, _ALIGNED[delimiter](stripped))
         return
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     line = 1
@@ -68,7 +72,7 @@ def _split(text: str, delimiter: str) -> Iterator[Row]:
 
 
 def _fit(rows: list[Row], delimiter: str, settings: ReadSettings) -> tuple[bool, bool, int, int]:
-    """How much like a table the rows are: a header as wide as they are, even widths, many numbers."""
+    """How much like a table the rows are: a fitting header, many even rows, many numbers."""
     data = [row.cells for row in rows if any(map(looks_numeric, row.cells))]
     if delimiter != "one column":
         data = [cells for cells in data if len(cells) > 1]
@@ -78,16 +82,14 @@ def _fit(rows: list[Row], delimiter: str, settings: ReadSettings) -> tuple[bool,
     width, even_rows = Counter(map(len, data)).most_common(1)[0]
     header = find_header(rows, settings)
     named = header is not None and (len(header.names) == width or delimiter in _DELIMITERS)
-    return (
-        named,
-        True,
-        even_rows if delimiter in _ALIGNED else len(data),
-        sum(looks_numeric(cell) for cells in data for cell in cells),
-    )
+    if delimiter == "one column" and header and "," in header.names[0] and "," in data[0][0]:
+        named = False  # two columns of whole numbers, not one with decimal commas
+    numbers = sum(looks_numeric(cell) for cells in data for cell in cells)
+    return named, True, even_rows if delimiter in _ALIGNED else len(data), numbers
 
 
 def _regular_body(text: str, delimiter: str, after: int, width: int) -> pd.DataFrame | None:
-    """The rows below line `after` through Arrow's parser, several times faster, if each line is a full row."""
+    """The rows below line `after` by Arrow's much faster parser, if each line is a full row."""
     body = text.split("\n", after)[-1].rstrip("\n")
     lines = body.count("\n") + 1
     check_size(lines, width)

@@ -31,7 +31,7 @@ def recognises(source: Source) -> bool:
     return bool(
         (re.search(r"(?m)^ *PARAMETER\s", source.head) and re.search(r"(?m)^ *(POINTS|DATA)\s", source.head))
         or source.has_keys("parameters", "measurements")
-        or _RECORD.match(source.head)
+        or _RECORD.match(source.head[:5000])
     )
 
 
@@ -90,9 +90,7 @@ def _from_text(source: Source) -> Iterator[_Series]:
         elif keyword == "POINTS":
             coordinates = re.findall(r"[^\s()]+", rest)
             if not parameters or len(coordinates) % len(parameters):
-                raise UserError(
-                    f"the POINTS in line {line} do not give a value for each PARAMETER. Mend them."
-                )
+                raise UserError(f"the POINTS in line {line} lack a value for some PARAMETER. Mend them.")
             points += [
                 coordinates[at : at + len(parameters)] for at in range(0, len(coordinates), len(parameters))
             ]

@@ -58,7 +58,9 @@ def _name_and_aggregate(entry: dict[str, Any]) -> tuple[str, str]:
     if aggregate := entry.get("aggregate_name"):
         return name.removesuffix(f"_{aggregate}"), aggregate
     suffix = _AGGREGATE.search(name)
-    return (name[: suffix.start()], suffix[1]) if suffix else (name, entry.get("run_type", ""))
+    if suffix:
+        return name[: suffix.start()], suffix[1]
+    return name, "other" if entry.get("run_type") == "aggregate" else ""
 
 
 def _arguments(name: str) -> dict[str, Any]:

@@ -7,20 +7,22 @@ from typing import Any
 import pandas as pd
 
 from mlperf_predict.data.measurements import TIME
+from mlperf_predict.data.names import words
 from mlperf_predict.data.readers import delimited
 from mlperf_predict.data.readers.source import Source, expecting
 from mlperf_predict.data.readers.table import NAME, RawTable, frame_of
 from mlperf_predict.data.settings import ReadSettings
 
-_CSV_HEADER = re.compile(r"(?im)^\W*command\W+mean\W+stddev\W+(?:median\W+)?user\W+system\W+min\W+max")
 _SUMMARIES = ("mean", "stddev", "median", "user", "system", "min", "max")
 _MOST_TEMPLATES = 500
 
 
 def recognises(source: Source) -> bool:
-    return bool(_CSV_HEADER.search(source.head[:1000])) or (
-        source.has_keys("results") and '"command"' in source.head
-    )
+    if source.has_keys("results"):
+        return '"command"' in source.head and '"mean"' in source.head
+    fields = {"command", *_SUMMARIES} - {"median"}  # which early versions lack
+    lines = source.head[:2000].split("\n")[:5]
+    return any(fields <= set(words(line)) for line in lines if not line.startswith(("{", "[")))
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
@@ -50,7 +52,7 @@ def _from_json(source: Source) -> RawTable:
         times = result.get("times") or [result["mean"]]
         codes = result.get("exit_codes") or [0] * len(times)
         for run, (time, code) in enumerate(zip(times, codes, strict=True), start=1):
-            if code == 0:
+            if str(code) == "0":
                 rows.append((line, row | {TIME: time}))
             else:
                 skipped.append(

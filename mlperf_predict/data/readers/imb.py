@@ -38,7 +38,7 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         elif block and "#repetitions" in fields:
             header = fields
         elif text.startswith("#"):
-            block |= _details(text)
+            block |= _details(text) if block else {}
             header = [] if re.match(r"# (All processes|OSU|nThread)", text) else header
         elif header and (failure := _FAILURE.search(text)):
             skipped.append((line, f"{block['benchmark']} reported {failure[0]}"))

@@ -6,8 +6,9 @@ from typing import Any
 from mlperf_predict.data.measurements import TIME
 from mlperf_predict.data.readers.job_log import is_number, log_lines, number
 from mlperf_predict.data.readers.source import Source
-from mlperf_predict.data.readers.table import MESSAGE_BYTES, PROCESSORS, RUN, RawTable, frame_of
+from mlperf_predict.data.readers.table import LAUNCH, MESSAGE_BYTES, PROCESSORS, RawTable, frame_of
 from mlperf_predict.data.settings import ReadSettings
+from mlperf_predict.data.units import SECONDS, scale
 
 _HEADER = re.compile(r"# +size +count +type .*time +algbw")
 _PROGRAM = re.compile(r"\b(all_?reduce|all_?gather|reduce_?scatter|[a-z]+)_perf(?:_mpi)?\b")
@@ -25,11 +26,13 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
     skipped = []
     for run in _runs(source):
         found, failed = _read_run(run)
-        rows += [(line, row | {RUN: f"{source.path}:{run[0][0]}"}) for line, row in found]
+        for line, row in found:
+            is_known = "benchmark" in row and row[PROCESSORS] > 0
+            rows.append((line, row if is_known else row | {LAUNCH: f"{source.path}:{run[0][0]}"}))
         skipped += failed
         if not found and not failed and any("# nThread" in text for _, text in run):
             skipped.append((run[0][0], "the test printed no rows, so its job probably aborted"))
-    frame = frame_of(rows, names=("benchmark", "type", "redop", RUN))
+    frame = frame_of(rows, names=("benchmark", "type", "redop", LAUNCH))
     notes = []
     if settings.target is None:
         notes.append(
@@ -68,7 +71,9 @@ def _read_run(run: list[tuple[int, str]]) -> tuple[list[tuple[int, dict[str, Any
     for line, header, fields in _table(run):
         wrong = [text for name, text in zip(header, fields, strict=False) if name == "#wrong"]
         times = [
-            number(text) / 1e6 for name, text in zip(header, fields, strict=False) if name.endswith("time")
+            scale(number(text), SECONDS["us"])
+            for name, text in zip(header, fields, strict=False)
+            if name.endswith("time")
         ]
         if len(fields) < len(header) or not times:
             skipped.append((line, "the row is incomplete or mixed with other output"))

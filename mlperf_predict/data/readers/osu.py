@@ -2,21 +2,22 @@
 
 import re
 from dataclasses import dataclass, field
+from math import isnan, nan
 from typing import Any
 
 from mlperf_predict.data.measurements import TIME
 from mlperf_predict.data.names import time_unit, words
 from mlperf_predict.data.readers.job_log import is_cut_short, is_number, log_lines, number
 from mlperf_predict.data.readers.source import Source
-from mlperf_predict.data.readers.table import MESSAGE_BYTES, PROCESSORS, RUN, RawTable, frame_of
+from mlperf_predict.data.readers.table import LAUNCH, MESSAGE_BYTES, PROCESSORS, RawTable, frame_of
 from mlperf_predict.data.settings import ReadSettings
 from mlperf_predict.data.units import scale
 
 _TITLE = re.compile(r"# ?OSU (.+?)(?: Test| Benchmark)?(?: v?\d[\w.-]*)?$")
 _HEADER = re.compile(r"# ?(?:Size\b.*(?:\(us\)|MB/s)|(?:Avg )?Latency ?\(us\)|Overall ?\(us\))")
 # Names hold spaces and can touch their neighbours, so each is known by how it ends.
-_COLUMN = re.compile(r"Size(?! ?\()|MB/s|\S.*?(?:\)|Messages/s|Iterations|Validation|Errors|Size(?! ?\())")
-_LAUNCH = re.compile(r"\b(?:mpirun|mpiexec|srun|aprun|ibrun).*?\s(?:-np?|--np|--ntasks)[ =]?(\d+)\s.*osu_")
+_COLUMN = re.compile(r"MB/s|Messages/s|Iterations|Validation|Errors|(?:Transmit )?Size(?! ?\()|\S.*?\)")
+_COMMAND = re.compile(r"\b(?:mpirun|mpiexec|srun|aprun|ibrun).*?\s(?:-np?|--np|--ntasks)[ =]?(\d+)\s.*osu_")
 _DETAILS = {
     "datatype": re.compile(r"# Datatype: (\w+)"),
     "buffers": re.compile(r"# Send Buffer on .*?\((\w+)\) and Receive Buffer on .*?\((\w+)\)"),
@@ -44,14 +45,14 @@ def recognises(source: Source) -> bool:
 def read(source: Source, settings: ReadSettings) -> RawTable:
     rows: list[tuple[int, dict[str, Any]]] = []
     skipped = []
-    tests = [_Test(1, {"benchmark": "unnamed"})]
+    tests = [_Test(1, {"benchmark": "unnamed", PROCESSORS: nan})]
     launched = None
     for line, text in log_lines(source):
         test, fields = tests[-1], text.split()
         if title := _TITLE.match(text):
             tests.append(_Test(line, _describe(title[1], launched)))
             launched = None
-        elif launch := _LAUNCH.search(text):
+        elif launch := _COMMAND.search(text):
             launched = float(launch[1])
         elif _HEADER.match(text):
             test.columns = {_column_name(name): name for name in _COLUMN.findall(text.lstrip("# "))}
@@ -68,13 +69,16 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
                 skipped.append((line, "validation failed"))
             else:
                 test.rows += 1
-                rows.append((line, _row(test, fields) | {RUN: f"{source.path}:{test.line}"}))
+                row = _row(test, fields)
+                if isnan(row[PROCESSORS]):
+                    row[LAUNCH] = f"{source.path}:{test.line}"
+                rows.append((line, row))
     skipped += [
         (test.line, f"the {test.inputs['benchmark']} test printed no rows, so its job probably aborted")
         for test in tests[1:]
         if not test.rows
     ]
-    frame = frame_of(rows, names=("benchmark", *_DETAILS, RUN))
+    frame = frame_of(rows, names=("benchmark", *_DETAILS, LAUNCH))
     notes = []
     if "bandwidth" in frame:
         notes.append(
@@ -102,7 +106,7 @@ def _describe(title: str, launched: float | None) -> dict[str, Any]:
     pairwise = re.search(r"latency|(?<!m)bw|put|(?<![a-z])get|accumulate|fetch|compare|multi_(thr|pro)", name)
     library = title.split()[0].lower()
     prefix = "" if library.startswith("mpi") or name.startswith(library) else f"{library}_"
-    return {"benchmark": prefix + name, PROCESSORS: launched or (2.0 if pairwise else float("nan"))}
+    return {"benchmark": prefix + name, PROCESSORS: launched or (2.0 if pairwise else nan)}
 
 
 def _details(text: str) -> dict[str, Any]:
@@ -143,4 +147,4 @@ def _time_from_rate(test: _Test, row: dict[str, Any]) -> float:
         return float(streams / row["message_rate"])
     if row.get("bandwidth", 0) > 0:
         return float(row.get(MESSAGE_BYTES, 0) * streams / (row["bandwidth"] * 1e6))
-    return float("nan")
+    return nan

@@ -43,7 +43,7 @@ def _from_lines(source: Source, skipped: list[tuple[int, str]]) -> list[tuple[in
     records = []
     for line, text in source.lines():
         try:
-            record = parse_json(text)
+            record = parse_json(text.removesuffix(","))
         except json.JSONDecodeError:
             record = None
         if isinstance(record, dict):

@@ -1,5 +1,6 @@
 """Slurm's accounting: `sacct -P`, `sacct -p`, and its default aligned table."""
 
+import csv
 import re
 from collections.abc import Iterator
 from datetime import datetime
@@ -62,7 +63,7 @@ def _header(source: Source) -> tuple[int, list[str], str] | None:
     """The header's line, names and delimiter."""
     for line, text in enumerate(source.text[:20_000].split("\n")[:50], start=1):
         for delimiter in ("|", ",", ";", "\t", " "):
-            names = [name.strip().casefold() for name in text.split(delimiter.strip(" ") or None)]
+            names = [_field_name(name) for name in _split(text, delimiter)]
             known = _FIELDS.intersection(names)
             has_id = not known.isdisjoint({"jobid", "jobidraw"}) or (delimiter == "|" and "jobname" in known)
             # A table of the user's own may well have a JobID and a State; it has few of the other fields.
@@ -70,12 +71,7 @@ def _header(source: Source) -> tuple[int, list[str], str] | None:
             slurm_only = (
                 not known.isdisjoint({"ncpus", "alloccpus", "nnodes", "alloctres"}) and "elapsed" in known
             )
-            if (
-                len(known) >= 2
-                and not own
-                and (has_id or (slurm_only and delimiter == "|"))
-                and '"' not in text
-            ):
+            if len(known) >= 2 and not own and (has_id or (slurm_only and delimiter == "|")):
                 return line, names, delimiter
     return None
 
@@ -84,10 +80,10 @@ def _records(
     source: Source, settings: ReadSettings, skipped: list[tuple[int, str]]
 ) -> Iterator[tuple[int, dict[str, str]]]:
     start, names, delimiter = _header(source) or (0, [], "|")
-    names = [str(name).casefold() for name in settings.columns or names]
+    names = [_field_name(str(name)) for name in settings.columns or names]
     if not names:
         raise UserError(
-            "sacct output without a header. Name the fields as --format did: data.columns=[JobID,Elapsed,...]."
+            "sacct output without a header. Name its fields in order: data.columns=[JobID,Elapsed,...]."
         )
     if not {"elapsed", "elapsedraw"} & set(names) and not {"start", "end"} <= set(names):
         raise UserError("this sacct export has no Elapsed field. Export it again with Elapsed in --format.")
@@ -96,14 +92,26 @@ def _records(
         if delimiter == " " and re.fullmatch(r"-[- ]+", text):
             spans = [dashes.span() for dashes in re.finditer("-+", text)]
             continue
-        fields = [text[left:right] for left, right in spans] or text.split(delimiter.strip(" ") or None)
+        fields = [text[left:right] for left, right in spans] or _split(text, delimiter)
         fields = [field.strip() for field in fields]
-        if len(fields) < 2 or not any(fields) or fields[0].casefold() == names[0]:
+        if len(fields) < 2 or not any(fields) or _field_name(fields[0]) == names[0]:
             continue  # other output, or the header of the next export
         if len(fields) < len(names) - (names[-1] == "") or any(fields[len(names) :]):
             skipped.append((line, f"{len(fields)} fields where {len(names)} are named"))
         else:
             yield line, {name: field for name, field in zip(names, fields, strict=False) if name}
+
+
+def _split(text: str, delimiter: str) -> list[str]:
+    if delimiter == " ":
+        return text.split()
+    # sacct never quotes, so a quotation mark in a job's name is text; a spreadsheet that saved it again does.
+    quoted = text.startswith('"') or delimiter != "|"
+    return next(csv.reader([text[:100_000]], delimiter=delimiter)) if quoted else text.split(delimiter)
+
+
+def _field_name(text: str) -> str:
+    return re.sub(r"%.*|[\W_]", "", text).casefold()
 
 
 def _kind(record: dict[str, str]) -> str:

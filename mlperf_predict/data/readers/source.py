@@ -59,7 +59,7 @@ class Source:
             text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text)
         if "```" in text:
             text = re.sub(r"(?m)^```\w*$", "", text)
-        return unicodedata.normalize("NFC", text)
+        return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
     @cached_property
     def head(self) -> str:

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +16,7 @@ NAME = "category"
 NO_CATEGORY = "none"
 PROCESSORS = "processors"
 MESSAGE_BYTES = "message_bytes"
-RUN = "run"  # tells apart the launches of a benchmark that does not print its process count
+LAUNCH = "launch"  # where a launch began, if it does not say what it ran or on how many processes
 
 
 @dataclass
@@ -58,7 +59,7 @@ def as_text(cell: object) -> str:
         return ""
     if isinstance(cell, datetime.timedelta):
         return f"{as_text(cell / datetime.timedelta(seconds=1))} s"
-    text = str(cell).strip().encode(errors="replace").decode()
+    text = unicodedata.normalize("NFC", str(cell).strip().encode(errors="replace").decode())
     if isinstance(cell, float):
         # The extra zero keeps 1.234 from being taken for a thousand and more.
         return text + "0" if re.fullmatch(r"-?\d+\.\d{3}", text) else text.removesuffix(".0")

@@ -6,7 +6,8 @@ import zipfile
 from typing import Any
 
 from mlperf_predict.data.names import match
-from mlperf_predict.data.readers.grid import Row, find_header, table_from_rows
+from mlperf_predict.data.readers.grid import table_from_rows
+from mlperf_predict.data.readers.header import Row, find_header
 from mlperf_predict.data.readers.source import NoMeasurementsError, Source, check_size
 from mlperf_predict.data.readers.table import RawTable, as_text
 from mlperf_predict.data.settings import ReadSettings
