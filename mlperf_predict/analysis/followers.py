@@ -9,6 +9,7 @@ from pandas.api.types import is_numeric_dtype
 
 _UNEXPLAINED = 0.04  # of a follower's standard deviation, in logarithms
 _RANK_CORRELATION = 0.98
+_SCATTER = 0.2  # among a follower's values at one value of its leader
 _SPARE_ROWS = 3  # beyond a rule's own parameters, or any table would obey it
 _COINCIDENCE = 6  # nats: chance alone makes an input look determined once in e^6 tables
 _MAX_LEVELS = 50
@@ -90,7 +91,8 @@ def _lookup(values: pd.Series, others: pd.DataFrame) -> Follower | None:
         repeats = len(values) - groups.ngroups
         determined = groups.nunique().max() == 1 and repeats * np.log(values.nunique()) >= _COINCIDENCE
         if is_numeric_dtype(values) and is_numeric_dtype(leader) and len(values) > _SPARE_ROWS:
-            if determined or abs(leader.rank().corr(values.rank())) >= _RANK_CORRELATION:
+            in_step = abs(leader.rank().corr(values.rank())) >= _RANK_CORRELATION
+            if determined or (in_step and np.allclose(values, groups.transform("median"), rtol=_SCATTER)):
                 return _interpolated(name, groups.median())
         elif determined:
             return _nearest(name, groups.first())

@@ -3,7 +3,9 @@
 import json
 import os
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,9 @@ class Config:
     points: str | None = None
     dry_run: bool = False
     extend: bool = False
+    budget: float | None = None
+    goal: float | None = None
+    region: dict[str, Any] = field(default_factory=dict)
     command: str | None = None
     space: dict[str, Any] = field(default_factory=dict)
     sample: int | None = None
@@ -53,19 +58,40 @@ def run(config: Config) -> None:
         command=_command_line(config),
         extend=config.extend,
     )
-    points = read_points(ReadSettings(path=config.points)) if config.points else design(study)
-    if config.dry_run:
-        if config.out:
-            campaign.load()
-        _list_commands(campaign, points)
-        return
+    if config.budget is not None or config.goal is not None or config.region:
+        measure = _adaptive(config, campaign)
+    else:
+        points = _given_points(config.points, study) if config.points else design(study)
+        if config.dry_run:
+            if config.out:
+                campaign.load()
+            _list_commands(campaign, points)
+            return
+        measure = partial(_measure, campaign, points)
     with campaign.opened():
+        for doubt in campaign.doubts:
+            warn(doubt)
         try:
-            _measure(campaign, points)
+            measure()
         except KeyboardInterrupt:
             say(f"\n{campaign.journal.table} holds every finished run. The same command goes on from here.")
+            if note := campaign.launcher.left_running():
+                say(note)
             raise
         _conclude(campaign)
+
+
+def _adaptive(config: Config, campaign: Campaign) -> Callable[[], None]:
+    if config.points or config.dry_run:
+        raise UserError("With budget= or goal=, points are chosen on the way: drop points= and dry_run=.")
+    from mlperf_predict.cli.collect_loop import plan_loop, run_loop  # only this way of collecting needs torch
+
+    return partial(run_loop, campaign, plan_loop(campaign.study, config.budget, config.goal, config.region))
+
+
+def _given_points(path: str, study: Study) -> pd.DataFrame:
+    axes = pd.DataFrame({axis: pd.Series(values) for axis, values in study.space.items()}).ffill()
+    return read_points(ReadSettings(path=path), like=axes)
 
 
 def _overrides(config: Config) -> dict[str, Any]:
@@ -113,6 +139,8 @@ def _command_line(config: Config) -> str:
             for axis, values in config.space.items()
         },
         **_overrides(config),
+        "budget": config.budget,
+        "goal": config.goal,
         **{key: Path(path).name for key, path in files.items() if path},
     }
     words = [f"{key}={value}" for key, value in settings.items() if value is not None]
@@ -158,4 +186,6 @@ def _conclude(campaign: Campaign) -> None:
     for warning in timing_warnings(campaign.journal.rows, campaign.provenance):
         warn(warning)
     say(f"{table} holds {rows} rows, {campaign.provenance.kind}.")
-    say(f"Next: mlperf-predict train {shlex.quote(f'data.path={table}')}")
+    train = f"mlperf-predict train {shlex.quote(f'data.path={table}')}"
+    apart = {"comp_time", "comm_time"} <= set(campaign.provenance.times)
+    say(f"Next: {train} model=comp, and the same with model=comm" if apart else f"Next: {train}")

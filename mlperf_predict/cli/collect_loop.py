@@ -1,0 +1,104 @@
+"""`collect` with a `budget` or a `goal`: the points are chosen as the measurements come in."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from mlperf_predict.analysis.adaptive import Known, Plan, Round, measure_adaptively
+from mlperf_predict.analysis.candidates import read_values
+from mlperf_predict.analysis.suggestion import runs_a_point, unmeasured
+from mlperf_predict.data.formulas import add_derived
+from mlperf_predict.data.measurements import TIME, Measurements
+from mlperf_predict.data.roles import cores, guess_roles
+from mlperf_predict.errors import UserError
+from mlperf_predict.measure.campaign import Campaign
+from mlperf_predict.measure.design import design
+from mlperf_predict.measure.study import Study
+from mlperf_predict.models.predictor import Predictor
+from mlperf_predict.report.terminal import progress, say, warn
+
+_MOST_CANDIDATES = 20_000
+_MOST_FRUITLESS = 5  # batches in a row of which every run fails
+
+
+def plan_loop(study: Study, budget: float | None, goal: float | None, region: Mapping[str, Any]) -> Plan:
+    if not all(limit is None or limit > 0 for limit in (budget, goal)):
+        raise UserError("budget (core-seconds) and goal (percent) must be above 0.")
+    if budget is None and goal is None:
+        raise UserError("region= steers the choice of points. Add budget=CORE_SECONDS or goal=PERCENT.")
+    candidates, axes = _points(study), list(study.space)
+    wanted = _points(replace(study, space=study.space | read_values("region", region, candidates[axes])))
+    return Plan(candidates, wanted, axes, guess_roles(candidates), budget or math.inf, goal)
+
+
+def run_loop(campaign: Campaign, plan: Plan) -> None:
+    measurer = _Measurer(campaign, plan)
+    # An interrupted loop left some points short of their repetitions.
+    begun = plan.candidates.drop(
+        unmeasured(plan.candidates, measurer.known().configurations, plan.axes).index
+    )
+    known = measurer(begun) if len(begun) else measurer.known()
+    for state in measure_adaptively(plan, known, measurer, Predictor(seed=campaign.study.seed)):
+        say(_describe(state))
+        if state.stop:
+            unmet = plan.goal is not None and not state.meets(plan.goal)
+            (warn if unmet else say)(f"Stopped{' short of the goal' if unmet else ''}: {state.stop}.")
+
+
+class _Measurer:
+    """The cost so far is read from the table, so a loop that is started again keeps to the same budget."""
+
+    def __init__(self, campaign: Campaign, plan: Plan) -> None:
+        self.campaign, self.plan = campaign, plan
+        self.wasted = 0.0  # core-seconds of failed runs, which the table does not hold
+        self.fruitless = 0
+
+    def __call__(self, points: pd.DataFrame) -> Known:
+        with progress("Measuring") as advance:
+            tally = self.campaign.measure(points, lambda tally: advance(tally.done, tally.wanted))
+        self.fruitless = 0 if tally.measured + tally.earlier else self.fruitless + 1
+        if failed := len(tally.failures):
+            self.wasted += tally.core_seconds * failed / (failed + tally.measured)
+            warn(f"{failed} of {tally.wanted} runs failed, the first at {tally.failures[0]}.")
+        if self.fruitless == _MOST_FRUITLESS:
+            raise UserError(
+                f"Run after run fails; {self.campaign.journal.failures} has their output. "
+                "Mend the cause, and run the same command."
+            )
+        return self.known()
+
+    def known(self) -> Known:
+        study, candidates = self.campaign.study, self.plan.candidates
+        runs = pd.DataFrame(self.campaign.journal.rows, columns=[*self.plan.axes, TIME])
+        if runs.empty:
+            return Known(candidates[:0].assign(**{TIME: 0.0}), self.wasted)
+        types = {
+            name: str if name in candidates and not is_numeric_dtype(candidates[name]) else float
+            for name in runs
+        }
+        runs = add_derived(runs.astype(types), study.derived)
+        configurations = Measurements(runs, list(candidates)).configurations()
+        repeats = runs_a_point(len(runs), len(configurations), study.as_mapping())
+        spent = cores(runs, self.plan.roles) @ runs[TIME] * (1 + study.warmup / study.repetitions)
+        return Known(configurations, float(spent) + self.wasted, repeats)
+
+
+def _points(study: Study) -> pd.DataFrame:
+    """All of the space, or an even sample of a very large one."""
+    size = math.prod(len(values) for values in study.space.values())
+    points = design(replace(study, sample=None if size <= _MOST_CANDIDATES else _MOST_CANDIDATES))
+    labelled = [axis for axis, values in study.space.items() if any(isinstance(v, str) for v in values)]
+    return add_derived(points.astype(dict.fromkeys(labelled, str)).infer_objects(), study.derived)
+
+
+def _describe(state: Round) -> str:
+    text = f"{state.configurations} points for {state.spent:.4g} core-seconds"
+    if state.expected_error is not None:
+        text += f"; expected error {state.expected_error:.3g}%"
+    if state.observed_error is not None:
+        text += f"; the latest points were predicted to {state.observed_error:.3g}%"
+    return f"{text}."

@@ -1,0 +1,28 @@
+"""`suggest`: the points that are best measured next."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from mlperf_predict.analysis.suggestion import suggest
+from mlperf_predict.cli.runs import find_runs
+from mlperf_predict.report.terminal import say, show
+
+
+@dataclass
+class Config:
+    run: str | None = None
+    space: dict[str, Any] = field(default_factory=dict)
+    region: dict[str, Any] = field(default_factory=dict)
+    budget: float | None = None
+    count: int = 20
+
+
+def run(config: Config) -> None:
+    found = suggest(find_runs(config.run), config.space, config.region, config.budget, config.count)
+    table = found.points.convert_dtypes().assign(predicted=found.times, core_seconds=found.costs)
+    show(table, "Measure these next, the best value first")
+    for note in found.notes:
+        say(note)
+    full = "; count= allows more points" if len(table) == config.count else ""
+    say(f"They should cost {found.costs.sum():.4g} of the budget's {found.budget:.4g} core-seconds{full}.")
+    say("Next: add `> next.csv`, and give `collect` points=next.csv beside its study= and out=.")
