@@ -30,13 +30,15 @@ class RunsTest:
     """Wald and Wolfowitz's test on the signs of residuals, in the order of measurement.
 
     It is one-sided. Drift makes long stretches of one sign; too many changes of sign come harmlessly
-    from measuring each run against its neighbours.
+    from measuring each run against its neighbours. Counting runs often misses a steady trend, so the
+    same signs are also tested for a correlation with their position.
     """
 
     runs: int
     expected_runs: float
     z: float
     p_value: float
+    trend_p_value: float
     change_percent: float  # of the last third of the measurements over the first
 
     @classmethod
@@ -49,13 +51,14 @@ class RunsTest:
         runs = 1 + int(np.sum(slow[1:] != slow[:-1]))
         expected = 1 + 2 * above * (count - above) / count
         z = (runs - expected) / ((expected - 1) * (expected - 2) / (count - 1)) ** 0.5
+        trend_z = np.corrcoef(slow, np.arange(count))[0, 1] * (count - 1) ** 0.5
         first, _, last = np.array_split(residuals, 3)
         change = 100 * float(np.expm1(np.median(last) - np.median(first)))
-        return cls(runs, expected, z, float(ndtr(z)), change)
+        return cls(runs, expected, z, float(ndtr(z)), 2 * float(ndtr(-abs(trend_z))), change)
 
     @property
     def drifts(self) -> bool:
-        return self.p_value < _SIGNIFICANCE
+        return min(self.p_value, self.trend_p_value) < _SIGNIFICANCE / 2  # the two tests share it
 
 
 @dataclass(frozen=True)
@@ -79,15 +82,15 @@ class DataChecks:
         if self.runs_test and self.runs_test.drifts:
             warnings.append(
                 "The times drift in the order of measurement: slow and fast runs come in stretches "
-                f"(runs test, p = {self.runs_test.p_value:.2g}; the last third against the first: "
-                f"{self.runs_test.change_percent:+.1f}%). The load or the clock rate may have changed. "
+                f"(the last third against the first: {self.runs_test.change_percent:+.1f}%). "
+                "The load or the clock rate may have changed. "
                 "Measure on a quiet machine, in shuffled order."
             )
         if self.noise_percent is not None and self.noise_percent > _NOISY_PERCENT:
             warnings.append(
-                f"The repetitions are noisy: they typically differ by {self.noise_percent:.0f}%, and no model "
-                "predicts a single run better than that. Other jobs or very short runs can cause this. "
-                "Use a quiet machine, longer runs or more repetitions."
+                f"The repetitions are noisy: they typically differ by {self.noise_percent:.0f}%, and no "
+                "model predicts a single run better than that. Other jobs or very short runs can cause "
+                "this. Use a quiet machine, longer runs or more repetitions."
             )
         return warnings
 
@@ -98,7 +101,8 @@ class DataChecks:
         if test := self.runs_test:
             drift = (
                 f"{'drift' if test.drifts else 'no drift'} found ({test.runs:,} runs of one sign, "
-                f"{test.expected_runs:,.1f} expected; p = {test.p_value:.2g})"
+                f"{test.expected_runs:,.1f} expected, p = {test.p_value:.2g}; "
+                f"steady trend: p = {test.trend_p_value:.2g})"
             )
         noise = "unknown: no configuration was repeated"
         if self.noise_percent is not None:

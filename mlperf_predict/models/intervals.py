@@ -53,9 +53,11 @@ def _bound(sample: np.ndarray, level: float) -> float:
     reach = count / (count + 1)
     if level <= reach:
         return float(np.interp(level * (count + 1), np.arange(count + 1), np.append(0, sample)))
-    # Too few values to tell, so go on from the largest along a Student-t tail.
-    freedom = min(count, _TAIL_FREEDOM)
-    return float(sample[-1] * stdtrit(freedom, (1 - level) / 2) / stdtrit(freedom, (1 - reach) / 2))
+    # Too few values to tell, so take a Student-t tail that is wide enough for the largest of them. The
+    # errors of a tiny table depend on one another: they get the degrees of freedom that a line would leave.
+    freedom = np.clip(count - 2, 1, _TAIL_FREEDOM)
+    scale = max(np.sqrt(np.mean(sample**2)), sample[-1] / -stdtrit(freedom, (1 - reach) / 2))
+    return float(scale * -stdtrit(freedom, (1 - level) / 2))
 
 
 def _summarise(values: np.ndarray) -> np.ndarray:

@@ -41,12 +41,13 @@ def position_names(count: int) -> list[str]:
 
 
 def as_times(times: Any, rows: int) -> np.ndarray:
-    if times is None or np.shape(times) not in {(rows,), (rows, 1)}:
+    cells = np.asarray(times, dtype=object if isinstance(times, list | tuple) else None)
+    if cells.shape not in {(rows,), (rows, 1)}:
         raise UserError(
-            f"There are {rows} rows of inputs, but the times have the shape {np.shape(times)}. "
+            f"There are {rows} rows of inputs, but the times have the shape {cells.shape}. "
             "Give one time for each row."
         )
-    values = as_numbers(pd.Series(np.asarray(times).ravel(), name="time"))
+    values = as_numbers(pd.Series(cells.ravel(), name="time"))
     if (values <= 0).any():
         row = int(np.argmax(values <= 0))
         raise UserError(

@@ -58,7 +58,7 @@ class Predictor(RegressorMixin, BaseEstimator):
         seed: int = 0,
         device: str = "cpu",
         derived: Mapping[str, str] | None = None,
-        roles: Mapping[str, str] | None = None,
+        roles: Mapping[str, str | None] | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         self.method = method
@@ -187,6 +187,10 @@ class Predictor(RegressorMixin, BaseEstimator):
         for name in ("derived", "roles", "options"):
             if not isinstance(getattr(self, name), Mapping | None):
                 raise UserError(f"{name} is {getattr(self, name)!r}. Give a dict, or None.")
+        if self.device != "cpu":
+            from mlperf_predict.models.hardware import find_device  # here, so that a baseline needs no torch
+
+            find_device(self.device)
 
     def _require_fit(self) -> None:
         if not hasattr(self, "history_"):

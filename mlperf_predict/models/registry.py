@@ -20,9 +20,14 @@ _WITH_NETWORK_TERMS = {
     "log": "datta.regressions:NetworkLog",
 }
 _TERMS = {"inputs": METHODS, "network": METHODS | _WITH_NETWORK_TERMS}
+# A method ignores the options of the others, so that one set serves a model and its baselines.
+_OPTIONS = ("terms", "hidden")
 
 
 def find_method(name: str, options: Mapping[str, Any]) -> type[Method]:
+    for option in options:
+        if option not in _OPTIONS:
+            raise UserError(f"No method has the option {option!r}. {did_you_mean(option, _OPTIONS)}")
     terms = str(options.get("terms") or "inputs")
     if terms not in _TERMS:
         raise UserError(f"There are no terms called {terms!r}. {did_you_mean(terms, _TERMS)}")
