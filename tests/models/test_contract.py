@@ -106,3 +106,12 @@ def test_saved_models_predict_the_same_in_a_new_process(tmp_path):
     subprocess.run([sys.executable, "-c", script, *VARIANTS], cwd=tmp_path, check=True)
     expected = np.array([answers(fitted(variant)) for variant in VARIANTS])
     assert np.load(tmp_path / "answers.npy") == pytest.approx(expected, rel=1e-12)
+
+
+def test_training_steps_are_reported_as_they_come_and_saved(tmp_path):
+    steps = []
+    model = Predictor("mlp", options={"hidden": 2})
+    model.fit(TABLE[:5], TIMES[:5], validation=TABLE.index[:5] == 2, on_step=steps.append)
+    model.save(tmp_path / "model")
+    assert [step.iteration for step in steps] == list(range(1, len(steps) + 1)) != []
+    assert Predictor.load(tmp_path / "model").history_ == model.history_ == steps
