@@ -125,6 +125,17 @@ def regress(terms: np.ndarray, target: np.ndarray) -> np.ndarray:
     return np.linalg.lstsq(terms / sizes, target, rcond=1e-12)[0] / sizes
 
 
+def variable_columns(roles: Mapping[str, str]) -> dict[str, str]:
+    """The column of each of n, p, t and m that has one."""
+    columns = {
+        "n": roles.get("nodes"),
+        "p": roles.get("ppn", roles.get("processors")),
+        "t": roles.get("threads"),
+        "m": roles.get("message_bytes"),
+    }
+    return {variable: name for variable, name in columns.items() if name is not None}
+
+
 def _find_variables(training: Training) -> dict[str, str]:
     numbers = list(training.inputs.select_dtypes("number"))
     roles = {role: name for role, name in training.roles.items() if name in numbers}
@@ -134,13 +145,7 @@ def _find_variables(training: Training) -> dict[str, str]:
             f"Set the role message_bytes to its column (the numeric inputs: {', '.join(numbers) or 'none'}), "
             "or use method=ensemble."
         )
-    columns = {
-        "n": roles.get("nodes"),
-        "p": roles.get("ppn", roles.get("processors")),
-        "t": roles.get("threads"),
-        "m": roles["message_bytes"],
-    }
-    return {variable: name for variable, name in columns.items() if name is not None}
+    return variable_columns(roles)
 
 
 def _read(points: pd.DataFrame, columns: Mapping[str, str]) -> Variables:
