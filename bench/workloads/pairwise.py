@@ -13,6 +13,7 @@ import json
 import os
 import re
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -98,15 +99,24 @@ class Channel:
         return start, time.monotonic()
 
 
-def time_exchange(
-    world: Intracomm, channels: Sequence[Channel], pool: ThreadPoolExecutor, size: int, one_clock: bool
-) -> float:
-    world.Barrier()
-    # The clocks of separate machines disagree, so there each counts from the end of the barrier.
-    origin = 0.0 if one_clock else time.monotonic()
-    others = [pool.submit(channel.exchange, size) for channel in channels[1:]]
-    spans = [channels[0].exchange(size), *(other.result() for other in others)]
-    ranks = world.allgather([(start - origin, end - origin) for start, end in spans])
+def time_exchange(world: Intracomm, channels: Sequence[Channel], size: int, one_clock: bool) -> float:
+    origin = 0.0
+
+    def meet_other_ranks() -> None:
+        nonlocal origin
+        world.Barrier()
+        # The clocks of separate machines disagree, so there each counts from the end of the barrier.
+        origin = 0.0 if one_clock else time.monotonic()
+
+    def exchange(channel: Channel) -> tuple[float, float]:
+        ready.wait()
+        return channel.exchange(size)
+
+    ready = threading.Barrier(len(channels), action=meet_other_ranks)
+    with ThreadPoolExecutor(len(channels)) as pool:
+        others = pool.map(exchange, channels[1:])
+        own = [exchange(channels[0]), *others]
+    ranks = world.allgather([(start - origin, end - origin) for start, end in own])
     starts, ends = zip(*(span for spans in ranks for span in spans), strict=True)
     return max(ends) - min(starts)
 
@@ -121,10 +131,9 @@ def measure(world: Intracomm, arguments: argparse.Namespace) -> list[float]:
     partner, sends, receives = (second, size, back) if world.rank == first else (first, back, size)
     channels = [Channel(world, partner, thread, sends, receives) for thread in range(threads)]
     one_clock = len({place.machine for place in places}) == 1
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(arguments.warmup):
-            time_exchange(world, channels, pool, min(size, WARMUP_BYTES), one_clock)
-        return [time_exchange(world, channels, pool, size, one_clock) for _ in range(arguments.repetitions)]
+    for _ in range(arguments.warmup):
+        time_exchange(world, channels, min(size, WARMUP_BYTES), one_clock)
+    return [time_exchange(world, channels, size, one_clock) for _ in range(arguments.repetitions)]
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -1,10 +1,10 @@
 # The shipped table `monte_carlo`. Messages are long enough for their time on the wire to dominate.
 space:
-  link_mbit: [25, 50, 100]
+  link_mbit: [15, 30, 60]
   processors: [2, 3, 4, 6, 8]
-  trials: [1000, 1500, 2000, 3000, 4000, 6000, 8000]
-  variates: [16, 32, 64, 128, 256, 512]
-  strikes: [1000, 1500, 2000, 3000, 4000, 6000]
+  trials: [500, 750, 1000, 1500, 2000, 3000, 5000]
+  variates: [128, 256, 512, 1024, 2048]
+  strikes: [1000, 1500, 2000, 3000, 4000]
 sample: 300
 probes:
   cpu_speed: {command: "{python} {workloads}/probe.py cpu_speed"}

@@ -21,12 +21,14 @@ from mlperf_predict.measure.world import first_that_joins
 _PACKAGES = {"unshare": "util-linux", "nsenter": "util-linux", "mount": "mount", "hostname": "hostname", "ip": "iproute2", "tc": "iproute2"}
 _UNSHARE = "unshare --map-root-user --net --mount --pid --mount-proc --fork --kill-child".split()
 _MOST_NODES = 250  # they share one /24
+_TWO_FRAMES = 3100  # bytes
 _MPICH_OVER_TCP = {
     "MPIR_CVAR_NOLOCAL": "1",  # no shared memory
     "MPIR_CVAR_CH4_NETMOD": "ofi",
     "FI_PROVIDER": "tcp",
     # A waiting rank naps, and leaves the core to one that has something to send.
-    "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "1",
 }
 # Pacing and slow starts would make a message's time depend on the messages before it.
 _STEADY_TCP = (
@@ -138,7 +140,8 @@ def _switched(nodes: int, rate: float) -> list[str]:
             f"touch /dev/shm/net{node} /dev/shm/uts{node}",
             shlex.join(["unshare", *_namespaces(node), "sh", "-ec", "; ".join(inside)]),
             f"ip link set port{node} master switch up",
-            _limit(f"port{node}", rate),
+            # Slack here spares a second timer for each packet. It still holds many senders to the rate.
+            _limit(f"port{node}", rate, least_bucket=2**16),
         ]
     return steps
 
@@ -147,7 +150,7 @@ def _namespaces(node: int) -> list[str]:
     return [f"--net=/dev/shm/net{node}", f"--uts=/dev/shm/uts{node}"]
 
 
-def _limit(device: str, rate: float) -> str:
+def _limit(device: str, rate: float, least_bucket: int = _TWO_FRAMES) -> str:
     # What fits in the bucket passes at once, so it is as small as the kernel's timers can keep filled.
-    bucket = max(3100, round(rate * 1e6 / 8 * 100e-6))
+    bucket = max(least_bucket, round(rate * 1e6 / 8 * 100e-6))
     return f"tc qdisc add dev {device} root tbf rate {rate * 1e6:.0f}bit burst {bucket} limit 64mb"
