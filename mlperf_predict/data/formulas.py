@@ -122,9 +122,9 @@ class Formula:
                 if bool(more) == (name in ("min", "max")):
                     return _applied(_FUNCTIONS[name], map(self._compile_number, arguments))
         raise UserError(
-            f"The formula {self.text!r} may not contain {ast.unparse(node)!r}. Use + - * / // % ** (a power), "
-            "comparisons, and, or, not, 'a if condition else b', min(a, b), max(a, b), and with one argument: "
-            f"{', '.join(name for name in _FUNCTIONS if name not in ('min', 'max'))}."
+            f"The formula {self.text!r} may not contain {ast.unparse(node)!r}. Use + - * / // %, ** for a "
+            "power, comparisons, and, or, not, 'a if condition else b', min(a, b), max(a, b), and with one "
+            f"argument: {', '.join(name for name in _FUNCTIONS if name not in ('min', 'max'))}."
         )
 
     def _compile_number(self, node: ast.expr) -> _Compiled:

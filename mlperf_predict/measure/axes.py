@@ -47,13 +47,13 @@ def _canonical(value: Any) -> str:
         number = float(text)
     except ValueError:
         return text
-    return text if text.isdecimal() else str(int(number) if number.is_integer() else number)
+    return str(int(number)) if number.is_integer() and text == str(number) else text
 
 
 def _range(name: str, keys: Mapping[str, Any], sampled: bool) -> list[Value]:
     def mistake(what: str) -> UserError:
         return UserError(
-            f"The range of {name!r} {what} A range has `from`, `to`, and one of `step`, `factor` and `count`, "
+            f"The range of {name!r} {what} Give `from`, `to`, and one of `step`, `factor` and `count`, "
             "as in {from: 1, to: 64, factor: 2} or {from: 10, to: 1000, count: 5, scale: log}."
         )
 

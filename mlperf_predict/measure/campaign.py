@@ -3,7 +3,7 @@
 import os
 import random
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
@@ -15,7 +15,7 @@ import pandas as pd
 from mlperf_predict.data.provenance import Provenance
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.axes import identity
-from mlperf_predict.measure.continuity import check_continues, provenance_of
+from mlperf_predict.measure.continuity import check_continues, doubts, provenance_of
 from mlperf_predict.measure.design import Point, complete, describe
 from mlperf_predict.measure.journal import Journal
 from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome
@@ -59,6 +59,7 @@ class Campaign:
         self.journal = Journal(out.resolve() if out.is_symlink() else out)
         self.provenance = provenance_of(study, launcher, command)
         launcher.workspace = self.journal.table.absolute().with_name(f"{self.journal.table.name}.jobs")
+        self.doubts: list[str] = []  # whether new rows will be like the table's old ones
         self._probed: dict[tuple[str, ...], Any] = {}  # by the probe's name and its `per` values
 
     def load(self) -> None:
@@ -72,6 +73,8 @@ class Campaign:
             )
         self.journal.load()
         if recorded and self.journal.rows:
+            programs = [(self.directory or Path()) / fill(word, {}) for word in self.study.command[:2]]
+            self.doubts = doubts(table, recorded, self.provenance, programs)
             self.provenance = check_continues(table, recorded, self.provenance, self.extend)
             for name in (*self.study.space, *self.study.probes, REPETITION):
                 if name not in self.journal.columns:
@@ -104,7 +107,7 @@ class Campaign:
         if jobs:
             self._check_program()
             self._probe(list(jobs.values()))
-        with closing(self.launcher.run(jobs.values())) as outcomes:  # type: ignore[type-var]
+        with closing(self._run(jobs.values())) as outcomes:
             for outcome in outcomes:
                 job = jobs[outcome.job.key]
                 tally.core_seconds += outcome.wall_time * job.cores * (1 + job.warmup)
@@ -121,6 +124,10 @@ class Campaign:
                     tally.failures.append(f"{point}: {reason}{_last_words(outcome)}")
                 on_progress(tally)
         return tally
+
+    def _run(self, jobs: Collection[Job]) -> Generator[Outcome, None, None]:
+        if jobs:
+            yield from self.launcher.run(jobs)
 
     def _complete(self, points: pd.DataFrame) -> list[Point]:
         """A model knows a probe's value but not the axis behind it, so its points come with the former."""
@@ -181,7 +188,7 @@ class Campaign:
                     made = self._job(key, probe.command, per, {**job.point, REPETITION: 1})
                     probes[key] = replace(made, ranks=probe.processors)
         keys = {job.key: key for key, job in probes.items()}
-        with closing(self.launcher.run(probes.values())) as outcomes:  # type: ignore[type-var]
+        with closing(self._run(probes.values())) as outcomes:
             for outcome in outcomes:
                 key = keys[outcome.job.key]
                 try:
@@ -221,7 +228,7 @@ def _probed_value(name: str, outcome: Outcome) -> float:
     if outcome.failure:
         raise BadRun(outcome.failure)
     records = list(json_records(outcome.stdout))
-    check_world(records, outcome.job.ranks)
+    check_world(outcome, records)
     values = [record[name] for record in [*records, outcome.columns] if is_number(record.get(name))]
     if not values:
         raise BadRun(f'printed no line like {{"{name}": 1.5}}')

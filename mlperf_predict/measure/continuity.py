@@ -1,5 +1,6 @@
 """What a table records of its study, and whether another study may add to it."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -44,10 +45,26 @@ def check_continues(table: Path, recorded: Provenance, wanted: Provenance, exten
     return replace(wanted, times=recorded.times, machine=recorded.machine, command=recorded.command)
 
 
+def doubts(table: Path, recorded: Provenance, wanted: Provenance, programs: list[Path]) -> list[str]:
+    """Changes outside the study. They may be innocent, such as the mending of a crash, so they only warn."""
+    changes = [
+        f"{program.name} has changed since the last row of {table} was measured"
+        for program in programs
+        if _is_program(program) and program.stat().st_mtime > table.stat().st_mtime
+    ]
+    if wanted.machine["launcher"] != "slurm" and recorded.machine.get("cpu") != wanted.machine["cpu"]:
+        changes.append(f"{table} was begun on another processor, {recorded.machine.get('cpu')}")
+    return [f"{change}. If that alters the times, start again with another out=." for change in changes]
+
+
+def _is_program(path: Path) -> bool:
+    return os.access(path, os.R_OK if path.suffix in (".py", ".sh") else os.X_OK) and path.is_file()
+
+
 def _defining(record: Provenance) -> dict[str, Any]:
     """A longer time-out is the usual cure for a failed run, so that is no change."""
     keys = {key: value for key, value in record.study.items() if key != "timeout"}
-    return keys | {"axes": sorted(record.space), "launcher": record.machine.get("launcher")}
+    return keys | {"space's axes": sorted(record.space), "launcher": record.machine.get("launcher")}
 
 
 def _difference(key: str, before: dict[str, Any], now: dict[str, Any]) -> str:

@@ -48,7 +48,7 @@ class Journal:
                 taken = error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
             if taken:
                 raise UserError(
-                    f"Another collector is writing {self.table}. Wait for it, or stop it, or choose another out=."
+                    f"Another collector is writing {self.table}. Wait for it, or choose another out=."
                 )
             try:
                 yield
@@ -78,13 +78,15 @@ class Journal:
     def add(self, rows: Sequence[Mapping[str, Any]]) -> None:
         """Put one run's rows on disk, all or none."""
         columns = list(dict.fromkeys([*self.columns, *(name for row in rows for name in row)]))
-        lines = to_csv(pd.DataFrame(rows, columns=columns, dtype=object))
+        lines = to_csv(pd.DataFrame(rows, columns=columns, dtype=object)).partition("\n")[2]
         with self._explaining_errors(self.table):
-            # Only a single line is appended: if a crash tears it, its missing newline tells.
-            if columns == self.columns and len(rows) == 1:
-                _append(self.table, lines.partition("\n")[2])
+            if columns != self.columns:
+                write_atomically(self.table, self._widened(columns) + lines)
+            elif len(rows) > 1:
+                write_atomically(self.table, self.table.read_bytes() + lines.encode())
             else:
-                write_atomically(self.table, self._widened(columns) + lines.partition("\n")[2])
+                # Only a single line is safe to append: if a crash tears it, its missing newline tells.
+                _append(self.table, lines)
         self.columns = columns
         self.rows += rows
 

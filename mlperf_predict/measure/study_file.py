@@ -55,7 +55,7 @@ def read_workload(name: str, launcher: str) -> dict[str, Any]:
     known = sorted(file.stem for file in folder.glob("*.yaml"))
     if name not in known:
         raise UserError(
-            f"There is no workload {name!r}. {did_you_mean(name, known)} For your own program, write study=FILE."
+            f"There is no workload {name!r}. {did_you_mean(name, known)} For your own, write study=FILE."
         )
     variant = folder / name / f"{launcher}.yaml"
     return read_study_file(folder / f"{name}.yaml") | (read_study_file(variant) if variant.exists() else {})

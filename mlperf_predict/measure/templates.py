@@ -51,7 +51,7 @@ def check_placeholders(templates: Iterable[str], known: Collection[str]) -> None
             if name and not match["dollar"] and name not in known and name not in BUILT_IN:
                 raise UserError(
                     f"{{{name}}} in {template!r} is neither an axis nor a derived input. "
-                    f"{did_you_mean(name, [*known, *BUILT_IN])} For the braces themselves, write {{{{{name}}}}}."
+                    f"{did_you_mean(name, [*known, *BUILT_IN])} For plain braces, write {{{{{name}}}}}."
                 )
 
 

@@ -22,6 +22,8 @@ SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _MODES = ("auto", "wall", "json")
 _WORLD_KEYS = ("ranks", "world_size", "nranks", "nprocs", "processors")
 _TIMESTAMP = 1e9  # logs in JSON have a `time` too, counted from 1970
+_LONGEST_TEXT = 1000
+_ALONE = re.compile(r"\b(?:rank|process) #?0 ?(?:of|out of|/) ?1\b", re.IGNORECASE)
 _OBJECT_START = re.compile(r"(?:^|(?<=\}))[ \t]*(?=\{\s*\")", re.MULTILINE)
 
 
@@ -63,7 +65,7 @@ def timings(outcome: Outcome, source: TimeSource, unit: str) -> list[Timing]:
         raise BadRun(outcome.failure)
     ranks = outcome.job.ranks
     printed = _matches(outcome, source) if isinstance(source, dict) else list(json_records(outcome.stdout))
-    check_world(printed, ranks)
+    check_world(outcome, printed)
     timed = [record for record in printed if _time_keys(record, source)]
     if not timed and source not in ("auto", "wall"):
         wanted = "time or NAME_time" if source == "json" else " or ".join(source)
@@ -83,12 +85,13 @@ def json_records(text: str) -> Iterator[Record]:
             yield record
 
 
-def check_world(records: list[Record], ranks: int | None) -> None:
-    if ranks is None:
+def check_world(outcome: Outcome, records: list[Record]) -> None:
+    """Hold whatever the program says of its world against the request."""
+    if (ranks := outcome.job.ranks) is None:
         return
     sizes = {record[key] for record in records for key in _WORLD_KEYS if is_number(record.get(key))}
     each_is_first = not sizes and [record["rank"] for record in records if "rank" in record] == [0] * ranks
-    if ranks > 1 and (1 in sizes or each_is_first):
+    if ranks > 1 and (1 in sizes or each_is_first or len(_ALONE.findall(outcome.stdout)) == ranks):
         raise UserError(
             f"Asked for {ranks} ranks, the program reports being alone: the launcher {SEPARATE_WORLDS}, so "
             "the run is not recorded. Use the launcher of the program's own MPI library (launcher.mpiexec, "
@@ -172,10 +175,15 @@ def _timing(record: Record, outcome: Outcome, source: TimeSource, unit: str) -> 
         raise BadRun("took no time by its own clock")
 
     others = {
-        key: " ".join(value.split()) if isinstance(value, str) else value
+        _one_line(key): _one_line(value) if isinstance(value, str) else value
         for key, value in {**record, **outcome.columns}.items()
         if isinstance(value, str | int | float) and key not in (*times, TIME, *_WORLD_KEYS, "rank")
     }
     if record.get("oversubscribed") is True:
         others["oversubscribed"] = True
     return Timing(times | {TIME: total}, printed, others)
+
+
+def _one_line(text: str) -> str:
+    """A row of the table must be one line of valid UTF-8, whatever the program printed."""
+    return "".join(character if character.isprintable() else " " for character in text)[:_LONGEST_TEXT]

@@ -7,8 +7,9 @@ The times look sound and mean nothing. So the starter is tried before anything i
 import re
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from mlperf_predict.errors import UserError
@@ -19,6 +20,7 @@ MISSING_MPI = "Load your cluster's MPI module, or install one with: pip install 
 SEPARATE_WORLDS = "starts separate worlds of one rank"
 
 _TRIAL_SECONDS = 120
+_MOST_WORDS = 200
 _PRINT_WORLD_SIZE = "from mpi4py import MPI; print(f'<world of {MPI.COMM_WORLD.size}>')"
 
 # A library's file name, and the variables by which a starter that it understands tells a rank its place.
@@ -50,15 +52,16 @@ def _problem(starter: Sequence[str], job: Job, ranks: int) -> str | None:
                 f"{python[-1]} has no mpi4py. Install it there, or begin the command with {{python}}, "
                 "the interpreter that runs mlperf-predict."
             )
-        if trial.failure:
-            return _failed(trial)
-        return None if f"<world of {ranks}>" in trial.stdout else f"{SEPARATE_WORLDS} with this mpi4py"
+        if f"<world of {ranks}>" in trial.stdout:
+            return None
+        problem = _failed(trial) if trial.failure else SEPARATE_WORLDS
+        return f"{problem} (MPI4PY_LIBMPI under `environment` chooses mpi4py's library)"
 
     family = _linked_family(job)
     trial = _run([*starter, "env"], job)
     if trial.failure:
         return _failed(trial)
-    if ranks == 1 or re.search(_FAMILIES[family][1] if family else _ANY_STARTER, trial.stdout, re.MULTILINE):
+    if re.search(_FAMILIES[family][1] if family else _ANY_STARTER, trial.stdout, re.MULTILINE):
         return None
     return SEPARATE_WORLDS + (f" with a program built for {family}" if family else "")
 
@@ -69,13 +72,24 @@ def _run(argv: Sequence[str], job: Job) -> Finished:
 
 def _failed(trial: Finished) -> str:
     said = " ".join(line.strip() for line in trial.stderr.splitlines() if line.strip("- \0"))
-    return f"fails to start a program ({trial.failure}): {said[:400].rstrip('.')}"
+    return f"cannot start an MPI world ({trial.failure}): {said[:400].rstrip('.')}"
 
 
-def _files(job: Job) -> list[Path]:
-    """The files that the command names. Any may be the program: think of `taskset 3 ./solver`."""
+def _wrapped_words(job: Job) -> list[str]:
+    """The words of the shell scripts that the command runs, among which the real program will be."""
+    inline = [
+        script for flag, script in pairwise(job.argv[:3]) if flag == "-c" and job.argv[0].endswith("sh")
+    ]
+    heads = [(path.suffix, _head(path).decode(errors="replace")) for path in _files(job.argv, job)]
+    scripts = [head for suffix, head in heads if suffix == ".sh" or re.match(r"#!.*sh\b", head)]
+    code = re.sub(r"(^|\s)#.*", " ", "\n".join([*inline, *scripts]))
+    return list(dict.fromkeys(re.findall(r"[\w./+-]+", code)))[:_MOST_WORDS]
+
+
+def _files(words: Iterable[str], job: Job) -> list[Path]:
+    """The files that `words` name. Any may be the program: think of `taskset 3 ./solver`."""
     found = []
-    for word in job.argv:
+    for word in words:
         with suppress(OSError, ValueError):
             path = (job.directory or Path()) / word
             if path.is_file():
@@ -93,7 +107,7 @@ def _head(path: Path) -> bytes:
 
 def _mpi4py_interpreter(job: Job) -> list[str] | None:
     """The words that start the job's Python, if it is a Python program that uses mpi4py."""
-    heads = [_head(path) for path in _files(job)]
+    heads = [_head(path) for path in _files(job.argv, job)]
     if not any("mpi4py" in word for word in job.argv) and not any(b"mpi4py" in head for head in heads):
         return None
     first_line = heads[0].partition(b"\n")[0].decode(errors="replace") if heads else ""
@@ -105,7 +119,7 @@ def _mpi4py_interpreter(job: Job) -> list[str] | None:
 
 
 def _linked_family(job: Job) -> str | None:
-    for path in _files(job):
+    for path in _files([*job.argv, *_wrapped_words(job)], job):
         if _head(path).startswith(b"\x7fELF"):
             libraries = _run(["ldd", str(path)], job).stdout
             if missing := re.search(r"(libmpi\S*) => not found", libraries):

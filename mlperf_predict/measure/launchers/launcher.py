@@ -57,7 +57,7 @@ class Launcher(ABC):
 
     @abstractmethod
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
-        """Yield each outcome as soon as it is known. Leave nothing behind when closed early.
+        """Yield each outcome as soon as it is known. Leave no process here when closed early.
 
         An outcome is safely on disk by the time that the next one is asked for.
         """
@@ -65,6 +65,10 @@ class Launcher(ABC):
     def command(self, job: Job) -> list[str]:
         """What a dry run lists."""
         return list(job.argv)
+
+    def left_running(self) -> str | None:
+        """What to tell a user who stops the collector, if jobs outlive it."""
+        return None
 
 
 def execute(job: Job, command: Sequence[str], columns: Mapping[str, Any] | None = None) -> Outcome:

@@ -72,6 +72,8 @@ class LocalLauncher(Launcher):
     def _choose(self, job: Job) -> str:
         starters = {mpiexec: self._starter(mpiexec, job, ranks=2) for mpiexec in self._candidates()}
         remedy = "Set launcher.mpiexec to the mpiexec of the MPI library that the program uses."
+        if self.hostfile:
+            remedy += " Check that every host of the host file can be reached and has the same files."
         return first_that_joins(starters, job, 2, remedy)
 
     def _starter(self, mpiexec: str, job: Job, ranks: int, per_host: int | None = None) -> list[str]:
