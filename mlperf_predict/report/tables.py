@@ -6,18 +6,25 @@ from typing import Any
 import pandas as pd
 
 from mlperf_predict.analysis.evaluation import Evaluation
-from mlperf_predict.analysis.metrics import LEVEL
+from mlperf_predict.analysis.metrics import LEVEL, Trial
 from mlperf_predict.analysis.run import Run
 
 Rows = dict[str, Any]  # label: value
 
 
 def score_rows(run: Run) -> Rows:
-    scores = run.trial.scores
+    folds = run.trial.scores.folds
     return {
         "Method": run.recipe.method,
         "Times are": run.provenance.kind,
-        "Tested by": "held-out set" if scores.folds == 1 else f"{scores.folds}-fold cross-validation",
+        "Tested by": "held-out set" if folds == 1 else f"{folds}-fold cross-validation",
+        **trial_rows(run.trial),
+    }
+
+
+def trial_rows(trial: Trial) -> Rows:
+    scores = trial.scores
+    return {
         "Training configurations": scores.train_rows,
         "Test configurations": scores.test_rows,
         "Validation configurations": scores.validation_rows,

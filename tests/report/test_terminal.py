@@ -23,6 +23,17 @@ def test_a_terminal_gets_a_table_in_which_text_stays_text(capsys, monkeypatch):
         assert r"[red]x[/nope]\x1b]0;title\x07" in shown
 
 
+def test_a_table_wider_than_the_terminal_breaks_no_name_or_number(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "50")
+    cells = {f"input_number_{n}": 1234567 + n for n in range(12)}
+    terminal.show(pd.DataFrame([cells | {"note": "some words that are free to wrap over two lines or more"}]))
+    out = capsys.readouterr().out
+    assert {*cells, *map(str, cells.values()), "more"} <= set(out.split())
+    assert max(map(len, out.splitlines())) <= 50
+
+
 def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(capsys, monkeypatch):
     monkeypatch.setattr(terminal, "LOG_INTERVAL", 0)
     with terminal.progress("Fitting") as advance:
