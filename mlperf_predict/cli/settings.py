@@ -50,7 +50,8 @@ class Request:
             key = written.lstrip("+")
             if not equals:
                 raise UserError(f"Settings are written key=value, as in data.path=runs.csv; got {setting!r}.")
-            if key.startswith("hydra"):
+            if key.startswith(("hydra.", "hydra/")):
+                _check_hydra_key(key, sweeping)
                 overrides.append(setting)
             elif _is_group(command, key):
                 if not sweeping:
@@ -119,6 +120,13 @@ def _search_path(config_dir: Path) -> str:
     return f"hydra.searchpath=[{quoted(f'file://{config_dir.resolve()}')}]"
 
 
+def _check_hydra_key(key: str, sweeping: bool) -> None:
+    if key in ("hydra.run.dir", "hydra.sweep.dir"):
+        raise UserError(f"{key} is not used. Name the folder with out=DIR.")
+    if not sweeping:
+        raise UserError(f"{key} applies only to a sweep. Use it with `train -m`.")
+
+
 def _is_group(command: str, key: str) -> bool:
     defaults = yaml.safe_load((CONF / f"{command}.yaml").read_bytes()) or {}
     entries = [name for entry in defaults.get("defaults", []) if isinstance(entry, dict) for name in entry]
@@ -171,9 +179,8 @@ def _read_value(key: str, text: str, hint: Any) -> Any:
     if get_origin(hint) is list and not isinstance(value, list):
         return [value]
     if (get_origin(hint) is dict or is_dataclass(hint)) and not isinstance(value, dict):
-        raise UserError(
-            f"{key} is a group of settings: write {key}.NAME=VALUE, not {key}={text}. See --help."
-        )
+        example = f"path={text}" if key == "data" else "NAME=VALUE"
+        raise UserError(f"{key} is a group of settings: write {key}.{example}. See --help.")
     return value
 
 

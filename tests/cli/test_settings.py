@@ -35,6 +35,8 @@ def compose(command, *arguments):
         ("seed=1,2", "add -m"),
         ("model=comp,comm", "add -m"),
         ("roles=np", "roles.NAME=VALUE"),
+        ("hydra.run.dir=x", "out=DIR"),
+        ("hydra/launcher=joblib", "train -m"),
         ("runs.csv", "key=value"),
     ],
 )

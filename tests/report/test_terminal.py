@@ -1,10 +1,17 @@
 import sys
 
 import pandas as pd
+import pytest
+from rich.text import Text
 
 from mlperf_predict.report import terminal
 
 HOSTILE = "[red]x[/nope]\x1b]0;title\x07"
+
+
+@pytest.fixture(autouse=True)
+def _capable_terminal(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
 
 
 def test_a_pipe_gets_exact_csv(capsys):
@@ -25,11 +32,10 @@ def test_a_terminal_gets_a_table_in_which_text_stays_text(capsys, monkeypatch):
 
 def test_a_table_wider_than_the_terminal_breaks_no_name_or_number(capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "50")
     cells = {f"input_number_{n}": 1234567 + n for n in range(12)}
     terminal.show(pd.DataFrame([cells | {"note": "some words that are free to wrap over two lines or more"}]))
-    out = capsys.readouterr().out
+    out = Text.from_ansi(capsys.readouterr().out).plain
     assert {*cells, *map(str, cells.values()), "more"} <= set(out.split())
     assert max(map(len, out.splitlines())) <= 50
 
@@ -39,7 +45,6 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(capsys, monkeypatch)
     with terminal.progress("Fitting") as advance:
         advance(3, 7)
     assert capsys.readouterr().err == "Fitting: 3/7\n"
-    monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     with terminal.progress("Fitting") as advance:
         advance(3, 7)
