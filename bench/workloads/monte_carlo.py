@@ -207,7 +207,8 @@ def main() -> None:
     oversubscribed = is_oversubscribed(world)
     trajectories = Trajectories(problem, arguments.seed, world.rank)
     runs = [
-        price_book(world, problem, trajectories, oversubscribed) for _ in range(arguments.warmup + arguments.repetitions)
+        price_book(world, problem, trajectories, oversubscribed)
+        for _ in range(arguments.warmup + arguments.repetitions)
     ]
     if world.rank == MASTER:
         for run in runs[arguments.warmup :]:

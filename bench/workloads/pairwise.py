@@ -58,7 +58,9 @@ def pair_ranks(hosts: Sequence[str], nodes: int) -> list[tuple[int, int]]:
         by_host.setdefault(host, []).append(rank)
     groups, ppn = list(by_host.values()), len(hosts) // nodes
     if nodes % 2 or len(hosts) % nodes:
-        raise CannotRun(f"{len(hosts)} ranks cannot fill {nodes} nodes in pairs. Use an even number of full nodes.")
+        raise CannotRun(
+            f"{len(hosts)} ranks cannot fill {nodes} nodes in pairs. Use an even number of full nodes."
+        )
     if len(groups) == 1:
         groups = [groups[0][node * ppn : (node + 1) * ppn] for node in range(nodes)]
     if [len(group) for group in groups] != [ppn] * nodes:
@@ -73,7 +75,7 @@ def check_memory(places: Sequence[Place], bytes_a_rank: int) -> None:
         if (needed := ranks_on[place.machine] * bytes_a_rank) > place.free_bytes:
             raise CannotRun(
                 f"The messages need {needed / 2**30:.1f} GiB of memory on {place.host}, which has "
-                f"{place.free_bytes / 2**30:.1f} GiB free. Use smaller messages, or fewer processes or threads."
+                f"{place.free_bytes / 2**30:.1f} GiB free. Use smaller messages, or fewer ranks or threads."
             )
 
 

@@ -1,7 +1,7 @@
 """Measure what Yavuz's paper read from data sheets, and print it as a JSON line.
 
-    python probe.py cpu_speed                 millions of operations a second on one core
-    mpiexec -n 2 python probe.py bandwidth    Mbit/s between the first rank and the last
+python probe.py cpu_speed                 millions of operations a second on one core
+mpiexec -n 2 python probe.py bandwidth    Mbit/s between the first rank and the last
 """
 
 import argparse

@@ -24,9 +24,13 @@ def replay(simgrid, tmp_path):
 
 
 def test_a_message_takes_latency_plus_size_over_bandwidth_and_waiting_is_apart(replay):
-    outcome = replay([[["compute", 1e6], ["recv", 1, 50_000]], [["compute", 123_456_789], ["send", 0, 50_000]]])
+    outcome = replay(
+        [[["compute", 1e6], ["recv", 1, 50_000]], [["compute", 123_456_789], ["send", 0, 50_000]]]
+    )
     # SimGrid adds an envelope of 16 bytes.
-    assert outcome.columns == pytest.approx({"comp_time": 1.23456789, "comm_time": 0.001 + 0.050016}, abs=3e-9)
+    assert outcome.columns == pytest.approx(
+        {"comp_time": 1.23456789, "comm_time": 0.001 + 0.050016}, abs=3e-9
+    )
 
 
 def test_a_deadlock_is_a_failed_run(replay):

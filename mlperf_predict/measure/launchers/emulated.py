@@ -18,8 +18,15 @@ from mlperf_predict.measure.launchers.local import installed_mpiexecs, is_open_m
 from mlperf_predict.measure.process import run_process
 from mlperf_predict.measure.world import first_that_joins
 
-_PACKAGES = {"unshare": "util-linux", "nsenter": "util-linux", "mount": "mount", "hostname": "hostname", "ip": "iproute2", "tc": "iproute2"}
-_UNSHARE = "unshare --map-root-user --net --mount --pid --mount-proc --fork --kill-child".split()
+_PACKAGES = {
+    "unshare": "util-linux",
+    "nsenter": "util-linux",
+    "mount": "mount",
+    "hostname": "hostname",
+    "ip": "iproute2",
+    "tc": "iproute2",
+}
+_UNSHARE = ["unshare", "--map-root-user", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"]
 _MOST_NODES = 250  # they share one /24
 _TWO_FRAMES = 3100  # bytes
 _MPICH_OVER_TCP = {
@@ -94,15 +101,15 @@ class EmulatedLauncher(Launcher):
         for tool, package in _PACKAGES.items():
             if not shutil.which(tool, path=search):
                 raise UserError(
-                    f"launcher=emulated needs Linux and its `{tool}`. Install {package}, or use launcher=local."
+                    f"launcher=emulated needs Linux's `{tool}`. Install {package}, or use launcher=local."
                 )
         trial = run_process([*self._network(job), "true"], timeout=60)
         if trial.failure:
             raise UserError(
                 f"Cannot make a private network ({' '.join(trial.stderr.split()) or trial.failure}). "
                 "launcher=emulated needs user namespaces (sysctl user.max_user_namespaces, and on Ubuntu "
-                "kernel.apparmor_restrict_unprivileged_userns=0; in a container, --privileged) and the kernel "
-                "modules sch_tbf, veth and bridge. Allow those, or use launcher=local."
+                "kernel.apparmor_restrict_unprivileged_userns=0; in a container, --privileged) and the "
+                "kernel modules sch_tbf, veth and bridge. Allow those, or use launcher=local."
             )
         if job.ranks:
             starter = [*self._network(replace(job, point={})), *self._starter, "-n", "2"]

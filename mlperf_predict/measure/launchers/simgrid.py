@@ -1,6 +1,6 @@
 """Replay a program's operation counts and messages on a cluster that SimGrid simulates.
 
-Run with MLPERF_PREDICT_TRACE=RANKS, the program prints {"trace": [the actions of each rank]} and computes nothing.
+With MLPERF_PREDICT_TRACE=RANKS, the program only prints {"trace": [the actions of each rank]}.
 """
 
 import re
@@ -83,8 +83,9 @@ def _replay_lines(traced: Outcome, ranks: int) -> list[list[str]]:
     trace = next((record["trace"] for record in json_records(traced.stdout) if "trace" in record), None)
     if not (isinstance(trace, list) and len(trace) == ranks and all(isinstance(own, list) for own in trace)):
         raise UserError(
-            f"launcher=simgrid replays a trace, and with MLPERF_PREDICT_TRACE={ranks} the program printed none "
-            f'for {ranks} ranks. Make it print {{"trace": [...]}} as monte_carlo.py does, or use launcher=local.'
+            f"launcher=simgrid replays a trace, and with MLPERF_PREDICT_TRACE={ranks} the program printed "
+            f'none for {ranks} ranks. Make it print {{"trace": [...]}} as monte_carlo.py does, '
+            "or use launcher=local."
         )
     return [["init", *(_replay_line(action, ranks) for action in own), "finalize"] for own in trace]
 
