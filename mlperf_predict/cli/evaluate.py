@@ -7,6 +7,7 @@ from mlperf_predict.analysis.evaluation import Evaluation, evaluate
 from mlperf_predict.analysis.run import Run
 from mlperf_predict.cli.runs import find_runs
 from mlperf_predict.data.atomic import write_atomically
+from mlperf_predict.report.page import write_report
 from mlperf_predict.report.tables import coefficient_rows, evaluation_rows, headings, score_rows, side_by_side
 from mlperf_predict.report.terminal import progress, say, show, warn
 
@@ -46,4 +47,6 @@ def _evaluate(run: Run, config: Config) -> Evaluation:
 def _write(run: Run, evaluation: Evaluation) -> None:
     record = {"model": run.recipe.model, "seed": run.recipe.seed} | evaluation.record()
     write_atomically(run.folder / METRICS, json.dumps(record, indent=1) + "\n")
-    say(f"Wrote {run.folder / METRICS}")
+    with progress(f"The report for {run.folder.name}") as advance:
+        page = write_report(run, evaluation, run.folder / TRIALS, advance)
+    say(f"Wrote {run.folder / METRICS} and {page}")

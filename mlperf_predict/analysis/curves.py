@@ -1,0 +1,126 @@
+"""The predicted time along one input, from its smallest measured value to well past its largest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from mlperf_predict.analysis.metrics import LEVEL
+from mlperf_predict.analysis.run import Run
+from mlperf_predict.analysis.slices import Setting, Slices, evenly, find_slices, rows_at
+from mlperf_predict.analysis.space import InputSpace
+from mlperf_predict.data.measurements import TIME
+from mlperf_predict.models.predictor import Predictor
+
+_REACH = 4  # the most times its largest measured value that an input is followed to
+_STEPS = 120
+_FEW_VALUES = 4  # of the axis, that a setting needs to trace a curve
+_MOST_LEVELS = 16  # of an input whose values each get a curve
+
+
+@dataclass(frozen=True)
+class Curve:
+    x: np.ndarray
+    time: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    extrapolated: np.ndarray
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """What a run's table and model say along one free input."""
+
+    run: Run
+    space: InputSpace
+    axis: str
+
+    @property
+    def others(self) -> list[str]:
+        return [name for name in self.space.free if name != self.axis]
+
+    @property
+    def measured_values(self) -> np.ndarray:
+        return np.unique(self.space.measured[self.axis].to_numpy(dtype=float))
+
+    def slices(self) -> Slices:
+        slices = find_slices(self.run.configurations, self.axis, self.others)
+        if self.runs_at(slices.main)[self.axis].nunique() >= min(_FEW_VALUES, len(self.measured_values)):
+            return slices
+        return self._around(slices.main)
+
+    def runs_at(self, setting: Setting) -> pd.DataFrame:
+        return rows_at(self.run.measurements.frame, setting)
+
+    def curve(self, setting: Setting, parts: Sequence[Predictor] = ()) -> Curve:
+        """By the run's model, or by the sum of `parts`. Points that the study rules out are left out."""
+        points = self._points(_grid(self.measured_values), setting)
+        was_run = points[self.axis].isin(self.runs_at(setting)[self.axis]).to_numpy()
+        points = points[was_run | self._possible(points)]
+        predictors = parts or [self.run.predictor]
+        time = np.sum([predictor.predict(points) for predictor in predictors], axis=0)
+        low, high = np.sum([predictor.predict_interval(points, LEVEL) for predictor in predictors], axis=0)
+        outside = np.array([bool(names) for names in self.run.predictor.extrapolated(points)])
+        return Curve(points[self.axis].to_numpy(dtype=float), time, low, high, outside)
+
+    def carried_to(self, setting: Setting, sharing: str | None = None) -> pd.DataFrame:
+        """Each configuration's time, scaled as the model says it would change at `setting`.
+
+        In a sampled design few runs share a setting. These show the scatter of the others about its curve:
+        all, or those with the setting's value of the input `sharing`.
+        """
+        measured = rows_at(self.run.configurations, {sharing: setting[sharing]} if sharing else {})
+        points = self._points(measured[self.axis].to_numpy(dtype=float), setting)
+        possible = self._possible(points)
+        measured, points = measured[possible], points[possible]
+        if points.empty:
+            return measured
+        ratio = self.run.predictor.predict(points) / self.run.predictor.predict(measured.drop(columns=TIME))
+        return measured.assign(**{TIME: measured[TIME] * ratio})
+
+    def _around(self, main: Setting) -> Slices:
+        """Settings that differ from `main` in the input whose values' times differ most."""
+        table = self.run.configurations
+        levels = {
+            name: np.log(table[TIME]).groupby(table[name], observed=True).mean() for name in self.others
+        }
+        levels = {name: times for name, times in levels.items() if len(times) <= _MOST_LEVELS}
+        if not levels:
+            return Slices(self.axis, None, [main], main, sparse=True)
+        family = max(levels, key=lambda name: np.ptp(levels[name]))
+        settings = [main | {family: value} for value in levels[family].index]
+        x = np.unique(self.runs_at(main)[self.axis].to_numpy(dtype=float))
+        settings = [
+            setting
+            for setting in settings
+            if setting == main or self.space.resembles_measured(self._points(x, setting), [family]).any()
+        ]
+        return Slices(self.axis, family, [settings[place] for place in evenly(len(settings))], main, True)
+
+    def _points(self, x: np.ndarray, setting: Setting) -> pd.DataFrame:
+        return self.space.complete(pd.DataFrame({self.axis: x, **setting}))
+
+    def _possible(self, points: pd.DataFrame) -> np.ndarray:
+        finite = np.isfinite(points.select_dtypes("number").to_numpy(dtype=float)).all(axis=1)
+        return finite & self.space.allows(points)
+
+
+def scalings(run: Run, space: InputSpace, first: Sequence[str]) -> list[Scaling]:
+    """One for each free numeric input, led by those in `first`. Switches count only if there is no other."""
+    names = [name for name in dict.fromkeys([*first, *space.free]) if name in space.free]
+    numbers = [name for name in names if is_numeric_dtype(space.measured[name])]
+    ranges = [name for name in numbers if space.measured[name].nunique() > 2]
+    return [Scaling(run, space, axis) for axis in ranges or numbers]
+
+
+def _grid(measured: np.ndarray) -> np.ndarray:
+    smallest, largest = measured[0], measured[-1]
+    if smallest >= 0 and largest > 2 * (start := measured[measured > 0][0]):
+        steps = np.geomspace(start, largest * min(_REACH, largest / start), _STEPS)
+    else:
+        steps = np.linspace(smallest, 2 * largest - smallest, _STEPS)
+    if (measured % 1 == 0).all():
+        steps = steps.round()
+    return np.union1d(steps, measured)

@@ -1,0 +1,43 @@
+"""Computation and communication, each with a model of its own."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from mlperf_predict.analysis.run import Run
+from mlperf_predict.errors import UserError
+from mlperf_predict.models.predictor import FEWEST_CONFIGURATIONS, Predictor
+
+PARTS = ("comp_time", "comm_time")
+
+
+def find_parts(runs: Sequence[Run], cache: Path | None = None) -> list[Predictor] | None:
+    """A model of each of `PARTS`: a run's own, or one fitted now, which `cache` keeps. None if not known."""
+    trained = {run.measurements.target: run.predictor for run in runs}
+    missing = {part: measured_part(runs[0], part) for part in PARTS if part not in trained}
+    inputs = runs[0].measurements.frame[runs[0].measurements.inputs]
+    if any(len(inputs[times > 0].drop_duplicates()) < FEWEST_CONFIGURATIONS for times in missing.values()):
+        return None
+    for part, times in missing.items():
+        trained[part] = _fit(runs[0], times, cache and cache / f"{part}.safetensors")
+    return [trained[part] for part in PARTS]
+
+
+def measured_part(run: Run, part: str) -> pd.Series:
+    """Each run's seconds in that part; NaN where the table does not say."""
+    return pd.to_numeric(run.measurements.frame.reindex(columns=[part])[part], errors="coerce").astype(float)
+
+
+def _fit(run: Run, times: pd.Series, file: Path | None) -> Predictor:
+    if file and file.exists():
+        with suppress(UserError):  # only a cache
+            return Predictor.load(file)
+    spent = times > 0  # one rank may send nothing
+    predictor = replace(run.recipe, device="cpu").predictor(run.measurements)
+    predictor.fit(run.measurements.frame.loc[spent, run.measurements.inputs], times[spent])
+    if file:
+        predictor.save(file)
+    return predictor

@@ -1,0 +1,1 @@
+"""The report's figures. They need no display, and leave Matplotlib's own settings as they were."""

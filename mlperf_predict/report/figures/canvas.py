@@ -1,0 +1,109 @@
+"""The look that all figures share, and the step from a drawing to a file."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import style
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.lines import Line2D
+
+# Okabe and Ito's palette, which readers with any common colour blindness can tell apart. Markers differ too.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+MARKERS = "os^DvP"
+BLUE, VERMILION, GREEN = COLOURS[:3]
+INK, GREY, SHADE = "#222222", "#8a8a8a", "#ececec"
+
+WIDTH = 7.2  # inches: the text width of a printed page
+_DPI = 170
+_MOST_POINTS = 3000
+_FALLBACK_FONTS = ("Noto Sans CJK JP", "Droid Sans Fallback", "WenQuanYi Zen Hei", "Arial Unicode MS")
+_STYLE = {
+    "text.parse_math": False,  # a dollar sign in a column's name is a dollar sign
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "grid.color": "#e2e2e2",
+    "grid.linewidth": 0.6,
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "legend.title_fontsize": 8.5,
+    "lines.linewidth": 1.5,
+    "lines.markersize": 4,
+}
+
+Entries = list[tuple[Artist | tuple[Artist, ...], str]]  # of a legend: a sample and its label
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # of its file and its TensorBoard tag; never taken from a user's text
+    title: str
+    caption: str
+    png: bytes
+
+    @classmethod
+    def of(cls, figure: Figure, name: str, title: str, caption: str) -> "Picture":
+        file = io.BytesIO()
+        FigureCanvasAgg(figure).print_png(file, metadata={"Software": None})
+        return cls(name, title, caption, file.getvalue())
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Figures are drawn inside this, whatever the user's matplotlibrc says."""
+    installed = {font.name for font in fontManager.ttflist}
+    fonts = ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]
+    with style.context(["default", _STYLE, {"font.family": fonts}]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the caption has the name in the page's font
+        yield
+
+
+def panels(height: float, rows: int = 1, columns: int = 1, **sharing: Any) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(WIDTH, height), dpi=_DPI, layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+
+
+def series(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
+
+
+def dots(axes: Axes, x: Any, y: Any, hollow: bool = False, **look: Any) -> Line2D:
+    """Markers that thin out and fade as they grow many."""
+    x, y = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
+    shown = np.random.default_rng(0).permutation(len(x))[:_MOST_POINTS]
+    crowded = {"markersize": 2.5, "alpha": 0.5} if len(x) > 300 else {"alpha": 0.85}
+    face = {"markerfacecolor": "none", "markeredgewidth": 0.7} if hollow else {"markeredgewidth": 0}
+    return axes.plot(x[shown], y[shown], **{"marker": "o", "linestyle": ""} | crowded | face | look)[0]
+
+
+def legend(figure: Figure, entries: Entries, title: str | None = None, below: bool = False) -> None:
+    """Beside the plot, so that it hides nothing."""
+    place = {"loc": "outside lower center", "ncols": 5} if below else {"loc": "outside right upper"}
+    handles, labels = zip(*entries, strict=True)
+    box = figure.legend(handles, [""] * len(handles), title=title, alignment="left", **place)
+    # Set afterwards, because Matplotlib drops a label that starts with an underscore.
+    for text, label in zip(box.get_texts(), labels, strict=True):
+        text.set_text(label)
+
+
+def key(**look: Any) -> Line2D:
+    """A sample for a legend."""
+    return Line2D([], [], **{"color": INK} | look)
+
+
+def relative_error(lines: pd.DataFrame) -> pd.Series:
+    """In percent; positive where the prediction is too long."""
+    return 100 * (lines["predicted"] / lines["measured"] - 1)

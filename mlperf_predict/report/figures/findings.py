@@ -1,0 +1,83 @@
+"""What the time depends on, and whether the runs behind it were steady."""
+
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.analysis.contributions import Contributions
+from mlperf_predict.analysis.run import Run
+from mlperf_predict.data.checks import DataChecks
+from mlperf_predict.data.measurements import TIME
+from mlperf_predict.report.figures.canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    INK,
+    VERMILION,
+    Entries,
+    Picture,
+    dots,
+    legend,
+    panels,
+)
+from mlperf_predict.report.figures.scales import signed_scale
+from mlperf_predict.report.wording import shortened, time_name
+
+_MOST_INPUTS = 12
+_MOST_PAIRS = 5
+_SMALLEST_SHARE = 0.001  # that earns a pair its bar
+
+
+def contributions(run: Run, found: Contributions) -> Picture | None:
+    if not any(item.share for item in found.inputs):
+        return None
+    pairs = [pair for pair in found.pairs[:_MOST_PAIRS] if pair.share >= _SMALLEST_SHARE]
+    bars = [
+        *((shortened(item.label, 40), item.share, BLUE) for item in found.inputs[:_MOST_INPUTS]),
+        *((" and ".join(shortened(n, 20) for n in pair.inputs), pair.share, COLOURS[4]) for pair in pairs),
+    ]
+    if (rest := 1 - sum(share for _, share, _ in bars)) >= _SMALLEST_SHARE:
+        bars.append(("all the rest", rest, GREY))
+    labels, shares, colours = zip(*bars, strict=True)
+    figure, (axes,) = panels(0.7 + 0.26 * len(bars))
+    drawn = axes.barh(range(len(bars)), 100 * np.array(shares), height=0.7, color=colours)
+    axes.bar_label(drawn, [f"{share:.1%}" for share in shares], padding=3)
+    axes.set_yticks(range(len(bars)), labels)
+    axes.set(xlim=(0, 112 * max(shares)), ylim=(len(bars) - 0.4, -0.6))
+    axes.set_xlabel(f"share of the variation in {time_name(run)} (%)")
+    axes.grid(False, axis="y")
+    caption = (
+        "Shares of the variance of the logarithm of the predicted time, over the measured region. "
+        "A pair's bar is what the two explain together beyond their own shares."
+    )
+    for name, sources in found.recomputed.items():
+        caption += f" {name} follows from {', '.join(sources)}, so its effect counts as theirs."
+    return Picture.of(figure, "contributions", "What the time depends on", caption)
+
+
+def runs_in_order(run: Run, checks: DataChecks) -> Picture:
+    frame = run.measurements.frame
+    repetitions = frame.groupby(run.measurements.inputs, observed=True)[TIME]
+    # Repetitions are the better yardstick, since a model's own misfit can look like drift.
+    if repetitions.size().median() > 1:
+        yardstick, expected = "the median of its repetitions", repetitions.transform("median").to_numpy()
+    else:
+        yardstick, expected = "the model's prediction", run.predictor.predict(frame[run.measurements.inputs])
+    deviation = 100 * (frame[TIME].to_numpy() / expected - 1)
+    row = np.arange(len(frame)) + 1
+    figure, (axes,) = panels(2.7)
+    entries: Entries = [(dots(axes, row, deviation, color=BLUE), f"{run.provenance.kind} run")]
+    if (window := len(frame) // 10) >= 5:
+        trend = pd.Series(deviation).rolling(window, center=True, min_periods=window // 2).median()
+        entries.append((axes.plot(row, trend, color=INK)[0], "running median"))
+    if outliers := [outlier.row for outlier in checks.outliers]:
+        look = {"marker": "X", "markersize": 6, "color": VERMILION}
+        entries.append((dots(axes, row[outliers], deviation[outliers], **look), "outlier"))
+    signed_scale(axes, "longer than expected (%)", deviation)
+    axes.set_xlabel("row of the table")
+    axes.locator_params("x", integer=True)
+    legend(figure, entries, below=True)
+    caption = (
+        f"Each run against {yardstick}. If the rows are in the order of measurement, "
+        "long stretches on one side of zero show drift."
+    )
+    return Picture.of(figure, "runs-in-order", "Runs in their order", caption)

@@ -1,0 +1,74 @@
+"""Which figures a run gets."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from mlperf_predict.analysis.candidates import space_of
+from mlperf_predict.analysis.curves import scalings
+from mlperf_predict.analysis.evaluation import SCALE_ROLES, Evaluation
+from mlperf_predict.analysis.explanation import Explanation
+from mlperf_predict.analysis.parts import PARTS, find_parts
+from mlperf_predict.analysis.problem import RESOURCES
+from mlperf_predict.analysis.run import Run
+from mlperf_predict.analysis.training import Advance
+from mlperf_predict.report.figures import accuracy, findings, network, scaling
+from mlperf_predict.report.figures.canvas import Picture, house_style
+
+Gallery = dict[str, list[Picture]]  # a section of the page: its figures
+
+_MOST_SCALINGS = 4
+
+
+def draw_gallery(
+    run: Run, evaluation: Evaluation, explanation: Explanation, cache: Path | None, advance: Advance
+) -> Gallery:
+    """A section has no entry if the table or the method gives it nothing to show."""
+    plan = _plan(run, evaluation, explanation, cache)
+    gallery: Gallery = {}
+    with house_style():
+        for done, (section, draw) in enumerate(plan):
+            advance(done, len(plan))
+            if picture := draw():
+                gallery.setdefault(section, []).append(picture)
+    return gallery
+
+
+def _plan(
+    run: Run, evaluation: Evaluation, explanation: Explanation, cache: Path | None
+) -> list[tuple[str, Callable[[], Picture | None]]]:
+    leading = [
+        *([evaluation.scale_out.axis] if evaluation.scale_out else []),
+        *(run.roles[role] for role in SCALE_ROLES if role in run.roles),
+        *(item.input for item in explanation.contributions.inputs),
+    ]
+    along = scalings(run, space_of([run]), leading)
+    plan: list[tuple[str, Callable[[], Picture | None]]] = [
+        ("fit", partial(accuracy.predicted_against_measured, run, evaluation)),
+        *(
+            ("scaling", partial(scaling.scaling_curves, s, n))
+            for n, s in enumerate(along[:_MOST_SCALINGS], 1)
+        ),
+        ("errors", partial(accuracy.errors_by_model, run, evaluation)),
+        ("training", partial(accuracy.training_curves, run)),
+        ("contributions", partial(findings.contributions, run, explanation.contributions)),
+        ("checks", partial(findings.runs_in_order, run, evaluation.checks)),
+    ]
+    if run.recipe.model == "network":
+        return [
+            *plan,
+            *(("network", partial(network.time_over, run, pair)) for pair in network.PAIRS),
+            ("errors", partial(network.errors_against_size, run, evaluation)),
+        ]
+    resources = {run.roles.get(role) for role in RESOURCES}
+    workers = [s for s in along if s.axis in resources and s.measured_values[0] > 0]
+    parts = find_parts([run], cache) if along else None
+    if workers:
+        # Half of a program has no speed-up worth the name, if the whole is known.
+        whole = parts if parts and run.measurements.target in PARTS else []
+        plan.append(("speed_up", partial(scaling.speed_up, workers[0], whole)))
+    if parts:
+        plan.append(
+            ("parts", partial(scaling.computation_against_communication, (workers or along)[0], parts))
+        )
+    return plan

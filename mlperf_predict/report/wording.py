@@ -1,0 +1,71 @@
+"""How names, values and settings are written in the page and its figures."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mlperf_predict.analysis.run import Run
+from mlperf_predict.report.terminal import format_cell
+
+_TIMES = {"comp_time": "computation time", "comm_time": "communication time"}
+_DIRECTIONS = {0: "one-way", 1: "two-way"}
+
+
+def time_name(run: Run) -> str:
+    """Not the column's own name, which may state a unit that the reader has since converted."""
+    return _TIMES.get(run.measurements.target, "time")
+
+
+def time_label(run: Run, name: str | None = None) -> str:
+    """A figure gets passed on without its page, so it says itself if its times are not real ones."""
+    kind = run.provenance.kind
+    return f"{'' if kind == 'measured' else f'{kind} '}{name or time_name(run)} (s)"
+
+
+def unit_of(run: Run, name: str) -> str:
+    stated = (run.provenance.study.get("units") or {}).get(name)
+    return stated or ("B" if name == run.roles.get("message_bytes") else "")
+
+
+def input_label(run: Run, name: str) -> str:
+    unit = unit_of(run, name)
+    return shortened(name, 44) + (f" ({unit})" if unit and f"({unit})" not in name else "")
+
+
+def value_of(run: Run, name: str, value: Any) -> str:
+    if name == run.roles.get("direction") and set(run.configurations[name]) <= set(_DIRECTIONS):
+        return _DIRECTIONS[value]
+    if isinstance(value, str):
+        return value
+    if name == run.roles.get("message_bytes"):
+        return in_bytes(value)
+    return f"{format_cell(value)} {unit_of(run, name)}".strip()
+
+
+def setting_of(run: Run, setting: Mapping[str, Any]) -> str:
+    values = {name: value_of(run, name, value) for name, value in setting.items()}
+    return ", ".join(
+        f"{text} traffic" if text in _DIRECTIONS.values() else f"{name} = {text}"
+        for name, text in values.items()
+    )
+
+
+def in_bytes(count: float) -> str:
+    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if count and count % 2**power == 0:
+            return f"{count / 2**power:.0f} {unit}"
+    return f"{format_cell(float(count))} B"
+
+
+def percent(value: float) -> str:
+    """Three significant digits, and no exponent for any error that a reader could care about."""
+    if not 1e-4 <= value < 1e7:
+        return f"{value:.2g}%"
+    return f"{np.format_float_positional(value, precision=3, fractional=False, trim='-')}%"
+
+
+def shortened(text: str, most: int) -> str:
+    """One printable line. Names that share a start often differ at the end, so the middle goes."""
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"

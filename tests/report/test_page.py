@@ -1,0 +1,165 @@
+import base64
+import io
+import shutil
+from dataclasses import dataclass, field, replace
+from html.parser import HTMLParser
+from itertools import product
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from mlperf_predict.analysis.evaluation import evaluate
+from mlperf_predict.analysis.recipe import Recipe
+from mlperf_predict.analysis.training import train
+from mlperf_predict.cli.main import main
+from mlperf_predict.data.measurements import Measurements
+from mlperf_predict.data.provenance import Provenance
+from mlperf_predict.data.roles import guess_roles
+from mlperf_predict.report.page import write_report
+from mlperf_predict.report.tensorboard import log_figures
+from mlperf_predict.report.verdict import findings, headline
+
+SIZE = r"size $\frac{$ <img src=x>"
+KINDS = ["_cg", "<script>alert(1)</script>", "求解"]
+
+
+@dataclass
+class Page(HTMLParser):
+    tags: list = field(default_factory=list)
+    sections: dict = field(default_factory=lambda: {"head": ""})  # id: text
+
+    @classmethod
+    def read(cls, path):
+        page = cls()
+        HTMLParser.__init__(page)
+        page.feed(path.read_text(encoding="utf-8"))
+        return page
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        if tag == "section":
+            self.sections[dict(attributes)["id"]] = ""
+
+    def handle_data(self, data):
+        self.sections[next(reversed(self.sections))] += data
+
+
+def fitted(table, folder, kind="measured", **recipe):
+    inputs = [name for name in table if name != "time"]
+    measurements = Measurements(table, inputs, provenance=Provenance(kind=kind))
+    recipe = Recipe(**{"method": "log", "roles": guess_roles(inputs)} | recipe)
+    return replace(train(measurements, recipe), folder=folder)
+
+
+def figure_names(folder):
+    return {file.stem for file in (folder / "figures").iterdir()}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A run evaluated by the command. Communication overtakes at 8 processors on the slowest problem."""
+    folder = tmp_path_factory.mktemp("report")
+    rows = product([1, 2, 4, 8, 16], [10, 20], KINDS, range(3))
+    table = pd.DataFrame(rows, columns=["processors", SIZE, "solver", "repetition"])
+    slowness = table["solver"].map(dict(zip(KINDS, [1, 2, 3], strict=True)))
+    table["comp_time"] = slowness * table[SIZE] / table["processors"]
+    table["comm_time"] = 1.05 * table["processors"]
+    table["time"] = table["comp_time"] + table["comm_time"]
+    table.loc[7, "time"] *= 10
+    table.to_csv(folder / "runs.csv", index=False)
+    assert main(["train", f"data.path={folder}/runs.csv", "method=log", f"out={folder}/run"]) == 0
+    with matplotlib.rc_context({"text.usetex": True}):
+        assert main(["evaluate", f"run={folder}/run"]) == 0
+        assert matplotlib.rcParams["text.usetex"]
+        assert matplotlib.rcParams["text.parse_math"]
+    return folder / "run"
+
+
+@pytest.fixture(scope="module")
+def page(folder):
+    return Page.read(folder / "report.html")
+
+
+def test_trust_comes_first_and_no_section_is_missing(page):
+    assert " ".join(page.sections) == (
+        "head trust metrics fit scaling speed-up parts errors training contributions law checks source"
+    )
+    assert "1 of 90 runs is an outlier" in page.sections["trust"]
+    assert "linear" in page.sections["metrics"]
+    assert "row 8 (10x)" in page.sections["checks"]
+
+
+def test_the_crossover_is_the_planted_one(page):
+    assert "Communication first takes longer at processors = 8." in page.sections["parts"]
+
+
+def test_the_page_holds_every_figure_and_fetches_nothing(page, folder):
+    links = [
+        attributes[name] for _, attributes in page.tags for name in ("src", "href") if name in attributes
+    ]
+    embedded = {
+        base64.b64decode(link.removeprefix("data:image/png;base64,"), validate=True) for link in links
+    }
+    assert embedded == {file.read_bytes() for file in (folder / "figures").iterdir()}
+    assert len(embedded) == 7
+    assert all(imread(io.BytesIO(png)).std() > 0.02 for png in embedded)
+    assert "url(" not in page.sections["head"]
+
+
+def test_names_and_values_stay_text(page):
+    assert "script" not in {tag for tag, _ in page.tags}
+    assert all(text in page.sections["source"] for text in [SIZE, *KINDS])
+
+
+def test_tensorboard_gets_the_figures_and_a_second_evaluation_replaces_them(folder, tmp_path):
+    def images(run):
+        events = EventAccumulator(str(run / "tensorboard")).Reload()
+        return {tag: events.Images(tag) for tag in events.Tags()["images"]}
+
+    first = images(folder)
+    assert set(first) == {f"figures/{name}" for name in figure_names(folder)}
+    (image,) = first["figures/speed-up"]
+    assert imread(io.BytesIO(image.encoded_image_string)).shape[:2] == (image.height, image.width)
+    shutil.copytree(folder, tmp_path / "copy")
+    log_figures({"again": image.encoded_image_string}, tmp_path / "copy")
+    assert list(images(tmp_path / "copy")) == ["figures/again"]
+
+
+def test_a_table_of_categories_alone_with_equal_times_still_gets_its_page(tmp_path):
+    table = pd.DataFrame(product("abc", "xyz"), columns=["compiler", "library"]).assign(time=2.0)
+    run = fitted(table, tmp_path)
+    sections = Page.read(write_report(run, evaluate(run))).sections
+    assert "Beyond it they are untested" in sections["trust"]
+    assert "nothing to scale along" in sections["scaling"]
+    assert "the same whatever the inputs" in sections["contributions"]
+
+
+def test_a_network_run_gets_the_figures_of_the_variables_that_it_has(tmp_path):
+    rows = product([0, 1], [1, 2], [0, *(4 ** np.arange(1, 10))])
+    table = pd.DataFrame(rows, columns=["two_way", "threads", "message_bytes"])
+    table["time"] = (1e-5 + table["message_bytes"] / 1e8) * table["threads"]
+    run = fitted(table, tmp_path, "emulated", model="network", options={"terms": "network"})
+    sections = Page.read(write_report(run, evaluate(run, ["piecewise"]))).sections
+    assert {"time-over-t-and-m", "errors-against-message-size"} <= figure_names(tmp_path)
+    assert "time-over-n-and-p" not in figure_names(tmp_path)
+    assert "emulated network" in sections["trust"]
+    assert "consider method=piecewise" in sections["trust"]
+    assert "one-way: bandwidth" in sections["law"]
+
+
+def test_the_verdict_tells_a_cliff_from_a_law(tmp_path):
+    sizes = np.arange(1.0, 41)
+    steady, cliff = (
+        fitted(pd.DataFrame({"size": sizes, "time": times}), tmp_path)
+        for times in (sizes, np.where(sizes > 32, 5, 1) * sizes)
+    )
+    assert headline(evaluate(steady)).startswith("Predictions are close, within the measured range and")
+    evaluation = evaluate(cliff)
+    assert "not to be relied on" in headline(evaluation)
+    (beyond,) = (finding for finding in findings(cliff, evaluation) if finding.topic == "Beyond the range")
+    assert beyond.caution
+    assert "size up to 32 and tested up to 40, it was off by 80%" in beyond.text
