@@ -10,7 +10,7 @@ from pandas.api.types import is_numeric_dtype
 from mlperf_predict.analysis.metrics import error_percent
 from mlperf_predict.analysis.problem import RESOURCES
 from mlperf_predict.analysis.selection import select
-from mlperf_predict.analysis.suggestion import estimate_costs, unmeasured
+from mlperf_predict.analysis.suggestion import RESERVE_LEVEL, unmeasured
 from mlperf_predict.data.measurements import TIME
 from mlperf_predict.data.roles import cores
 from mlperf_predict.models.predictor import Predictor
@@ -113,7 +113,9 @@ def _next_batch(plan: Plan, known: Known, left: pd.DataFrame, predictor: Predict
     count = len(known.configurations)
     # Smaller batches cost more fits, and pay only where the loop may stop early.
     most = int(np.clip(count if plan.goal is None else count // 2, _SMALLEST_BATCH, _LARGEST_BATCH))
-    costs, reserves = estimate_costs([predictor], left, cores(left, plan.roles) * known.runs_a_point)
+    occupied = cores(left, plan.roles) * known.runs_a_point
+    costs = occupied * predictor.predict(left)
+    reserves = occupied * predictor.predict_interval(left, RESERVE_LEVEL)[1]
     budget = plan.budget - known.spent
     return left.iloc[
         select(known.configurations, left, plan.region[plan.axes], costs, budget, most, reserves)

@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.analysis.candidates import unmeasured_combinations
+from mlperf_predict.analysis.parts import find_parts
 from mlperf_predict.analysis.prediction import predict
 from mlperf_predict.analysis.problem import Problem
 from mlperf_predict.analysis.run import Run
 from mlperf_predict.data.roles import cores
 from mlperf_predict.errors import UserError
-from mlperf_predict.models.predictor import FEWEST_CONFIGURATIONS, Predictor
-
-_PARTS = ("comp_time", "comm_time")
 
 
 @dataclass(frozen=True)
@@ -135,7 +133,7 @@ class _Options:
         return self._answer("efficient", likely, note)
 
     def crossover(self) -> Answer:
-        if (parts := _parts(self.runs)) is None:
+        if (parts := find_parts(self.runs)) is None:
             remedy = "Measure comp_time and comm_time, or give the runs of both: run=COMP,COMM."
             return Answer("crossover", None, f"Computation and communication are not known apart. {remedy}")
         points = self.problem.points.iloc[self.ladder]
@@ -178,21 +176,3 @@ class _Options:
             extrapolated=[*outside, *unmeasured_combinations(self.problem.space, point, outside)],
         )
         return Answer(question, pick, note)
-
-
-def _parts(runs: Sequence[Run]) -> list[Predictor] | None:
-    """Models of computation and of communication: the runs' own, or fitted now to a table that has both."""
-    trained = {run.measurements.target: run.predictor for run in runs}
-    if trained.keys() >= set(_PARTS):
-        return [trained[part] for part in _PARTS]
-    measurements = runs[0].measurements
-    if not set(_PARTS) <= set(measurements.frame):
-        return None
-    parts = []
-    for part in _PARTS:
-        times = pd.to_numeric(measurements.frame[part], errors="coerce")
-        inputs = measurements.frame.loc[times > 0, measurements.inputs]  # one rank may send nothing
-        if len(inputs.drop_duplicates()) < FEWEST_CONFIGURATIONS:
-            return None
-        parts.append(runs[0].recipe.predictor(measurements).fit(inputs, times[times > 0]))
-    return parts

@@ -17,8 +17,6 @@ from mlperf_predict.measure.axes import axis_values
 
 Values = dict[str, list[Any]]  # input: the values that it may take
 
-_MOST_POINTS = 100_000
-
 
 def space_of(
     runs: Sequence[Run], keep_free: Collection[str] = (), constraints: Sequence[str] = ()
@@ -56,19 +54,17 @@ def usual_values(runs: Sequence[Run], space: InputSpace, name: str) -> list[Any]
     return sorted(values)
 
 
-def allowed_grid(space: InputSpace, values: Values) -> pd.DataFrame:
+def allowed_grid(space: InputSpace, values: Values, most: int = 100_000) -> pd.DataFrame:
     """The complete points that combine these values and can exist; a random part of a very large grid.
 
     `values` names every free input. Those that it gives for a derived input select among the points.
     """
     axes = {name: listed for name, listed in values.items() if name not in space.derived}
     shape = [len(listed) for listed in axes.values()]
-    if math.prod(shape) <= _MOST_POINTS:
+    if math.prod(shape) <= most:
         levels = np.indices(shape).reshape(len(shape), -1)
     else:
-        levels = np.unique(
-            np.random.default_rng(0).integers(shape, size=(_MOST_POINTS, len(shape))), axis=0
-        ).T
+        levels = np.unique(np.random.default_rng(0).integers(shape, size=(most, len(shape))), axis=0).T
     columns = (
         pd.Series(listed).to_numpy()[level] for listed, level in zip(axes.values(), levels, strict=True)
     )

@@ -1,18 +1,17 @@
 """How much each input, and each pair of inputs, contributes to the time.
 
 The variance of ln(predicted time) over the measured region is split up. With independent inputs the
-shares are Sobol's indices of first and second order. Where inputs overlap, they divide what they
-explain in common equally (the Shapley value).
+shares are Sobol's indices of first and second order. The effects of all inputs are fitted together,
+so an input that merely rises along with an important one gets no credit for it.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations, permutations
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
-from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
 
 from mlperf_predict.analysis.space import InputSpace
 
@@ -22,8 +21,7 @@ _POINTS = 4000
 _KNOTS = 24
 _PAIR_KNOTS = 8
 _PAIRED_INPUTS = 7
-_ORDERS = 24
-_RIDGE = 1e-6
+_RIDGE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -64,16 +62,20 @@ def find_contributions(predict: Predict, space: InputSpace) -> Contributions:
     if not space.free or log_time.std() < 1e-9:
         inert = [Contribution(name, space.companions(name), 0.0, 1.0) for name in space.free]
         return Contributions(inert, [], 0.0, recomputed)
-    target = (log_time - log_time.mean()) / np.sqrt(len(points)) / log_time.std()
+    scale = np.sqrt(len(points)) * log_time.std()
+    target = (log_time - log_time.mean()) / scale
 
     positions = [_position(points, name, space, target) for name in space.free]
     bases = [_hats(position, _KNOTS) for position in positions]
-    shares = _shapley(bases, target)
     additive = np.hstack(bases)
-    weights = np.split(_regress(additive, log_time - log_time.mean()), _block_starts(bases)[1:])
+    weights = np.split(_regress(additive, target), np.cumsum([basis.shape[1] for basis in bases[:-1]]))
+    effects = np.array([basis @ weight for basis, weight in zip(bases, weights, strict=True)])
+    variances = effects.var(axis=1)
+    shares = (target @ effects.sum(axis=0)) * variances / variances.sum()
+    swings = np.exp(np.ptp(effects, axis=1) * scale)
     inputs = [
-        Contribution(name, space.companions(name), float(share), float(np.exp(np.ptp(basis @ weight))))
-        for name, share, basis, weight in zip(space.free, shares, bases, weights, strict=True)
+        Contribution(name, space.companions(name), float(share), float(swing))
+        for name, share, swing in zip(space.free, shares, swings, strict=True)
     ]
 
     gains = {}
@@ -85,8 +87,8 @@ def find_contributions(predict: Predict, space: InputSpace) -> Contributions:
         )
     # Pairs of overlapping inputs can each claim the same variance.
     room, claimed = max(1 - shares.sum(), 0), sum(gains.values())
-    scale = min(1, room / claimed) if claimed else 0
-    pairs = [Interaction(names, float(gain * scale)) for names, gain in gains.items()]
+    granted = min(1, room / claimed) if claimed else 0
+    pairs = [Interaction(names, float(gain * granted)) for names, gain in gains.items()]
     return Contributions(
         sorted(inputs, key=lambda item: -item.share),
         sorted(pairs, key=lambda item: -item.share),
@@ -110,32 +112,5 @@ def _hats(position: np.ndarray, most: int) -> np.ndarray:
     return np.column_stack([np.interp(position, knots, peak) for peak in np.eye(len(knots))])
 
 
-def _block_starts(bases: list[np.ndarray]) -> np.ndarray:
-    return np.cumsum([0, *(basis.shape[1] for basis in bases[:-1])])
-
-
-def _gram(design: np.ndarray) -> np.ndarray:
-    return design.T @ design + _RIDGE * np.eye(design.shape[1])
-
-
 def _regress(design: np.ndarray, target: np.ndarray) -> np.ndarray:
-    return cho_solve(cho_factor(_gram(design)), design.T @ target)
-
-
-def _shapley(bases: list[np.ndarray], target: np.ndarray) -> np.ndarray:
-    """The variance that each basis adds to those before it, averaged over their orders."""
-    design = np.hstack(bases)
-    gram, moment = _gram(design), design.T @ target
-    columns = np.split(np.arange(design.shape[1]), _block_starts(bases)[1:])
-    if len(bases) <= 4:
-        orders = [list(order) for order in permutations(range(len(bases)))]
-    else:
-        rng = np.random.default_rng(0)
-        orders = [rng.permutation(len(bases)).tolist() for _ in range(_ORDERS)]
-        orders += [order[::-1] for order in orders]
-    shares = np.zeros(len(bases))
-    for order in orders:
-        index = np.concatenate([columns[block] for block in order])
-        added = solve_triangular(cholesky(gram[np.ix_(index, index)], lower=True), moment[index], lower=True)
-        shares[order] += np.add.reduceat(added**2, _block_starts([bases[block] for block in order]))
-    return shares / len(orders)
+    return np.linalg.solve(design.T @ design + _RIDGE * np.eye(design.shape[1]), design.T @ target)

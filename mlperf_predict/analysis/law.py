@@ -15,7 +15,7 @@ class Factor:
     input: str
     power: float
     logs: int = 0
-    shift: float = 0  # keeps logarithms and divisors away from zero
+    shift: float = 0  # keeps logarithms and divisors away from zero; or -1, for all the processes but one
 
     def __call__(self, values: Any) -> np.ndarray:
         x = np.asarray(values, dtype=float) + self.shift

@@ -111,10 +111,10 @@ def _parts(
         return base if power == 1 else raised(base, Fraction(power).limit_denominator(12))
 
     def shifted(factor: Factor, brackets: str = "{}") -> str:
-        return (
-            brackets.format(f"{name(factor.input)} + {factor.shift:.0f}")
-            if factor.shift
-            else name(factor.input)
+        if not factor.shift:
+            return name(factor.input)
+        return brackets.format(
+            f"{name(factor.input)} {'+' if factor.shift > 0 else '-'} {abs(factor.shift):.0f}"
         )
 
     above = [to_the(shifted(f, "({})"), f.power) for f in term if f.power > 0]

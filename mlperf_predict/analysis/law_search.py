@@ -30,6 +30,7 @@ _BUDGET = 3000  # pairs of inputs tried, in a table without categories
 # Prices are in nats. Familiar exponents are cheap, so noise cannot talk a law into odd ones.
 _TERM_PRICE = 4
 _LOG_PRICE = 1.5
+_OTHERS_PRICE = 2.5  # p - 1 in place of p
 _POWER_PRICES = {
     0: 0,
     1: 1.5,
@@ -134,13 +135,17 @@ def _factors(name: str, values: pd.Series) -> list[Factor]:
                     continue
                 plain = least > 0 or (least == 0 and power >= 0 and not logs)
                 factors.append(Factor(name, power, logs, 0 if plain else float(np.ceil(1 - least))))
+    if least >= 1 and (values % 1 == 0).all():
+        factors.append(Factor(name, 1, shift=-1))
     with np.errstate(all="ignore"):
         # Four factors are multiplied and then squared, which must not overflow.
         return [factor for factor in factors if 1e-36 < factor(values).max() < 1e36]
 
 
 def _price(term: Term) -> float:
-    return sum(_POWER_PRICES[abs(factor.power)] + _LOG_PRICE * factor.logs for factor in term)
+    return sum(
+        _POWER_PRICES[abs(f.power)] + _LOG_PRICE * f.logs + _OTHERS_PRICE * (f.shift < 0) for f in term
+    )
 
 
 class _Search:
@@ -191,14 +196,18 @@ class _Search:
 
     def _power_law(self) -> Term:
         """The least-squares power law with its exponents rounded: a start that has all inputs in it."""
-        linear = [f for f in self.values if (f.power, f.logs) == (1, 0) and self.values[f].min() > 0]
+        linear = [f for f in self.values if f == Factor(f.input, 1) and self.values[f].min() > 0]
         logs = np.log(np.stack([*(self.values[f] for f in linear), self.per_time.clip(min=1e-300)], axis=-1))
         logs -= logs.mean(axis=1, keepdims=True, where=self.present[..., None])
         logs = logs[self.present]
         slopes = -np.linalg.lstsq(logs[:, :-1], logs[:, -1], rcond=1e-3)[0]
         strongest = np.argsort(-np.abs(slopes) * logs[:, :-1].std(axis=0))[:_MAX_FACTORS]
         nearest = (
-            min((abs(f.power - slopes[i]), f) for f in self.factors[linear[i].input] if not f.logs)[1]
+            min(
+                (abs(f.power - slopes[i]), f)
+                for f in self.factors[linear[i].input]
+                if not (f.logs or f.shift)
+            )[1]
             for i in strongest
         )
         return tuple(sorted(factor for factor in nearest if factor.power))

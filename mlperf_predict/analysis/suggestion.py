@@ -17,16 +17,17 @@ from mlperf_predict.analysis.candidates import (
     space_of,
     usual_values,
 )
+from mlperf_predict.analysis.prediction import predict
 from mlperf_predict.analysis.run import Run
 from mlperf_predict.analysis.selection import select
 from mlperf_predict.analysis.space import InputSpace
 from mlperf_predict.data.measurements import TIME
 from mlperf_predict.data.roles import cores
 from mlperf_predict.errors import UserError
-from mlperf_predict.models.predictor import Predictor
 
 _DEFAULT_BUDGET = 0.25  # of what the table has cost so far
-_RESERVE_LEVEL = 0.6  # a point is affordable if its cost stays within the budget four times in five
+_MOST_POINTS = 20_000
+RESERVE_LEVEL = 0.6  # a point is affordable if its cost stays within the budget four times in five
 
 
 @dataclass(frozen=True)
@@ -45,60 +46,29 @@ def suggest(
     if most < 1 or not (budget is None or budget > 0):
         raise UserError("count and budget must be above 0.")
     inputs = space_of(runs, [*space, *region])
-    offered, wanted = (
-        read_values("space", space, inputs.measured),
-        read_values("region", region, inputs.measured),
-    )
-    usual = {name: usual_values(runs, inputs, name) for name in inputs.free}
-    # Unless `space` rules it out, the region itself may be measured.
-    merged = usual | {
-        n: sorted({*usual.get(n, ()), *v}) for n, v in wanted.items() if n not in inputs.derived
-    }
-    axes = [name for name in inputs.measured if name in merged | offered and name not in inputs.derived]
-    notes = []
+    offered = read_values("space", space, inputs.measured)
+    wanted = read_values("region", region, inputs.measured)
+    candidates, targets, notes = _lay_out(runs, inputs, offered, wanted)
 
-    def fresh(values: Values) -> pd.DataFrame:
-        return unmeasured(_grid(runs, inputs, values | offered, [*offered, *wanted]), inputs.measured, axes)
-
-    if (candidates := fresh(merged)).empty:
-        between = {name: _with_midpoints(values) for name, values in merged.items() if _is_axis(runs, name)}
-        candidates = fresh(merged | between)
-        notes.append(
-            "Every point of the grid is measured, so these lie between its values; space.NAME= offers others."
-        )
-    targets = _grid(runs, inputs, usual | offered | wanted, [*offered, *wanted])
-    if candidates.empty or targets.empty:
-        empty = "The region holds no point" if targets.empty else "No unmeasured point is left"
-        raise UserError(f"{empty} within the constraints. Offer other values, as in space.{axes[0]}=[...].")
-
-    roles = {role: name for run in runs for role, name in run.roles.items()}
-    repeats = runs_a_point(
-        len(runs[0].measurements.frame), len(runs[0].configurations), runs[0].provenance.study
-    )
+    first, roles = runs[0], {role: name for run in runs for role, name in run.roles.items()}
+    repeats = runs_a_point(len(first.measurements.frame), len(first.configurations), first.provenance.study)
+    times = predict(runs, candidates, RESERVE_LEVEL).iloc[:, -4:]
+    costs, reserves = times[["predicted", "high"]].to_numpy().T * cores(candidates, roles) * repeats
     if budget is None:
         spent = sum(cores(run.configurations, roles) @ run.configurations[TIME] for run in runs) * repeats
-        budget = _DEFAULT_BUDGET * float(spent)
-        notes.append("The budget is a quarter of what the table has cost; budget=CORE_SECONDS sets another.")
-    occupied = cores(candidates, roles) * repeats
-    costs, reserves = estimate_costs([run.predictor for run in runs], candidates, occupied)
+        budget = float(max(_DEFAULT_BUDGET * spent, reserves.min()))
+        notes.append(
+            "No budget was set, so it follows the table's cost so far; budget=CORE_SECONDS sets one."
+        )
     # A place on the list is scarce too, or the cheapest points would take them all.
-    chosen = select(inputs.measured, candidates, targets[axes], costs, budget, most, reserves, budget / most)
+    chosen = select(inputs.measured, candidates, targets, costs, budget, most, reserves, budget / most)
     if not chosen:
         raise UserError(
             f"No point fits a budget of {budget:.4g} core-seconds. The cheapest may need "
             f"{reserves.min():.4g}: raise budget=."
         )
-    points = _for_collect(runs[0], inputs, candidates.iloc[chosen])
-    return Suggestions(points, (costs / occupied)[chosen], costs[chosen], budget, notes)
-
-
-def estimate_costs(
-    parts: Sequence[Predictor], points: pd.DataFrame, occupied: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Likely and pessimistic core-seconds. `occupied` is each point's cores times its number of runs."""
-    likely = sum(part.predict(points) for part in parts)
-    pessimistic = sum(part.predict_interval(points, _RESERVE_LEVEL)[1] for part in parts)
-    return occupied * likely, occupied * pessimistic
+    points = _for_collect(first, inputs, candidates.iloc[chosen])
+    return Suggestions(points, times["predicted"].to_numpy()[chosen], costs[chosen], budget, notes)
 
 
 def runs_a_point(rows: int, configurations: int, study: Mapping[str, Any]) -> float:
@@ -113,6 +83,33 @@ def unmeasured(points: pd.DataFrame, measured: pd.DataFrame, axes: list[str]) ->
     ]
 
 
+def _lay_out(
+    runs: Sequence[Run], space: InputSpace, offered: Values, wanted: Values
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """The complete points that may be measured, the region's points along the axes, and any remark."""
+    usual = {name: usual_values(runs, space, name) for name in space.free}
+    # Unless other values are offered, the region itself may be measured.
+    values = usual | {
+        name: sorted({*usual.get(name, ()), *listed})
+        for name, listed in wanted.items()
+        if name not in space.derived
+    }
+    axes = [name for name in space.measured if name in values | offered and name not in space.derived]
+    given, notes = [*offered, *wanted], []
+    candidates = unmeasured(_grid(runs, space, values | offered, given), space.measured, axes)
+    if candidates.empty:
+        values |= {name: _with_midpoints(listed) for name, listed in values.items() if _is_axis(runs, name)}
+        candidates = unmeasured(_grid(runs, space, values | offered, given), space.measured, axes)
+        notes.append(
+            "The whole grid is measured, so these lie between its values; space.NAME= offers others."
+        )
+    targets = _grid(runs, space, usual | offered | wanted, given)
+    if candidates.empty or targets.empty:
+        empty = "The region holds no point" if targets.empty else "No unmeasured point is left"
+        raise UserError(f"{empty} within the constraints. Offer other values, as in space.{axes[0]}=[...].")
+    return candidates, targets[axes], notes
+
+
 def _is_axis(runs: Sequence[Run], name: str) -> bool:
     """A study can set its axes, but not what it probes."""
     return all(name in run.provenance.space or not run.provenance.space for run in runs)
@@ -121,7 +118,9 @@ def _is_axis(runs: Sequence[Run], name: str) -> bool:
 def _grid(runs: Sequence[Run], space: InputSpace, values: Values, given: list[str]) -> pd.DataFrame:
     stated = {axis for run in runs for axis in run.provenance.space}  # their limits are the constraints
     unstated = [name for name in space.free if name not in stated and name not in given]
-    return like_measured(space, allowed_grid(space, values), list(combinations(unstated, 2)), [])
+    return like_measured(
+        space, allowed_grid(space, values, _MOST_POINTS), list(combinations(unstated, 2)), []
+    )
 
 
 def _with_midpoints(values: list[Any]) -> list[Any]:

@@ -46,7 +46,7 @@ def _present(explanation: Explanation) -> None:
     )
     show(shares, "Share of the variation in time")
     if exponents := [
-        (along.input, round(along.typical, 2), *map(_stretch, (along, along), (0, -1)))
+        (along.input, _rounded(along.typical), *map(_stretch, (along, along), (0, -1)))
         for along in explanation.exponents
     ]:
         columns = ["input", "typical k", "at the small end", "at the large end"]
@@ -66,10 +66,10 @@ def _findings(explanation: Explanation) -> Iterator[tuple[str, str, float | str]
         if swing is not None:
             yield "slowest_over_fastest", label, swing
     for along in explanation.exponents:
-        yield "exponent", along.input, round(along.typical, 3)
+        yield "exponent", along.input, _rounded(along.typical)
         for stretch in along.stretches:
             about = f"{along.input} from {format_cell(stretch.start)} to {format_cell(stretch.end)}"
-            yield "local_exponent", about, round(stretch.exponent, 3)
+            yield "local_exponent", about, _rounded(stretch.exponent)
     scored = explanation.law
     if scored.fits:
         yield from (("law", name, write(scored.law)) for name, write in _NOTATIONS.items())
@@ -87,6 +87,10 @@ def _shares(found: Contributions) -> list[tuple[str, float, float | None]]:
     ]
 
 
+def _rounded(exponent: float) -> float:
+    return round(exponent, 2) + 0.0  # no negative zero
+
+
 def _stretch(along: Exponents, which: int) -> str:
     stretch = along.stretches[which]
-    return f"{stretch.exponent:.2f} ({format_cell(stretch.start)} to {format_cell(stretch.end)})"
+    return f"{stretch.exponent:z.2f} ({format_cell(stretch.start)} to {format_cell(stretch.end)})"

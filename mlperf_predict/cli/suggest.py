@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import pandas as pd
+
 from mlperf_predict.analysis.suggestion import suggest
 from mlperf_predict.cli.runs import find_runs
 from mlperf_predict.report.terminal import say, show
@@ -19,7 +21,8 @@ class Config:
 
 def run(config: Config) -> None:
     found = suggest(find_runs(config.run), config.space, config.region, config.budget, config.count)
-    table = found.points.convert_dtypes().assign(predicted=found.times, core_seconds=found.costs)
+    estimates = pd.DataFrame({"predicted": found.times, "core_seconds": found.costs})
+    table = pd.concat([found.points.convert_dtypes(), estimates], axis="columns")
     show(table, "Measure these next, the best value first")
     for note in found.notes:
         say(note)

@@ -67,6 +67,12 @@ def test_the_model_is_never_asked_about_what_cannot_be_run(constraints):
     assert [e.typical for e in find_exponents(predict, space)] == pytest.approx([-1, -1])
 
 
+def test_an_idle_input_gets_no_credit_for_moving_with_a_busy_one():
+    space = InputSpace(grid(n=POWERS, k=POWERS).query("n / 2 <= k <= n * 2"))
+    found = find_contributions(lambda at: (at.n**2.0).to_numpy(), space)
+    assert shares(found) == pytest.approx({"n": 1, "k": 0, "n x k": 0}, abs=0.01)
+
+
 def test_the_exponent_follows_amdahls_law_along_the_axis():
     (found,) = find_exponents(lambda at: (1 + 10 / at.p).to_numpy(), InputSpace(grid(p=2 ** np.arange(10))))
     assert found.stretches[0].exponent == pytest.approx(np.log2(6 / 11))

@@ -57,6 +57,11 @@ def test_zero_is_an_ordinary_value():
     assert as_text(law) == "t = 2e-06 + 1e-09 m"
 
 
+def test_a_master_that_serves_each_other_rank_shows_as_p_minus_one():
+    inputs = grid(p=[2, 3, 4, 6, 8], m=[1000, 2000, 4000])
+    assert as_text(find_law(inputs, 1e-6 * (inputs.m * (inputs.p - 1)).to_numpy())) == "t = 1e-06 m (p - 1)"
+
+
 def test_each_case_gets_its_coefficients_and_an_idle_category_none():
     inputs = grid(p=2 ** np.arange(7), solver=["cg", "it's"], colour=["red", "blue"])
     times = np.where(inputs.solver == "cg", 1 + 100 / inputs.p, 4 + 30 / inputs.p)
