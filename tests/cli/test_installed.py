@@ -51,5 +51,5 @@ def test_the_installed_command_holds_every_file_and_works_from_any_folder(site, 
     installed("collect", "workload=monte_carlo", "sample=1", "repetitions=1", "warmup=0", "out=runs.csv")
     assert "comm_time" in (tmp_path / "runs.csv").read_text()
     installed("train", "model=comp", "method=log", "out=run")
-    assert "Average error (%)" in installed("evaluate")
+    assert "Average error (%)" in installed("evaluate", "run=run")
     assert (tmp_path / "run" / "report.html").exists()
