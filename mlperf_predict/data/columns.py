@@ -57,11 +57,15 @@ class ColumnReader:
             return text.astype(str)  # 1.10 is not 1.1
         if plain is not None and self._decimal_mark(name, text) == ".":
             return plain
+        if plain is None and not text.str.contains(".", regex=False).any():
+            plain = plain_numbers(text.str.replace(",", ".", regex=False))
+            if plain is not None and self._decimal_mark(name, text) == ",":
+                return plain
         codes, distinct = text.factorize()
         holds_times = holds_times or is_timing(name) or name.casefold() in ("real", "user", "sys", "wall")
-        values = self._numbers(name, text, list(distinct), np.bincount(codes), holds_times)
+        values = self._numbers(name, text, distinct.tolist(), np.bincount(codes), holds_times)
         if values is None:
-            values = self._categories(name, list(distinct), np.bincount(codes))
+            values = self._categories(name, distinct.tolist(), np.bincount(codes))
         return pd.Series(values[codes], index=text.index)
 
     def _numbers(
@@ -73,10 +77,6 @@ class ColumnReader:
         if not timing and not _mostly_numbers(distinct[:_SAMPLE], counts[:_SAMPLE]):
             return None
         decimal = self._decimal_mark(name, text)
-        if decimal == "," and not text.str.contains(".", regex=False).any():
-            plain = plain_numbers(pd.Series(distinct, dtype=text.dtype).str.replace(",", ".", regex=False))
-            if plain is not None:
-                return plain.to_numpy()
         quantities = [split_quantity(cell) or ("", "?") for cell in distinct]
         numbers = np.array([to_float(digits, decimal) for digits, _ in quantities])
         units = [unit for _, unit in quantities]
@@ -177,10 +177,9 @@ class ColumnReader:
 
 def _marks(text: pd.Series) -> set[str]:
     """The decimal marks that a column's numbers prove."""
-    if len(text) > 10 * _SAMPLE:
-        text = pd.concat([text.iloc[: 5 * _SAMPLE], text.iloc[:: len(text) // _SAMPLE]])
-    marks = set()
-    for cell in text[text.str.contains("[.,]", na=False)].unique():
+    sample = [*text.iloc[:_SAMPLE].tolist(), *text.iloc[_SAMPLE :: len(text) // _SAMPLE + 1].tolist()]
+    marks: set[str] = set()
+    for cell in {cell for cell in sample if isinstance(cell, str) and ("." in cell or "," in cell)}:
         if looks_numeric(cell) and (quantity := split_quantity(cell)):
             fitting = [mark for mark in ".," if np.isfinite(to_float(quantity[0], mark))]
             marks |= set(fitting) if len(fitting) == 1 else set()

@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from math import isfinite
 
 import pandas as pd
 
@@ -32,6 +33,7 @@ _DATE = re.compile(
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}"
     r"|(?:[A-Z][a-z]{2},? )?[A-Z][a-z]{2,8} +\d\d?,? (?:\d{4}|\d\d:\d\d))(?:[T _,:].*)?"
 )
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d:\d\d( ?[AP]M)?|\d\d:\d\d( ?[AP]M)?")
 
 
 def is_plain_time(name: str) -> bool:
@@ -41,27 +43,21 @@ def is_plain_time(name: str) -> bool:
 
 def is_timestamp(name: str, column: pd.Series) -> bool:
     """By its values, or by its name if nearly every row has a value of its own."""
-    values = column.dropna().iloc[:200]
     if column.dtype.kind != "f":
-        cells = [str(cell)[:60] for cell in values if cell != ""]
-        moments = sum(
-            bool(_DATE.fullmatch(cell) or re.fullmatch(r"\d\d?:\d\d(:\d\d)?( ?[AP]M)?", cell))
-            for cell in cells
+        cells = [str(cell)[:60] for cell in column.iloc[:200].tolist() if cell != ""]
+        return sum(bool(_DATE.fullmatch(cell) or _TIME_OF_DAY.fullmatch(cell)) for cell in cells) > 0.8 * len(
+            cells
         )
-        return moments > 0.8 * len(cells)
     if says(name, vocabulary("date datetime timestamp")):
         return True
+    values = [value for value in column.iloc[:200].tolist() if isfinite(value)]
     if says(name, _MOMENT_WORDS):
-        return values.nunique() > 0.8 * len(values) and not {"to", "up"} & set(words(name))
+        return len(set(values)) > 0.8 * len(values) and not {"to", "up"} & set(words(name))
+    if len(set(values)) < 3 or time_unit(name) == SECONDS["ns"]:
+        return False
     # Unix time from 2010 to 2040, in seconds or a smaller unit, spread over no more than two years.
-    return (
-        values.nunique() > 2
-        and time_unit(name) != SECONDS["ns"]
-        and any(
-            values.between(1.26e9 * unit, 2.2e9 * unit).all() and values.max() - values.min() < 6e7 * unit
-            for unit in (1, 1e3, 1e6, 1e9)
-        )
-    )
+    first, last = min(values), max(values)
+    return any(1.26e9 < first / unit < 2.2e9 and (last - first) / unit < 6e7 for unit in (1, 1e3, 1e6, 1e9))
 
 
 def choose_target(frame: pd.DataFrame, cells: pd.DataFrame) -> str:

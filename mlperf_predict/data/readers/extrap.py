@@ -100,12 +100,12 @@ def _from_text(source: Source) -> Iterator[_Series]:
             # DATA lines are matched to points by position, so a missing one would shift the rest.
             if block and len(block) != len(points):
                 raise UserError(
-                    f"{len(block)} DATA lines start in line {block[0][0]}, but there are {len(points)} POINTS. "
-                    "Give one DATA line for each point."
+                    f"{len(block)} DATA lines start in line {block[0][0]}, but there are {len(points)} "
+                    "POINTS. Give one DATA line for each point."
                 )
             for (data_line, values), point in zip(block, points, strict=False):
                 inputs = dict(zip(parameters, point, strict=True))
-                numbers = [_number(value, data_line) for value in values] or [None]
+                numbers: list[Any] = [_number(value, data_line) for value in values] or [None]
                 yield _Series(data_line, inputs, labels.get("REGION"), labels.get("METRIC"), numbers)
             labels[keyword], block = rest, []
         elif not text.startswith("#"):
@@ -131,7 +131,10 @@ def _from_json(document: dict[str, Any]) -> Iterator[_Series]:
 
 def _from_ids(document: dict[str, Any]) -> Iterator[_Series]:
     def by_id(key: str) -> dict[int, Any]:
-        return {item.get("id", position): item for position, item in enumerate(document[key], start=1)}
+        """Extra-P itself counts positions from 1, so that is what a file without fitting ids means."""
+        items = document[key]
+        ids = {item.get("id"): item for item in items}
+        return dict(enumerate(items, start=1)) | (ids if len(ids) == len(items) else {})
 
     parameters, coordinates = by_id("parameters"), by_id("coordinates")
     regions, metrics = by_id("callpaths"), by_id("metrics")

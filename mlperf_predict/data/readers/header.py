@@ -79,14 +79,15 @@ def find_header(rows: list[Row], settings: ReadSettings) -> Header | None:
 
 def _rejoined(row: Row, below: Row) -> Row:
     """Mends names that an unquoted comma has split, as in `N=10,000` or `Size (rows, columns)`."""
-    cells = list(row.cells)
-    for at in range(len(cells) - 1, 0, -1):
-        if len(cells) <= len(below.cells):
-            break
-        left, right = cells[at - 1 : at + 1]
-        is_number = re.fullmatch(r"\d{3}|.*[=a-zA-Z] ?\d{1,3}", left[-20:]) and re.match(r"\d{3}\b", right)
-        if is_number or left.count("(") > left.count(")"):
-            cells[at - 1 : at + 1] = [f"{left},{right}"]
+    cells, surplus = row.cells[:1], len(row.cells) - len(below.cells)
+    for cell in row.cells[1:]:
+        left = cells[-1][-100:]
+        in_number = re.search(r"[=a-zA-Z] ?\d{1,3}(,\d{3})*$", left) and re.match(r"\d{3}\b", cell)
+        if surplus > 0 and (in_number or left.count("(") > left.count(")")):
+            cells[-1] += f",{cell}"
+            surplus -= 1
+        else:
+            cells.append(cell)
     return Row(row.line, cells)
 
 

@@ -44,7 +44,7 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
 def _runs(source: Source) -> list[list[tuple[int, str]]]:
     """The lines of each launch, starting with the one that names its program where there is one."""
     runs: list[list[tuple[int, str]]] = [[]]
-    program = []
+    program: list[tuple[int, str]] = []
     for line, text in log_lines(source):
         if text.startswith("# nThread") or (_HEADER.match(text) and _has_header(runs[-1])):
             runs.append([*program, (line, text)])
@@ -81,7 +81,7 @@ def _read_run(run: list[tuple[int, str]]) -> tuple[list[tuple[int, dict[str, Any
             skipped.append((line, "the result was wrong (#wrong is not 0)"))
         else:
             cells = dict(zip(header, fields, strict=False))
-            row = {name: cells[name] for name in ("type", "redop") if name in cells}
+            row: dict[str, Any] = {name: cells[name] for name in ("type", "redop") if name in cells}
             row |= {MESSAGE_BYTES: number(fields[0]), TIME: times[0], "in_place_time": times[-1]}
             rows.append((line, inputs | row))
     return rows, skipped

@@ -25,7 +25,7 @@ _DETAILS = {
     "synchronization": re.compile(r"# Synchronization: (\S+)"),
 }
 _TIME_COLUMNS = ("pure_comm", "avg_latency", "latency")  # `Overall` includes dummy computation
-_INPUTS = ["benchmark", *_DETAILS, PROCESSORS, "window", MESSAGE_BYTES]
+_INPUTS = ["benchmark", "accelerator", *_DETAILS, PROCESSORS, "window", MESSAGE_BYTES]
 
 
 @dataclass
@@ -106,12 +106,13 @@ def _describe(title: str, launched: float | None) -> dict[str, Any]:
     pairwise = re.search(r"latency|(?<!m)bw|put|(?<![a-z])get|accumulate|fetch|compare|multi_(thr|pro)", name)
     library = title.split()[0].lower()
     prefix = "" if library.startswith("mpi") or name.startswith(library) else f"{library}_"
-    return {"benchmark": prefix + name, PROCESSORS: launched or (2.0 if pairwise else nan)}
+    accelerator = {"accelerator": library[4:].upper()} if library.startswith("mpi-") else {}
+    return accelerator | {"benchmark": prefix + name, PROCESSORS: launched or (2.0 if pairwise else nan)}
 
 
 def _details(text: str) -> dict[str, Any]:
-    if pairs := re.match(r"# \[ pairs: (\d+) \] \[ window size: (\d+|varied)", text):
-        return {PROCESSORS: 2 * float(pairs[1]), "window": number(pairs[2])}
+    if pairs := re.match(r"# \[ pairs: (\d+) \](?: \[ window size: (\d+))?", text):
+        return {PROCESSORS: 2 * float(pairs[1])} | ({"window": float(pairs[2])} if pairs[2] else {})
     return {name: " ".join(found.groups()) for name, line in _DETAILS.items() if (found := line.match(text))}
 
 

@@ -32,13 +32,20 @@ _LABELS = {"job_name": "jobname", "cluster": "cluster", "partition": "partition"
 
 
 def recognises(source: Source) -> bool:
-    return _header(source) is not None or bool(_HEADERLESS.match(source.head))
+    first = source.head[:5000].partition("\n")[0]
+    is_headerless = _HEADERLESS.match(first) or (first[:1].isdigit() and "|" in first and _has_steps(source))
+    return bool(is_headerless or _header(source))
+
+
+def _has_steps(source: Source) -> bool:
+    return bool(re.search(r"\d\.(batch|extern)\b", source.head))
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
     # A job's own line covers its steps, so only one kind of record is a measurement.
     kinds = ("job", "step") if match("record", settings.where) else ("job",)
-    rows, skipped, notes = [], [], []
+    rows, notes = [], []
+    skipped: list[tuple[int, str]] = []
     for line, record in _records(source, settings, skipped):
         kind = _kind(record)
         if kind == "step" and kind not in kinds:
@@ -67,7 +74,7 @@ def _header(source: Source) -> tuple[int, list[str], str] | None:
             known = _FIELDS.intersection(names)
             has_id = not known.isdisjoint({"jobid", "jobidraw"}) or (delimiter == "|" and "jobname" in known)
             # A table of the user's own may well have a JobID and a State; it has few of the other fields.
-            own = delimiter != "|" and len(known) < 0.8 * len(names)
+            own = delimiter != "|" and len(known) < 0.8 * len(names) and not _has_steps(source)
             slurm_only = (
                 not known.isdisjoint({"ncpus", "alloccpus", "nnodes", "alloctres"}) and "elapsed" in known
             )

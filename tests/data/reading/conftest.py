@@ -41,7 +41,8 @@ def samples():
         '"metrics": [{"id": 1, "name": "time"}], "coordinates": [{"id": 1, "parameter_value_pairs":\n'
         '[{"parameter_id": 1, "parameter_value": 2}]}], "measurements": [\n'
         '{"id": 1, "callpath_id": 1, "coordinate_id": 1, "metric_id": 1, "value": 4}]}',
-        "extrap_lines": '{"params": {"p": 2, "n": 5}, "value": [4, 4.5]}\n\n{"params": {"n": 6, "p": 4}, "value": 2}\n',
+        "extrap_lines": '{"params": {"p": 2, "n": 5}, "value": [4, 4.5]}\n\n'
+        '{"params": {"n": 6, "p": 4}, "value": 2}\n',
         "talpas": '{"parameters":{"p":2};"metric":"time";"callpath":"a;b";"value":4}\n',
         "hyperfine": HYPERFINE,
         "hyperfine_csv": "command,mean,stddev,median,user,system,min,max,parameter_n\n"
@@ -50,7 +51,8 @@ def samples():
         "sacct": SACCT,
         "sheet": 'Scaling\nnodes;size;solver;Time (ms)\n1;64K;"cg; new";1.234,5\n2;128K;gmres;634,25\n',
         "wide": "size,1 thread,2 threads,Speedup\n10,4.5,2.5,1.8\n20,9,00:00:05,1.8\n",
-        "records": '{"nodes": 1, "job": {"size": 5}, "times": [2, 2.5]}\n{"nodes": 2, "job": {"size": 5}, "times": [1]}\n',
+        "records": '{"nodes": 1, "job": {"size": 5}, "times": [2, 2.5]}\n'
+        '{"nodes": 2, "job": {"size": 5}, "times": [1]}\n',
     }
 
 
@@ -102,8 +104,8 @@ NCCL = """\
 [1,0]<stdout>:# nThread 1 nGpus 1 minBytes 8 maxBytes 32
 [1,0]<stdout>:#  Rank  0 Group  0 Pid 25 on a device  0 [0x53] GPU
 [1,0]<stdout>:#  Rank  1 Group  0 Pid 26 on b device  0 [0x64] GPU
-[1,0]<stdout>:#  size  count   type  redop  root  cputime  algbw  busbw #wrong  cputime  algbw  busbw #wrong timestamp
-[1,0]<stdout>:  8  2  float  sum  -1[1,0]<stdout>:1.2e+07  0.00  0.00  0[1,0]<stdout>:  62.00  0.00  0.00  N/A 2025-01-01 10:00:00
+[1,0]<stdout>:# size count type redop root cputime algbw busbw #wrong cputime algbw busbw #wrong timestamp
+[1,0]<stdout>: 8 2 float sum -1[1,0]<stdout>:1.2e+07 0 0 0[1,0]<stdout>: 62.00 0 0 N/A 2025-01-01 10:00:00
 [1,0]<stdout>: 16  4  float  sum  -1a:25:25 [0] NCCL INFO Channel 00/02 : 0 1
 [1,0]<stdout>:  70.00  0.00  0.00  0  63.00  0.00  0.00  0 2025-01-01 10:00:01
 [1,0]<stdout>: 32  8  float  sum  -1  71.00  0.00  0.00  8  64.00  0.00  0.00  0 2025-01-01 10:00:02
@@ -123,7 +125,8 @@ DATA 7
 DATA 8
 """
 HYPERFINE = """{"results": [
-{"command": "./lu2 -n 2", "mean": 1.5, "times": [1.4, 0.1, 1.6], "exit_codes": [0, 1, 0], "parameters": {"n": "2"}},
+{"command": "./lu2 -n 2", "mean": 1.5, "times": [1.4, 0.1, 1.6], "exit_codes": [0, 1, 0],
+ "parameters": {"n": "2"}},
 {"command": "./lu2 -n 4", "mean": 0.8, "times": [0.8], "exit_codes": [0], "parameters": {"n": "4"}}]}
 """
 GOOGLE = """{"context": {}, "benchmarks": [

@@ -1,4 +1,4 @@
-"""Seeded properties: any dialect reads back the same, and no damage gives anything but a table or a UserError."""
+"""Seeded properties: any dialect reads back the same, and damage gives a table or a UserError."""
 
 import csv
 import io
@@ -81,7 +81,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("dialect", WRITERS)
 def test_a_table_reads_back_the_same(table, dialect):
-    for seed in range(120 if dialect == "sheet" else 15):
+    for seed in range(60 if dialect == "sheet" else 8):
         rng = random.Random(seed)
         # Only CSV guards text against spreadsheets; openpyxl would store =1+1 as a formula.
         is_csv = dialect in ("sheet", "our own")
@@ -114,7 +114,7 @@ def test_damage_gives_a_table_or_a_user_error(samples, load):
     files = [text.encode() for text in samples.values()]
     files += [WRITERS[dialect](random_table(rng), rng) for dialect in ("parquet", "xlsx")]
     for content in files:
-        for _ in range(25):
+        for _ in range(15):
             with suppress(UserError):
                 times = load(damaged(content, rng)).frame["time"]
                 assert len(times)

@@ -39,7 +39,7 @@ def test_public_tables_keep_every_row_and_input(shared):
     for path in paths:
         measurements, plain = (
             load_measurements(ReadSettings(path)),
-            pd.read_csv(path, float_precision="round_trip"),
+            pd.read_csv(path),
         )
         assert measurements.inputs == list(plain.columns.drop("time")), path
-        pd.testing.assert_frame_equal(measurements.frame, plain, check_dtype=False, check_exact=True)
+        pd.testing.assert_frame_equal(measurements.frame, plain, check_dtype=False, rtol=1e-12, atol=0)

@@ -102,7 +102,8 @@ def test_titled_blocks_stay_apart(table, text):
 
 
 def test_rows_that_cannot_be_used_are_reported_with_their_lines(load):
-    text = "np,time,status\n1,4,ok\n2,60,TIMEOUT\n\n4,,ok\n8,gave up,ok\n16,0,ok\n32,1,5,ok\n#64,1,ok\n2,2.5,ok\n"
+    text = "np,time,status\n1,4,ok\n2,60,TIMEOUT\n\n4,,ok\n"
+    text += "8,gave up,ok\n16,0,ok\n32,1,5,ok\n#64,1,ok\n2,2.5,ok\n"
     measurements = load(text)
     assert measurements.frame["time"].tolist() == [4, 2.5]
     assert sorted(row.line for row in measurements.skipped) == [3, 5, 6, 7, 8, 9]
