@@ -3,8 +3,11 @@
     python bench/speed.py [--json] [--threads N] [--device cuda]
 
 All three train the published network (tansig units, a logsig output) on the same synthetic rows, from the
-same float64 weights, on the same threads. Ours and the peer follow the same damping rule, so they do the
-same work. The peer runs with whichever of its solvers is fastest here. Each time is the best of a few rounds.
+same float64 weights, on the same threads. An iteration is an accepted step, with every rejected trial that
+led to it. The peer runs with whichever of its solvers is fastest here.
+
+`speedup` is for our default damping rule, which method=ensemble uses. `speedup_trainlm` is for the rule of
+method=mlp and of the peer, which wastes more trials. Each figure is the median of some interleaved rounds.
 """
 
 import argparse
@@ -25,7 +28,7 @@ from torch import Tensor
 from mlperf_predict.models.hardware import find_device
 from mlperf_predict.models.tansig_logsig import TansigLogsig
 from mlperf_predict.models.trainlm import Rows
-from mlperf_predict.optim.damping import Tenfold
+from mlperf_predict.optim.damping import DampingRule, GainRatio, Tenfold
 from mlperf_predict.optim.levenberg_marquardt import Solution, Watcher, minimise
 from mlperf_predict.optim.stopping import Stopping
 
@@ -70,9 +73,9 @@ def timed(work: Callable[[], Result]) -> tuple[float, Result]:
     return time.perf_counter() - start, result
 
 
-def train_ours(task: Task, iterations: int, watch: Watcher | None = None) -> Solution:
+def train_ours(task: Task, rule: DampingRule, iterations: int, watch: Watcher | None = None) -> Solution:
     problem = task.rows.problem(task.network, len(task.starts))
-    return minimise(problem, task.starts, Stopping(iterations, decrease=0), rule=Tenfold(), watch=watch)
+    return minimise(problem, task.starts, Stopping(iterations, decrease=0), rule=rule, watch=watch)
 
 
 def train_peer(task: Task, iterations: int, solver: str, networks: int) -> tuple[float, Tensor]:
@@ -106,10 +109,10 @@ def time_scipy(task: Task, evaluations: int) -> float:
 
 
 def matmul_rate(device: torch.device) -> float:
-    """Float64 operations a second, on matrices of a size that suits the device."""
+    """Operations a second in float32, which is what J'J is mostly made in."""
     side = 1024 if device.type == "cpu" else 8192
-    matrix = torch.ones(side, side, dtype=torch.float64, device=device)
-    return 2 * side**3 / min(timed(lambda: matrix @ matrix)[0] for _ in range(5))
+    matrix = torch.ones(side, side, dtype=torch.float32, device=device)
+    return 2 * side**3 / min(timed(lambda: matrix @ matrix)[0] for _ in range(3))
 
 
 def gram_operations(task: Task) -> int:
@@ -119,40 +122,48 @@ def gram_operations(task: Task) -> int:
     return 2 * len(task.rows) * (pairs + task.network.size * task.network.head_weights)
 
 
-def compare(size: Size, device: torch.device, rounds: int) -> dict[str, float | str]:
-    task = make_task(size, device)
-    train_peer(task, 1, "qr", 1)  # warms up
-    trial = max(2, size.iterations // 4)
-    solver = min(("cholesky", "solve", "qr"), key=lambda name: train_peer(task, trial, name, 1)[0])
-
-    peer = ours = to_same_loss = float("inf")
-    for _ in range(rounds):
-        seconds, losses = train_peer(task, size.iterations, solver, size.batch)
-        peer = min(peer, seconds)
-        seconds, solution = timed(lambda: train_ours(task, size.iterations))
-        ours = min(ours, seconds / int(solution.iterations.sum()))
-        to_same_loss = min(to_same_loss, time_to_reach(task, losses, 50 * size.iterations))
-
-    peer_iteration = peer / (size.iterations * size.batch)
-    return {
-        "rows": size.rows,
-        "weights": task.network.size,
-        "batch": size.batch,
-        "ours_ms": 1e3 * ours,
-        "peer_ms": 1e3 * peer_iteration,
-        "peer_solver": solver,
-        "scipy_ms": 1e3 * time_scipy(task, size.iterations // 2),
-        "speedup": peer_iteration / ours,
-        "speedup_to_same_loss": peer / to_same_loss,
-        "share_of_matmul_rate": gram_operations(task) / ours / matmul_rate(device),
-    }
+def time_ours(task: Task, rule: DampingRule, iterations: int) -> float:
+    seconds, solution = timed(lambda: train_ours(task, rule, iterations))
+    return seconds / int(solution.iterations.sum())
 
 
 def time_to_reach(task: Task, losses: Tensor, limit: int) -> float:
     """Seconds until every network's error is as low as the peer's was; infinite if one never gets there."""
-    costs = losses / 2 * (1 + 1e-6)  # the same path gives the same loss, but for rounding
-    seconds, solution = timed(lambda: train_ours(task, limit, lambda step, x: step.cost <= costs))
+    costs = losses / 2
+    seconds, solution = timed(
+        lambda: train_ours(task, GainRatio(), limit, lambda step, x: step.cost <= costs)
+    )
     return seconds if (solution.cost <= costs).all() else float("inf")
+
+
+def one_round(task: Task, iterations: int, solver: str) -> dict[str, float]:
+    ours, trainlm = (time_ours(task, rule, iterations) for rule in (GainRatio(), Tenfold()))
+    seconds, losses = train_peer(task, iterations, solver, len(task.starts))
+    peer = seconds / (iterations * len(task.starts))
+    return {
+        "ours_ms": 1e3 * ours,
+        "peer_ms": 1e3 * peer,
+        "speedup": peer / ours,
+        "speedup_trainlm": peer / trainlm,
+        "speedup_to_same_loss": seconds / time_to_reach(task, losses, 50 * iterations),
+        "share_of_matmul_rate": gram_operations(task) / ours / matmul_rate(task.starts.device),
+    }
+
+
+def compare(size: Size, device: torch.device, rounds: int) -> dict[str, float | str]:
+    task = make_task(size, device)
+    train_peer(task, 1, "qr", 1)
+    train_ours(task, GainRatio(), 1)
+    trial = size.iterations // 3
+    solver = min(("cholesky", "solve", "qr"), key=lambda name: train_peer(task, trial, name, 1)[0])
+    return {
+        "rows": size.rows,
+        "weights": task.network.size,
+        "batch": size.batch,
+        "peer_solver": solver,
+        "scipy_ms": 1e3 * time_scipy(task, trial),
+        **pd.DataFrame(one_round(task, size.iterations, solver) for _ in range(rounds)).median(),
+    }
 
 
 def main() -> None:

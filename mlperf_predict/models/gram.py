@@ -3,58 +3,77 @@
 The Jacobian's column for the weight from input i to unit u is x_i d_u, where d_u is the output's
 slope in that unit. So the entry for (i, u) and (j, w) sums (x_i x_j)(d_u d_w) over the rows, which
 is symmetric in the inputs and in the units apart: (pairs of inputs) x (pairs of units) holds every
-distinct entry of that block. The head's few columns, and the residuals, are multiplied plainly.
+distinct entry of that block. The head's few columns are multiplied plainly.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardshrink
 
 from mlperf_predict.models.network import Network
 
-_TILE_VALUES = {"cpu": 2**17, "cuda": 2**27}  # of products at a time; on a CPU, about a core's own cache
+_TILE_BYTES = {"cpu": 2**21, "cuda": 2**30}  # of products at a time
+_NEGLIGIBLE = 1e-15  # smaller slopes would give subnormal products, on which some CPUs crawl
 
 
 def normal_equations(
-    network: Network, weights: Tensor, inputs: Tensor, targets: Tensor, row_weights: Tensor
+    network: Network,
+    weights: Tensor,
+    inputs: Tensor,
+    targets: Tensor,
+    row_weights: Tensor,
+    dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor]:
-    """(B, P, P) and (B, P)."""
-    pairs = weights.new_zeros(len(weights), _pair_count(network.inputs), _pair_count(network.units))
-    rest = weights.new_zeros(len(weights), network.head_weights + 1, network.size + 1)
+    """J'WJ (B, P, P) in `dtype`, and J'Wr (B, P) in the precision of the weights."""
+    batch = len(weights)
+    pairs = weights.new_zeros(batch, _pair_count(network.inputs), _pair_count(network.units), dtype=dtype)
+    head_rows = weights.new_zeros(batch, network.head_weights, network.size, dtype=dtype)
+    gradient = torch.zeros_like(weights)
     for rows in network.slices(weights, inputs):
         output, by_unit, by_head = network.slopes(weights, inputs[rows])
-        root = row_weights[:, None, rows].sqrt()
-        plain = torch.cat([by_head, (output - targets[rows])[:, None]], dim=1).mul_(root)
-        _accumulate(pairs, rest, inputs[rows].T.contiguous(), by_unit * root, plain)
+        x, share = inputs[rows].T, row_weights[:, None, rows]
+        pull = (output - targets[rows]).unsqueeze(1).mul_(share)
+        gradient += network.join(torch.bmm(x * pull, by_unit.mT), torch.bmm(pull, by_head.mT).squeeze(1))
 
-    entries = torch.cat([pairs.flatten(1), rest.flatten(1)], dim=1)
+        root = share.to(dtype).sqrt()
+        by_unit, by_head = (hardshrink(slopes.to(dtype) * root, _NEGLIGIBLE) for slopes in (by_unit, by_head))
+        _accumulate(pairs, head_rows, x.to(dtype), by_unit, by_head)
+
+    entries = torch.cat([pairs.flatten(1), head_rows.flatten(1)], dim=1)
     places = _places(network.inputs, network.units, network.head_weights, weights.device)
-    matrices = entries.gather(1, places.flatten().expand(len(entries), -1)).unflatten(1, places.shape)
-    return matrices, rest[:, -1, :-1]
+    return entries.gather(1, places.expand(batch, -1)).view(batch, network.size, -1), gradient
 
 
-def _accumulate(pairs: Tensor, rest: Tensor, inputs: Tensor, by_unit: Tensor, plain: Tensor) -> None:
-    """Add (pairs of inputs) x (pairs of units) to `pairs`, and `plain` x [J r] to `rest`.
+def _accumulate(pairs: Tensor, head_rows: Tensor, inputs: Tensor, by_unit: Tensor, by_head: Tensor) -> None:
+    """Add (pairs of inputs) x (pairs of units) to `pairs`, and (the head's columns) x J to `head_rows`.
 
     The products are made a tile of networks and rows at a time, and used while they are still in the cache.
     The narrow factor stands on the left, which BLAS multiplies half as fast again.
     """
-    (batch, units, rows), layer = by_unit.shape, len(inputs) * by_unit.shape[1]
-    room = _TILE_VALUES[inputs.device.type] // max(pairs.shape[2], rest.shape[2])
-    length = min(rows, max(64, room // 8 * 8))
-    group = max(1, room // length)
+    (batch, units, rows), size = by_unit.shape, head_rows.shape[2]
+    layer = len(inputs) * units
+    room = _TILE_BYTES[inputs.device.type] // (inputs.itemsize * max(pairs.shape[2], size))
+    length = min(rows, max(64, room // 16 * 16))
 
     input_pairs = _multiply(_shifted(inputs), inputs).flatten(0, 1).expand(batch, -1, -1)
-    whole = pairs, rest, input_pairs, _shifted(by_unit), by_unit[:, None], plain
-    for some_pairs, some_rest, *factors in zip(*(part.split(group) for part in whole), strict=True):
-        tiles = zip(*(part.split(length, dim=-1) for part in (inputs[:, None], *factors)), strict=True)
-        for x, x_pairs, shifted, slopes, others in tiles:
+    whole = pairs, head_rows, input_pairs, _shifted(by_unit), by_unit.unsqueeze(1), by_head
+    for some_pairs, some_head_rows, *factors in _tiles(whole, max(1, room // length), dim=0):
+        for x, x_pairs, shifted, slopes, head in _tiles((inputs.unsqueeze(1), *factors), length, dim=-1):
             some_pairs.baddbmm_(x_pairs, _multiply(shifted, slopes).flatten(1, 2).mT)
-            columns = x.new_empty(len(slopes), rest.shape[2], x.shape[2])
-            torch.mul(x, slopes, out=columns[:, :layer].unflatten(1, (-1, units)))
-            columns[:, layer:] = others
-            some_rest.baddbmm_(others, columns.mT)
+            jacobian = x.new_empty(len(head), size, head.shape[2])
+            layer_columns, head_columns = jacobian.tensor_split([layer], dim=1)
+            torch.mul(x, slopes, out=layer_columns.view(len(head), -1, units, head.shape[2]))
+            head_columns.copy_(head)
+            some_head_rows.baddbmm_(head, jacobian.mT)
+
+
+def _tiles(tensors: tuple[Tensor, ...], length: int, dim: int) -> Iterable[tuple[Tensor, ...]]:
+    if tensors[0].shape[dim] <= length:
+        return [tensors]
+    return zip(*(tensor.split(length, dim) for tensor in tensors), strict=True)
 
 
 def _shifted(rows: Tensor) -> Tensor:
@@ -84,12 +103,10 @@ def _pair_places(count: int) -> Tensor:
 
 @lru_cache(maxsize=8)
 def _places(inputs: int, units: int, head_weights: int, device: torch.device) -> Tensor:
-    """Where each entry of the matrix lies in `pairs` and `rest`, laid end to end."""
+    """Where each entry of the matrix lies in `pairs` and `head_rows`, laid end to end."""
     layer, size = inputs * units, inputs * units + head_weights
     input_pairs, unit_pairs = _pair_count(inputs), _pair_count(units)
     pairs = _pair_places(inputs)[:, None, :, None] * unit_pairs + _pair_places(units)[None, :, None, :]
-    head_rows = (
-        input_pairs * unit_pairs + torch.arange(head_weights)[:, None] * (size + 1) + torch.arange(size)
-    )
+    head_rows = input_pairs * unit_pairs + torch.arange(head_weights)[:, None] * size + torch.arange(size)
     layer_rows = torch.cat([pairs.reshape(layer, layer), head_rows[:, :layer].T], dim=1)
-    return torch.cat([layer_rows, head_rows]).to(device)
+    return torch.cat([layer_rows, head_rows]).flatten().to(device)

@@ -46,8 +46,8 @@ class Network(ABC):
 
     def split(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Views of W (B, I, U) and v (B, V)."""
-        layer, v = weights.split([self.inputs * self.units, self.head_weights], dim=1)
-        return layer.unflatten(1, (self.inputs, self.units)), v
+        layer, v = weights.split_with_sizes([self.inputs * self.units, self.head_weights], dim=1)
+        return layer.view(-1, self.inputs, self.units), v
 
     def join(self, layer: Tensor, v: Tensor) -> Tensor:
         return torch.cat([layer.flatten(1), v], dim=1)

@@ -1,15 +1,15 @@
 """Fitting a batch of networks to one table, as a problem for the optimiser."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from mlperf_predict.models.gram import normal_equations
 from mlperf_predict.models.network import Network
-from mlperf_predict.optim.linearisation import Linearisation, NormalEquations, RowEquations
+from mlperf_predict.optim.linearisation import Linearisation, NormalEquations, RoughThenExact, RowEquations
 
-_FEW_ROWS = 0.5  # as a share of the weights; below it the n x n system is the faster
+_FEW_ROWS = 0.6  # as a share of the weights; below it the n x n system is the faster
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,11 @@ class Prior:
     mean: Tensor
     precision: Tensor
 
+    def offset_and_precision(self, weights: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
+        return weights - self.mean.index_select(0, members), self.precision.index_select(0, members)
 
-@dataclass(frozen=True)
+
+@dataclass
 class NetworkProblem:
     """Each network's cost is (sum of row weight x residual^2 + sum of precision x (weight - mean)^2) / 2."""
 
@@ -29,6 +32,11 @@ class NetworkProblem:
     targets: Tensor  # (n,)
     row_weights: Tensor  # (B, n); zero holds a row out
     prior: Prior | None = None
+    # Once float32 has proved too coarse for a problem, trying it again would only waste time.
+    _needs_float64: bool = field(default=False, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.inputs = self.inputs.T.contiguous().T  # every product reads an input's rows in a run
 
     def residuals(self, weights: Tensor) -> Tensor:
         """Output less target on every row, unweighted: (B, n)."""
@@ -36,27 +44,40 @@ class NetworkProblem:
 
     def gram(self, weights: Tensor) -> Tensor:
         """The data's J'WJ, without the prior: (B, P, P)."""
-        return normal_equations(self.network, weights, self.inputs, self.targets, self.row_weights)[0]
+        return normal_equations(
+            self.network, weights, self.inputs, self.targets, self.row_weights, torch.float64
+        )[0]
 
+    @torch.inference_mode()
     def cost(self, x: Tensor, members: Tensor) -> Tensor:
-        squares = torch.linalg.vecdot(self.residuals(x).square_(), self.row_weights[members])
+        squares = self.residuals(x).square_().mul_(self.row_weights.index_select(0, members)).sum(1)
         if self.prior is not None:
-            squares += torch.linalg.vecdot((x - self.prior.mean[members]) ** 2, self.prior.precision[members])
-        return squares / 2
+            offset, precision = self.prior.offset_and_precision(x, members)
+            squares += offset.square_().mul_(precision).sum(1)
+        return squares.mul_(0.5)
 
+    @torch.inference_mode()
     def linearise(self, x: Tensor, members: Tensor) -> Linearisation:
+        row_weights = self.row_weights.index_select(0, members)
         if self.prior is None:
             precision = pull = torch.zeros_like(x)
         else:
-            precision = self.prior.precision[members]
-            pull = precision * (x - self.prior.mean[members])
+            offset, precision = self.prior.offset_and_precision(x, members)
+            pull = precision * offset
+
         if len(self.inputs) < _FEW_ROWS * self.network.size:
             output, jacobian = self.network.jacobian(x, self.inputs)
-            root = self.row_weights[members].sqrt()
+            root = row_weights.sqrt()
             return RowEquations(
                 jacobian.mul_(root[:, :, None]), (output - self.targets) * root, pull, precision
             )
-        matrix, gradient = normal_equations(
-            self.network, x, self.inputs, self.targets, self.row_weights[members]
-        )
-        return NormalEquations(matrix, gradient + pull, precision)
+
+        def equations(dtype: torch.dtype) -> NormalEquations:
+            gram, gradient = normal_equations(self.network, x, self.inputs, self.targets, row_weights, dtype)
+            return NormalEquations(gram, gradient.add_(pull), precision)
+
+        def exact() -> NormalEquations:
+            self._needs_float64 = True
+            return equations(torch.float64)
+
+        return exact() if self._needs_float64 else RoughThenExact(equations(torch.float32), exact)

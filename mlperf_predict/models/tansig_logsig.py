@@ -49,4 +49,5 @@ class TansigLogsig(Network):
 
 
 def _logsig_layer(hidden: Tensor, v: Tensor) -> Tensor:
-    return torch.baddbmm(v[:, None, -1:], v[:, None, :-1], hidden).sigmoid_()
+    outgoing, bias = v.unsqueeze(1).tensor_split([-1], dim=2)
+    return torch.bmm(outgoing, hidden).add_(bias).sigmoid_()

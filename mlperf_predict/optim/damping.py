@@ -2,14 +2,13 @@
 
 from typing import Protocol
 
-import torch
-from torch import Tensor
+import numpy as np
 
 
 class DampingRule(Protocol):
     """Both answers are factors on the damping."""
 
-    def after_success(self, gain: Tensor) -> Tensor:
+    def after_success(self, gain: np.ndarray) -> np.ndarray | float:
         """`gain` is the fall in cost over the fall that the linearisation predicted."""
 
     def after_failure(self, failures: int) -> float:
@@ -19,8 +18,8 @@ class DampingRule(Protocol):
 class GainRatio:
     """Nielsen's rule: trust the linearisation as far as it has just proved right. Few steps are wasted."""
 
-    def after_success(self, gain: Tensor) -> Tensor:
-        return (1 - (2 * gain - 1) ** 3).nan_to_num(nan=1.0).clamp(1 / 3, 2)
+    def after_success(self, gain: np.ndarray) -> np.ndarray:
+        return np.maximum(1 - (2 * np.clip(gain, 0, 1) - 1) ** 3, 1 / 3)
 
     def after_failure(self, failures: int) -> float:
         return 2.0**failures
@@ -29,8 +28,8 @@ class GainRatio:
 class Tenfold:
     """Marquardt's rule, which MATLAB's trainlm follows."""
 
-    def after_success(self, gain: Tensor) -> Tensor:
-        return torch.full_like(gain, 0.1)
+    def after_success(self, gain: np.ndarray) -> float:
+        return 0.1
 
     def after_failure(self, failures: int) -> float:
         return 10.0

@@ -1,14 +1,15 @@
 """One Levenberg-Marquardt loop, for a batch of independent problems.
 
-Each problem has its own damping and stops in its own time. The host looks at the batch
-once for each round of trial steps, to learn who is left, and never at a single problem.
+Each problem has its own damping and stops in its own time. Weights and matrices stay on their
+device. The few numbers that steer a problem are kept in NumPy, whose small operations cost far less,
+and cross over for the whole batch at once.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,8 +18,7 @@ from mlperf_predict.optim.linearisation import Linearisation
 from mlperf_predict.optim.stopping import Stop, Stopping
 
 _LEAST_DAMPING = 1e-32  # a damping of zero could never grow again
-_ROUNDING = torch.finfo(torch.float64).eps
-_WELL_PREDICTED = 0.25
+_ROUNDING = np.finfo(float).eps
 
 
 class Problem(Protocol):
@@ -43,14 +43,14 @@ class Iteration:
 @dataclass(frozen=True)
 class Solution:
     x: Tensor
+    stopping: Stopping
+    history: list[Iteration]
     cost: Tensor
     damping: Tensor  # as the last accepted step left it: pass it back to `minimise` to go on
     iterations: Tensor  # accepted steps
     stop: Tensor  # `Stop` values
     gradient_norm: Tensor
     decrease: Tensor  # the share of the cost that the last iteration removed
-    stopping: Stopping
-    history: list[Iteration]
 
     def message(self, member: int) -> str:
         return self.stopping.explain(
@@ -64,10 +64,15 @@ class Solution:
 Watcher = Callable[[Iteration, Tensor], Tensor | None]
 
 
-class _Point(NamedTuple):
-    x: Tensor
-    cost: Tensor
-    damping: Tensor
+@dataclass
+class _Progress:
+    """A value for each problem."""
+
+    cost: np.ndarray
+    damping: np.ndarray
+    gradient_norm: np.ndarray
+    decrease: np.ndarray  # of the last iteration, as a share of the cost
+    gain: np.ndarray  # that decrease over the predicted one
 
 
 @torch.no_grad()
@@ -81,75 +86,64 @@ def minimise(
     watch: Watcher | None = None,
 ) -> Solution:
     """Descend from each row of `x0`. Only a step that lowers the cost is ever kept."""
-    rule = rule or GainRatio()
     x = x0.to(torch.float64, copy=True)
     cost = problem.cost(x, torch.arange(len(x), device=x.device))
-    damping = torch.zeros_like(cost) + damping
-    gradient_norm, decrease = torch.full_like(cost, torch.nan), torch.zeros_like(cost)
-    stop = torch.where(cost.isfinite(), Stop.RUNNING, Stop.NOT_FINITE)
-    iterations = torch.zeros_like(stop)
+    now = _Progress(_host(cost), _host(torch.zeros_like(cost) + damping), *np.full((3, len(x)), np.nan))
+    stop = np.where(np.isfinite(now.cost), Stop.RUNNING, Stop.NOT_FINITE)
+    iterations = np.zeros(len(x), dtype=int)
     history: list[Iteration] = []
 
-    while len(history) < stopping.iterations and len(members := (stop == Stop.RUNNING).nonzero()[:, 0]):
-        here = _Point(x[members], cost[members], damping[members])
-        linear = problem.linearise(here.x, members)
-        steepness = torch.linalg.vector_norm(linear.gradient, dim=1)
-        there, gain = _search(problem, members, linear, steepness, here, rule, stopping)
+    while len(history) < stopping.iterations and len(members := np.flatnonzero(stop == Stop.RUNNING)):
+        _iterate(problem, members, x, now, rule or GainRatio(), stopping)
+        iterations[members] += now.decrease[members] > 0
+        stop[members] = stopping.judge(now.gradient_norm, now.decrease, now.gain)[members]
 
-        x[members], cost[members], damping[members] = there
-        gradient_norm[members] = steepness
-        decrease[members] = (here.cost - there.cost) / here.cost
-        iterations[members] += there.cost < here.cost
-        stop[members] = _judge(stopping, steepness, decrease[members], gain)
-
-        history.append(Iteration(len(history) + 1, cost.clone(), damping.clone(), gradient_norm.clone()))
+        figures = _beside(x, np.array([now.cost, now.damping, now.gradient_norm]))
+        history.append(Iteration(len(history) + 1, *figures.unbind()))
         if watch and (called_off := watch(history[-1], x)) is not None:
-            stop.masked_fill_(called_off & (stop == Stop.RUNNING), Stop.CALLED_OFF)
+            stop[_host(called_off) & (stop == Stop.RUNNING)] = Stop.CALLED_OFF
 
-    stop.masked_fill_(stop == Stop.RUNNING, Stop.OUT_OF_ITERATIONS)
-    return Solution(x, cost, damping, iterations, stop, gradient_norm, decrease, stopping, history)
+    stop[stop == Stop.RUNNING] = Stop.OUT_OF_ITERATIONS
+    outcome = now.cost, now.damping, iterations, stop, now.gradient_norm, now.decrease
+    return Solution(x, stopping, history, *(_beside(x, values) for values in outcome))
 
 
-def _search(
-    problem: Problem,
-    members: Tensor,
-    linear: Linearisation,
-    steepness: Tensor,
-    here: _Point,
-    rule: DampingRule,
-    stopping: Stopping,
-) -> tuple[_Point, Tensor]:
-    """Raise each damping until its step lowers the cost. A problem with no such step stays where it is."""
-    there = _Point(*(value.clone() for value in here))
-    gains = torch.zeros_like(here.cost)
-    pending = (steepness.isfinite() & (steepness > stopping.gradient)).nonzero()[:, 0]
-    damping = here.damping[pending]
+def _iterate(
+    problem: Problem, members: np.ndarray, x: Tensor, now: _Progress, rule: DampingRule, stopping: Stopping
+) -> None:
+    """Linearise, then raise each damping until its step lowers the cost. Updates `x` and `now`."""
+    batch = _beside(x, members)
+    linear = problem.linearise(x.index_select(0, batch), batch)
+    now.gradient_norm[members] = steepness = _host(torch.linalg.vector_norm(linear.gradient, dim=1))
+    now.decrease[members] = 0
+    pending = np.flatnonzero(np.isfinite(steepness) & (steepness > stopping.gradient))
+    damping, failures = now.damping[members[pending]], 0
 
-    for attempt in count(1):
-        if not len(pending):
-            break
-        step, predicted = linear.step(damping, pending)
-        x, old_cost = here.x[pending] + step, here.cost[pending]
-        cost = problem.cost(x, members[pending])
-        gain = (old_cost - cost) / predicted
-        better = (cost < old_cost) & predicted.isfinite()
+    while len(pending):
+        trying = members[pending]
+        batch = _beside(x, trying)
+        step, promise = linear.step(_beside(x, damping), _beside(x, pending))
+        trial = x.index_select(0, batch).add_(step)
+        cost, predicted = _host(torch.stack([problem.cost(trial, batch), promise]))
+        before = now.cost[trying]
+        better = (cost < before) & np.isfinite(predicted)
 
-        accepted = better.nonzero()[:, 0]
-        moved = pending[accepted]
-        there.x[moved], there.cost[moved], gains[moved] = x[accepted], cost[accepted], gain[accepted]
-        there.damping[moved] = (damping * rule.after_success(gain)).clamp(min=_LEAST_DAMPING)[accepted]
+        moved, fall = trying[better], before[better] - cost[better]
+        x.index_copy_(0, _beside(x, moved), trial.index_select(0, _beside(x, np.flatnonzero(better))))
+        now.cost[moved], now.decrease[moved] = cost[better], fall / before[better]
+        now.gain[moved] = fall / np.maximum(predicted[better], fall * _ROUNDING)
+        now.damping[moved] = np.maximum(damping[better] * rule.after_success(now.gain[moved]), _LEAST_DAMPING)
 
-        damping = damping * rule.after_failure(attempt)
-        hopeless = (damping > stopping.damping) | (predicted.abs() <= _ROUNDING * old_cost)
-        again = (~(better | hopeless)).nonzero()[:, 0]
+        failures += 1
+        damping = np.maximum(damping * rule.after_failure(failures), _LEAST_DAMPING)
+        hopeless = (damping > stopping.damping) | (np.abs(predicted) <= _ROUNDING * before)
+        again = ~(better | hopeless)
         pending, damping = pending[again], damping[again]
-    return there, gains
 
 
-def _judge(stopping: Stopping, steepness: Tensor, decrease: Tensor, gain: Tensor) -> Tensor:
-    """Later tests overrule earlier ones."""
-    settled = (decrease < stopping.decrease) & (gain > _WELL_PREDICTED)
-    stop = torch.where(settled, Stop.SMALL_DECREASE, Stop.RUNNING)
-    stop.masked_fill_(decrease == 0, Stop.NO_BETTER_STEP)
-    stop.masked_fill_(steepness <= stopping.gradient, Stop.SMALL_GRADIENT)
-    return stop.masked_fill_(~steepness.isfinite(), Stop.NOT_FINITE)
+def _host(values: Tensor) -> np.ndarray:
+    return values.cpu().numpy()
+
+
+def _beside(x: Tensor, values: np.ndarray) -> Tensor:
+    return torch.from_numpy(values).to(x.device)

@@ -4,12 +4,15 @@ With Jacobian J, gradient g and the precisions A of a Gaussian prior, the step s
 (J'J + A + damping I) step = -g. A system that cannot be solved gives a step of NaN.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
 import torch
 from torch import Tensor
+
+_MOST_BLUR = 0.1  # what rounding in J'J may add to a step's predicted decrease, as a share of it
 
 
 class Linearisation(Protocol):
@@ -23,18 +26,40 @@ class Linearisation(Protocol):
 
 @dataclass(frozen=True)
 class NormalEquations:
-    """Factorises a P x P matrix."""
+    """Factorises a P x P matrix, in that matrix's own precision."""
 
     gram: Tensor  # J'J, (B, P, P)
     gradient: Tensor
     precision: Tensor  # (B, P)
 
+    @torch.inference_mode()
     def step(self, damping: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
-        gradient = self.gradient[which]
-        damped = self.gram.index_select(0, which)
-        damped.diagonal(dim1=1, dim2=2).add_(self.precision[which] + damping[:, None])
-        step = -_solve_positive_definite(damped, gradient)
+        gradient, damped = self.gradient.index_select(0, which), self.gram.index_select(0, which)
+        damped.diagonal(dim1=1, dim2=2).add_(self.precision.index_select(0, which).add_(damping.unsqueeze(1)))
+        step = _solve_positive_definite(damped, gradient.to(damped.dtype)).neg_().to(gradient.dtype)
         return step, _predicted_decrease(step, gradient, damping)
+
+
+class RoughThenExact:
+    """Takes its steps from a float32 J'J until rounding starts to shape one, and then from the exact one.
+
+    J'J only aims the step. The gradient, the cost and the weights are float64, so the minimum is the same.
+    """
+
+    def __init__(self, rough: NormalEquations, make_exact: Callable[[], Linearisation]) -> None:
+        self.gradient = rough.gradient
+        self._rough, self._make_exact = rough, make_exact
+        self._rounding = rough.gram.diagonal(dim1=1, dim2=2) * torch.finfo(rough.gram.dtype).eps
+        self._exact: Linearisation | None = None
+
+    def step(self, damping: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
+        if self._exact is None:
+            step, predicted = self._rough.step(damping, which)
+            blur = (step * step).mul_(self._rounding.index_select(0, which)).sum(1)
+            if (blur < _MOST_BLUR * predicted).all():  # false for NaN too
+                return step, predicted
+            self._exact = self._make_exact()
+        return self._exact.step(damping, which)
 
 
 @dataclass(frozen=True)
@@ -54,6 +79,7 @@ class RowEquations:
     def gradient(self) -> Tensor:
         return (self.residuals[:, None] @ self.jacobian)[:, 0] + self.pull
 
+    @torch.inference_mode()
     def step(self, damping: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
         root = (self.precision[which] + damping[:, None]).rsqrt()
         columns = self.jacobian.mT.index_select(0, which).mul_(root[:, :, None])
@@ -66,13 +92,14 @@ class RowEquations:
 
 
 def _solve_positive_definite(matrices: Tensor, vectors: Tensor) -> Tensor:
-    """Overwrites `matrices`, which are symmetric: their transposes are in the order that LAPACK wants."""
-    failed = torch.empty(len(matrices), dtype=torch.int32, device=matrices.device)
-    lower, _ = torch.linalg.cholesky_ex(matrices.mT, out=(matrices.mT, failed))
-    halfway = torch.linalg.solve_triangular(lower, vectors[:, :, None], upper=False)
-    solution = torch.linalg.solve_triangular(lower.mT, halfway, upper=True)[:, :, 0]
-    return solution.masked_fill_(failed[:, None] != 0, torch.nan)
+    """Overwrites `matrices` with their lower factors. Their transposes are in LAPACK's order already."""
+    failed = matrices.new_empty(len(matrices), dtype=torch.int32)
+    torch.linalg.cholesky_ex(matrices.mT, upper=True, out=(matrices.mT, failed))
+    # Solving from the left and then from the right reads the factor in memory order both times.
+    halfway = torch.linalg.solve_triangular(matrices, vectors.unsqueeze(2), upper=False)
+    solution = torch.linalg.solve_triangular(matrices, halfway.mT, upper=False, left=False).squeeze(1)
+    return solution.masked_fill_(failed.bool().unsqueeze(1), torch.nan)
 
 
 def _predicted_decrease(step: Tensor, gradient: Tensor, damping: Tensor) -> Tensor:
-    return (step * (damping[:, None] * step - gradient)).sum(1) / 2
+    return (damping.unsqueeze(1) * step).sub_(gradient).mul_(step).sum(1).mul_(0.5)

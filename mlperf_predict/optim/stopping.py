@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+import numpy as np
+
+_WELL_PREDICTED = 0.25
+
 
 class Stop(IntEnum):
-    """An integer, so that a batch keeps its reasons in one tensor."""
+    """An integer, so that a batch keeps its reasons in one array."""
 
     RUNNING = 0
     SMALL_GRADIENT = 1
@@ -22,6 +26,15 @@ class Stopping:
     gradient: float = 0.0  # on the gradient's Euclidean norm
     decrease: float = 1e-10  # on the share of the cost that one well-predicted step removes
     damping: float = 1e20  # the search for a better step gives up above this
+
+    def judge(self, gradient_norm: np.ndarray, decrease: np.ndarray, gain: np.ndarray) -> np.ndarray:
+        """Each problem's `Stop` after an iteration. Later tests overrule earlier ones."""
+        stop = np.full(len(gain), Stop.RUNNING)
+        stop[(decrease < self.decrease) & (gain > _WELL_PREDICTED)] = Stop.SMALL_DECREASE
+        stop[decrease == 0] = Stop.NO_BETTER_STEP
+        stop[gradient_norm <= self.gradient] = Stop.SMALL_GRADIENT
+        stop[~np.isfinite(gradient_norm)] = Stop.NOT_FINITE
+        return stop
 
     def explain(self, stop: Stop, *, gradient_norm: float, decrease: float) -> str:
         return {

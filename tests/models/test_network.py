@@ -3,6 +3,7 @@ import torch
 
 from mlperf_predict import UserError
 from mlperf_predict.models.hardware import find_device, require_memory
+from mlperf_predict.models.network import Network
 from mlperf_predict.models.network_problem import NetworkProblem, Prior
 from mlperf_predict.models.tansig_logsig import TansigLogsig
 from mlperf_predict.optim.levenberg_marquardt import minimise
@@ -56,8 +57,21 @@ def test_the_closed_forms_agree_with_autograd(rows, inputs, units):
         problem.cost(weights[members], members)[0], (row_weights @ residuals**2 + precision @ offset**2) / 2
     )
     close(linear.gradient[0], gradient)
-    close(step[0], expected)
-    close(predicted[0], -gradient @ expected - expected @ (gram + torch.diag(precision)) @ expected / 2)
+    assert (step[0] - expected).norm() < 1e-3 * expected.norm()  # J'J may be float32
+    decrease = -gradient @ expected - expected @ (gram + torch.diag(precision)) @ expected / 2
+    close(predicted[0], decrease, rtol=1e-3, atol=0)
+
+
+def test_a_head_without_weights_gives_the_ridge_solution():
+    class Line(Network):
+        def head(self, z, v):
+            return z.sum(2), torch.ones_like(z), z[:, :, :0]
+
+    table, _ = make_problem(50, 4, 1, batch=1)
+    x, y, zeros = table.inputs, table.targets, torch.zeros(1, 4, dtype=torch.float64)
+    problem = NetworkProblem(Line(4, 1, 0), x, y, torch.ones_like(y)[None], Prior(zeros, zeros + 2))
+    ridge = torch.linalg.solve(x.T @ x + 2 * torch.eye(4), x.T @ y)
+    torch.testing.assert_close(minimise(problem, zeros, Stopping()).x[0], ridge)
 
 
 def test_a_network_in_a_batch_trains_as_it_would_alone():
@@ -65,7 +79,7 @@ def test_a_network_in_a_batch_trains_as_it_would_alone():
     prior = Prior(problem.prior.mean[1:2], problem.prior.precision[1:2])
     alone = NetworkProblem(problem.network, problem.inputs, problem.targets, problem.row_weights[1:2], prior)
     together, single = minimise(problem, weights, Stopping(12)), minimise(alone, weights[1:2], Stopping(12))
-    torch.testing.assert_close(together.x[1:2], single.x)
+    torch.testing.assert_close(together.x[1:2], single.x, rtol=0, atol=1e-3)
     assert len(together.damping.unique()) == 3
 
 
@@ -74,6 +88,15 @@ def test_a_fit_goes_on_where_it_left_off():
     first = minimise(problem, weights, Stopping(4))
     second = minimise(problem, first.x, Stopping(5), damping=first.damping)
     assert torch.equal(second.x, minimise(problem, weights, Stopping(9)).x)
+
+
+def test_a_planted_network_is_recovered_to_rounding_although_float32_cannot_resolve_it():
+    problem, weights = make_problem(300, 3, 3, batch=1)
+    problem.inputs[:, 1] = problem.inputs[:, 0] + 1e-5 * problem.inputs[:, 1]
+    targets = problem.network.output(weights, problem.inputs)[0]
+    planted = NetworkProblem(problem.network, problem.inputs, targets, problem.row_weights)
+    solution = minimise(planted, weights * 1.01, Stopping(300))
+    torch.testing.assert_close(solution.x, weights, rtol=0, atol=1e-6)
 
 
 def test_the_cost_never_rises_and_each_network_says_why_it_stopped():
@@ -103,4 +126,4 @@ def test_a_gpu_agrees_with_the_cpu(rows):
     on_cpu, on_gpu = (
         minimise(*make_problem(rows, 4, 5, device=name), Stopping(8)) for name in ("cpu", "cuda")
     )
-    torch.testing.assert_close(on_gpu.x.cpu(), on_cpu.x, rtol=1e-6, atol=1e-6)
+    torch.testing.assert_close(on_gpu.x.cpu(), on_cpu.x, rtol=0, atol=1e-3)

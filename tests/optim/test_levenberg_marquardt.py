@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import torch
+
+from mlperf_predict.optim.damping import GainRatio, Tenfold
+from mlperf_predict.optim.levenberg_marquardt import minimise
+from mlperf_predict.optim.linearisation import NormalEquations
+from mlperf_predict.optim.stopping import Stop, Stopping
+
+
+class Bowls:
+    """The cost 1 + |x|^2 / 2, whose curvature of 1 is reported as `curvatures`, right or wrong."""
+
+    def __init__(self, *curvatures):
+        self.curvatures = torch.tensor(curvatures, dtype=torch.float64)
+
+    def cost(self, x, members):
+        return 1 + x.square().sum(1) / 2
+
+    def linearise(self, x, members):
+        return NormalEquations(self.curvatures[members, None, None] * torch.eye(2), x, torch.zeros_like(x))
+
+
+def test_a_solve_that_fails_is_a_rejected_step_for_that_problem_alone():
+    solution = minimise(Bowls(1, -0.6, torch.nan), torch.ones(3, 2), Stopping(1), rule=Tenfold())
+    # The second is indefinite until its damping is 1, where the step overshoots, and moves at 10.
+    np.testing.assert_allclose(solution.x[:, 0], [1 - 1 / 1.001, 1 - 1 / 9.4, 1])
+    np.testing.assert_allclose(solution.damping, [1e-4, 1, 1e-3])
+    assert solution.stop.tolist() == [Stop.OUT_OF_ITERATIONS, Stop.OUT_OF_ITERATIONS, Stop.NO_BETTER_STEP]
+
+
+def test_a_small_gradient_stops_the_fit_and_is_quoted():
+    solution = minimise(Bowls(1), torch.ones(1, 2), Stopping(gradient=0.01))
+    assert solution.iterations.item() == 1
+    assert solution.message(0) == "The gradient's norm is 0.0014, at most 0.01."
+
+
+def test_the_damping_follows_how_well_the_step_was_predicted():
+    assert GainRatio().after_success(np.array([0, 0.5, 1, 1e300])) == pytest.approx([2, 1, 1 / 3, 1 / 3])
+    assert [GainRatio().after_failure(count) for count in (1, 2, 3)] == [2, 4, 8]
