@@ -1,6 +1,7 @@
 """`train -m`: a run for each combination of settings, side by side in one folder."""
 
 import fcntl
+import logging
 import os
 import re
 import shutil
@@ -49,6 +50,7 @@ def sweep(request: Request) -> None:
         _train_one(request, composed, folder)
 
     argv = ["train", "--multirun", *_QUIET, f"hydra.sweep.dir={quoted(str(folder))}", *request.overrides]
+    logging.getLogger("submitit").setLevel(logging.ERROR)  # its warnings go to standard output
     try:
         with plain_errors(), _started_with(argv):
             hydra.main(str(CONF), request.command, version_base="1.3")(job)()
