@@ -62,8 +62,8 @@ def _is_program(path: Path) -> bool:
 
 
 def _defining(record: Provenance) -> dict[str, Any]:
-    """A longer time-out is the usual cure for a failed run, so that is no change."""
-    keys = {key: value for key, value in record.study.items() if key != "timeout"}
+    """A longer time-out is the usual cure for a failed run, and units only label figures: neither counts."""
+    keys = {key: value for key, value in record.study.items() if key not in ("timeout", "units")}
     return keys | {"space's axes": sorted(record.space), "launcher": record.machine.get("launcher")}
 
 

@@ -54,7 +54,8 @@ class Study:
     environment: dict[str, str]
     probes: dict[str, Probe]
     time: TimeSource
-    unit: str
+    unit: str  # of printed times
+    units: dict[str, str]  # of inputs, for the axes of figures
     sample: int | None
     seed: int
     warmup: int
@@ -86,6 +87,7 @@ class Study:
             },
             time=check_time_source(keys.get("time", "auto")),
             unit=unit,
+            units=_templates("units", keys.get("units")),
             sample=_whole("sample", keys["sample"], 1) if "sample" in keys else None,
             seed=_whole("seed", keys.get("seed", 0), 0),
             warmup=_whole("warmup", keys.get("warmup", 1), 0),
@@ -115,6 +117,7 @@ class Study:
                 )
             if name in _RESERVED or names.count(name) > 1:
                 raise UserError(f"The table would have two columns named {name!r}. Rename the input.")
+        _check_keys("`units`, which labels inputs,", self.units, names)
         check_placeholders(
             [*self.command, *self.environment.values()], [*self.space, *self.derived, REPETITION]
         )

@@ -57,6 +57,7 @@ def test_an_axis_has_the_values_and_the_spelling_that_were_meant(study_of, writt
         ("command: a\nspace: {n: 1}\ntimeout: soon", "number of seconds"),
         ("command: a\nspace: {n: 1}\nconstraints: n > 1", "No point meets"),
         ("command: a\nspace: {processors: 1.5}", "whole number"),
+        ("command: a\nspace: {size: 1}\nunits: {sise: MB}", "Did you mean 'size'"),
         ("space: {n: 1}", "command is missing"),
         ("command: a", "no space"),
         ("", "not a study"),
