@@ -15,6 +15,7 @@ derived:
 probes:
   cpu_speed: {command: "{python} {workloads}/probe.py cpu_speed"}
   bandwidth: {command: "{python} {workloads}/probe.py bandwidth", processors: 2}
+units: {cpu_speed: Mop/s, bandwidth: Mbit/s}
 environment: {OPENBLAS_NUM_THREADS: 1}
 # A launch costs more than a run, so the program warms up and repeats by itself.
 warmup: 0

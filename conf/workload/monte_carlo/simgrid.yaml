@@ -10,3 +10,4 @@ sample: 300
 probes:
   cpu_speed: {command: data-sheet, per: [cluster]}
   bandwidth: {command: data-sheet, per: [link_mbit]}
+units: {cpu_speed: MHz, bandwidth: Mbit/s}

@@ -1,4 +1,4 @@
-# The shipped table `datta`, at launcher.link_mbit=200: what two cores can measure in about five minutes.
+# The shipped table `datta`, at launcher.link_mbit=200: what two cores can measure in about four minutes.
 space:
   two_way: [0, 1]
   nodes: [2, 4, 6]

@@ -1,0 +1,93 @@
+import pandas as pd
+import pytest
+
+from mlperf_predict import Predictor
+from mlperf_predict.data.formulas import add_derived
+from mlperf_predict.data.provenance import Provenance
+from mlperf_predict.measure.study_file import read_workload
+from mlperf_predict.resources import TABLES
+
+PROBLEM = ["processors", "cpu_speed", "trials", "variates", "strikes"]
+VARIABLES = ["two_way", "nodes", "ppn", "threads", "message_bytes"]
+
+
+def shipped(name):
+    return pd.read_csv(TABLES / f"{name}.csv"), Provenance.beside(TABLES / f"{name}.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "workload", "launcher", "kind"),
+    [
+        ("monte_carlo", "monte_carlo", "emulated", "emulated"),
+        ("yavuz", "monte_carlo", "simgrid", "simulated"),
+        ("datta", "pairwise", "emulated", "emulated"),
+    ],
+)
+def test_a_table_says_how_it_was_made_and_holds_todays_formulas(name, workload, launcher, kind):
+    table, provenance = shipped(name)
+    assert provenance.kind == kind
+    assert f"collect workload={workload} launcher={launcher}" in provenance.command
+    assert "/" not in provenance.command
+    assert provenance.machine["cpu"]
+    derived = read_workload(workload, launcher)["derived"]
+    assert provenance.derived == derived
+    assert (
+        add_derived(table.drop(columns=list(derived)), derived)[list(derived)] == table[list(derived)]
+    ).all(axis=None)
+
+
+@pytest.mark.parametrize(("name", "most_ranks", "bandwidths"), [("monte_carlo", 8, 3), ("yavuz", 256, 2)])
+def test_monte_carlo_tables_are_as_large_as_the_papers(name, most_ranks, bandwidths):
+    table, _ = shipped(name)
+    assert len(table.drop_duplicates([*PROBLEM, "bandwidth"])) >= 300
+    assert len(table.drop_duplicates(PROBLEM)) >= 220
+    assert (table["processors"].min(), table["processors"].max()) == (2, most_ranks)
+    assert table["bandwidth"].nunique() == bandwidths
+
+
+def test_yavuz_covers_the_papers_clocks_and_two_decades_of_size():
+    table, _ = shipped("yavuz")
+    assert set(table["cpu_speed"]) == {143, 170, 300, 333}
+    assert table["trials"].max() >= 100 * table["trials"].min()
+
+
+def test_simgrid_gives_a_shipped_row_again(simgrid, collect):
+    table, provenance = shipped("yavuz")
+    row = table.loc[table["processors"].idxmax()]
+    space = [f"space.{axis}=[{row[axis]}]" for axis in provenance.space]
+    again = collect("workload=monte_carlo", "launcher=simgrid", "sample=1", *space).iloc[0]
+    columns = ["cpu_speed", "bandwidth", "comp_time", "comm_time"]
+    assert list(again[columns]) == pytest.approx(list(row[columns]), rel=1e-5)
+
+
+def test_datta_varies_all_five_variables_over_the_papers_sizes():
+    table, _ = shipped("datta")
+    assert (table[VARIABLES].nunique() >= [2, 3, 3, 3, 20]).all()
+    assert set(table["message_bytes"]) == {2**power for power in range(7, 27)}
+    assert set(table.groupby(VARIABLES).size()) == {10}
+
+
+@pytest.mark.parametrize(
+    ("method", "direction"),
+    [
+        ("linear", "one-way"),
+        ("linear", "two-way"),
+        ("product", "one-way"),
+        ("product", "two-way"),
+        pytest.param(
+            "piecewise",
+            "one-way",
+            marks=pytest.mark.xfail(
+                strict=True,
+                reason="16% high: it weighs in full the short messages that outrun the token bucket",
+            ),
+        ),
+        ("piecewise", "two-way"),
+    ],
+)
+def test_the_bandwidth_fitted_to_datta_is_within_a_tenth_of_the_set_rate(method, direction):
+    table, provenance = shipped("datta")
+    assert "launcher.link_mbit=200" in provenance.command
+    model = Predictor(method=method, options={"terms": "network"} if method == "linear" else None)
+    fitted = model.fit(table[VARIABLES], table["time"]).coefficients().set_index("name")["value"]
+    assert fitted[f"{direction}: bandwidth"] == pytest.approx(200 / 8, rel=0.1)
