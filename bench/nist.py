@@ -94,7 +94,7 @@ class Reference:
 
     def digits(self, found: np.ndarray) -> float:
         worst = np.nan_to_num(np.abs(found / self.certified - 1), nan=1).max()
-        return float(-np.log10(np.clip(worst, 10.0**-CERTIFIED_DIGITS, 1)))
+        return float(np.log10(1 / np.clip(worst, 10.0**-CERTIFIED_DIGITS, 1)))
 
 
 def read_reference(path: Path) -> Reference:
