@@ -52,7 +52,7 @@ def _from_json(source: Source) -> RawTable:
         times = result.get("times") or [result["mean"]]
         codes = result.get("exit_codes") or [0] * len(times)
         for run, (time, code) in enumerate(zip(times, codes, strict=True), start=1):
-            if str(code) == "0":
+            if code in (0, "0"):
                 rows.append((line, row | {TIME: time}))
             else:
                 skipped.append(
