@@ -6,7 +6,7 @@ space:
   trials: [1000, 1500, 2000, 3000, 4000]
   variates: [16, 64, 256, 1024]
   strikes: [2000, 3000, 4000, 6000, 8000, 12000, 16000]
-sample: 48
+sample: 96
 derived:
   # The operations of the master, which is the busiest rank; docs/workloads.md counts them.
   int_ops: ceil(trials / processors) * (8 * variates + strikes + 1) + (2 * processors - 1) * strikes
