@@ -15,6 +15,7 @@ from mlperf_predict.data.reading import ReadSettings, read_points
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.measure.campaign import Campaign, Tally
 from mlperf_predict.measure.design import design
+from mlperf_predict.measure.launchers.launcher import Launcher
 from mlperf_predict.measure.launchers.registry import make_launcher
 from mlperf_predict.measure.study import Study
 from mlperf_predict.measure.study_file import read_study_file, read_workload
@@ -50,12 +51,13 @@ def run(config: Config) -> None:
     if not config.out and not config.dry_run:
         raise UserError("Name the table to write: add out=runs.csv.")
     settings = dict(config.launcher)
+    launcher = make_launcher(settings.pop("name", "local"), settings)
     campaign = Campaign(
         study,
-        make_launcher(settings.pop("name", "local"), settings),
+        launcher,
         Path(config.out or "runs.csv").expanduser(),
         directory=_directory(config, study),
-        command=_command_line(config),
+        command=_command_line(config, launcher),
         extend=config.extend,
     )
     if config.budget is not None or config.goal is not None or config.region:
@@ -128,12 +130,13 @@ def _directory(config: Config, study: Study) -> Path | None:
     return beside if there and not here else None
 
 
-def _command_line(config: Config) -> str:
+def _command_line(config: Config, launcher: Launcher) -> str:
     """For the table's record, without the folders of whoever ran it."""
     files = {"study": config.study, "points": config.points, "out": config.out}
     settings = {
         "workload": config.workload,
-        "launcher": config.launcher.get("name"),
+        "launcher": launcher.name,
+        **{f"launcher.{name}": value for name, value in launcher.conditions.items()},
         **{
             f"space.{axis}": json.dumps(values, separators=(",", ":"))
             for axis, values in config.space.items()

@@ -22,7 +22,7 @@ def provenance_of(study: Study, launcher: Launcher, command: str) -> Provenance:
         derived=study.derived,
         constraints=study.constraints,
         space=dict(study.space),
-        machine=describe_machine() | {"launcher": launcher.name},
+        machine=describe_machine() | {"launcher": launcher.name} | _prefixed(launcher.conditions),
         command=command,
         study=study.as_mapping(),
     )
@@ -31,7 +31,7 @@ def provenance_of(study: Study, launcher: Launcher, command: str) -> Provenance:
 def check_continues(table: Path, recorded: Provenance, wanted: Provenance, extend: bool) -> Provenance:
     """The record of `table` once `wanted` goes on with it."""
     before, now = _defining(recorded), _defining(wanted)
-    changed = [key for key in now if now[key] != before.get(key)]
+    changed = [key for key in now | before if now.get(key) != before.get(key)]
     if fixed := [key for key in changed if key not in _EXTENDABLE]:
         raise UserError(
             f"The study has changed since {table} was begun: {_difference(fixed[0], before, now)}. "
@@ -57,6 +57,10 @@ def doubts(table: Path, recorded: Provenance, wanted: Provenance, programs: list
     return [f"{change}. If that alters the times, start again with another out=." for change in changes]
 
 
+def _prefixed(settings: dict[str, str]) -> dict[str, str]:
+    return {f"launcher.{name}": value for name, value in settings.items()}
+
+
 def _is_program(path: Path) -> bool:
     return os.access(path, os.R_OK if path.suffix in (".py", ".sh") else os.X_OK) and path.is_file()
 
@@ -64,11 +68,12 @@ def _is_program(path: Path) -> bool:
 def _defining(record: Provenance) -> dict[str, Any]:
     """A longer time-out is the usual cure for a failed run, and units only label figures: neither counts."""
     keys = {key: value for key, value in record.study.items() if key not in ("timeout", "units")}
-    return keys | {"space's axes": sorted(record.space), "launcher": record.machine.get("launcher")}
+    launcher = {key: value for key, value in record.machine.items() if key.startswith("launcher")}
+    return keys | {"space's axes": sorted(record.space)} | launcher
 
 
 def _difference(key: str, before: dict[str, Any], now: dict[str, Any]) -> str:
-    old, new = before.get(key), now[key]
+    old, new = before.get(key), now.get(key)
     if isinstance(old, dict) and isinstance(new, dict):
         name = next(name for name in (*new, *old) if old.get(name) != new.get(name))
         key, old, new = f"{key}.{name}", old.get(name), new.get(name)

@@ -4,6 +4,8 @@ import signal
 
 import pytest
 
+from mlperf_predict.data.provenance import Provenance
+
 POINTS = {"n": [1, 2, 3, 4]}
 ALL_RUNS = [(str(n), str(repetition)) for n in POINTS["n"] for repetition in (1, 2, 3)]
 # Children that stay in the group, leave it, and ignore a polite request.
@@ -101,6 +103,14 @@ def test_a_changed_study_is_noticed_and_may_only_add_comparable_rows(bench, chan
     assert (bench.collect("extend=true").status == 0) == extendable
     assert len(bench.rows()) == 1 + extendable
     assert (bench.collect().status == 0) == extendable
+
+
+def test_a_launcher_setting_that_alters_the_times_is_recorded_and_kept_to(bench):
+    bench.study(command="true", space=POINTS, repetitions=1)
+    bench.collect("launcher.arguments=-bind-to core")
+    assert "launcher.arguments=-bind-to core" in Provenance.beside(bench.table).command
+    assert "launcher.arguments was -bind-to core and is now None" in bench.collect().err
+    assert bench.collect("launcher.arguments=-bind-to core", "launcher.check_world=false").status == 0
 
 
 def test_a_program_rebuilt_midway_is_warned_of(bench):

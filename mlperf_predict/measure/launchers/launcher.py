@@ -49,11 +49,18 @@ class Launcher(ABC):
 
     kind: ClassVar[str] = "measured"  # or emulated, or simulated
     runs_here: ClassVar[bool] = True  # False if programs are looked for on another machine
+    decisive: ClassVar[tuple[str, ...]] = ()  # settings that alter the times, so a table keeps to them
     workspace: Path  # set by the campaign: a folder, not yet made, for whatever must outlive the collector
 
     @property
     def name(self) -> str:
         return type(self).__module__.rpartition(".")[2]
+
+    @property
+    def conditions(self) -> dict[str, str]:
+        """The decisive settings that are set, to be recorded. A path loses its folders."""
+        settings = {name: getattr(self, name) for name in self.decisive}
+        return {name: Path(str(value)).name for name, value in settings.items() if value}
 
     @abstractmethod
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:

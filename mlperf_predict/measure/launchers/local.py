@@ -38,6 +38,8 @@ def is_open_mpi(mpiexec: str) -> bool:
 
 @dataclass
 class LocalLauncher(Launcher):
+    decisive = ("hostfile", "arguments")
+
     mpiexec: str | None = None
     hostfile: str | None = None
     arguments: str = ""

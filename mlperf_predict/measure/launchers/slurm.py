@@ -33,6 +33,7 @@ _TOO_LARGE = re.compile(r"node configuration|More processors|Node count|CPU coun
 @dataclass
 class SlurmLauncher(Launcher):
     runs_here = False
+    decisive = ("partition", "nodes", "tasks_per_node")
 
     partition: str | None = None
     account: str | None = None
