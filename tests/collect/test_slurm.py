@@ -103,6 +103,10 @@ def cluster():
         yield
         for number in queued():
             slurm("scancel", number)
+        # A job step outlives its daemons, and would wait for them for ever.
+        deadline = time.monotonic() + 30
+        while queued() and time.monotonic() < deadline:
+            time.sleep(0.1)
 
 
 def test_ranks_form_one_world_in_the_partition_and_layout_asked_for(bench, mpi4py_program):
