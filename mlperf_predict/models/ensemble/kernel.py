@@ -13,6 +13,7 @@ from mlperf_predict.models.ensemble.evidence import FREEDOM
 _PRIOR_WIDTH = 1.5  # of each logarithmic parameter
 _PRIOR_NOISE = 0.2  # as a share of the residuals' variance
 _LEAST_NOISE = 1e-4
+_JITTER = 3e-5
 _ITERATIONS = 12
 _FARTHEST = 50.0  # keeps exp from subnormal numbers, which are slow
 
@@ -72,16 +73,21 @@ class Kernel:
         signal, trust = self.between(places, places), torch.ones_like(residuals)
         for _ in range(4):
             noise = self.noise / trust
-            inverse = torch.cholesky_inverse(torch.linalg.cholesky(signal + noise.diag()))
+            inverse = torch.cholesky_inverse(self._factorise(signal, trust))
             expected_square = (noise * (inverse @ residuals)) ** 2 + noise - noise**2 * inverse.diagonal()
             trust = (FREEDOM + 1) / (FREEDOM + expected_square / self.noise)
         return trust
 
     def whitener(self, places: Tensor, residuals: Tensor) -> Tensor:
         """The W for which W'W is the inverse of the rows' covariance, noise included."""
-        covariance = self.between(places, places) + (self.noise / self.trust(places, residuals)).diag()
+        factor = self._factorise(self.between(places, places), self.trust(places, residuals))
         identity = torch.eye(len(places), dtype=places.dtype)
-        return torch.linalg.solve_triangular(torch.linalg.cholesky(covariance), identity, upper=False)
+        return torch.linalg.solve_triangular(factor, identity, upper=False)
+
+    def _factorise(self, signal: Tensor, trust: Tensor) -> Tensor:
+        """Distances come from a matrix product, whose rounding the diagonal must not inherit."""
+        signal.diagonal().copy_(self.variances.sum() * (1 + _JITTER) + self.noise / trust)
+        return torch.linalg.cholesky(signal)
 
     def _distances(self, points: Tensor, places: Tensor) -> Tensor:
         rates = self.rates[:, None]
@@ -94,7 +100,7 @@ class Kernel:
         distances = self._distances(places, places)
         decays = distances.neg().exp_().mul_(self.variances[:, None, None])
         smooth = decays[0] * (1 + distances[0])
-        factor = torch.linalg.cholesky(smooth + decays[1] + (self.noise / trust).diag())
+        factor = self._factorise(smooth + decays[1], trust)
         inverse = torch.cholesky_inverse(factor)
         pull = inverse @ residuals
         cost = pull @ residuals / 2 + factor.diagonal().log().sum()
