@@ -15,6 +15,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from mlperf_predict.analysis.law import Factor, Law, Term, case_of_each, evaluate_terms
 from mlperf_predict.analysis.law_fit import fit_coefficients
+from mlperf_predict.data.roles import guess_roles
 
 MAX_TERMS = 4
 _MAX_FACTORS = 4
@@ -135,7 +136,7 @@ def _factors(name: str, values: pd.Series) -> list[Factor]:
                     continue
                 plain = least > 0 or (least == 0 and power >= 0 and not logs)
                 factors.append(Factor(name, power, logs, 0 if plain else float(np.ceil(1 - least))))
-    if least >= 1 and (values % 1 == 0).all():
+    if least >= 1 and guess_roles([name]).keys() & {"processors", "nodes"}:
         factors.append(Factor(name, 1, shift=-1))
     with np.errstate(all="ignore"):
         # Four factors are multiplied and then squared, which must not overflow.
