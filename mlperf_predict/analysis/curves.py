@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
+from mlperf_predict.analysis.candidates import space_of
 from mlperf_predict.analysis.metrics import LEVEL
 from mlperf_predict.analysis.run import Run
 from mlperf_predict.analysis.slices import Setting, Slices, evenly, find_slices, rows_at
@@ -107,10 +107,13 @@ class Scaling:
         return finite & self.space.allows(points)
 
 
-def scalings(run: Run, space: InputSpace, first: Sequence[str]) -> list[Scaling]:
+def scalings(run: Run, first: Sequence[str] = ()) -> list[Scaling]:
     """One for each free numeric input, led by those in `first`. Switches count only if there is no other."""
+    # A curve that changed its category on the way, from CPUs to GPUs say, would join two different things.
+    categories = list(run.configurations.select_dtypes(exclude="number"))
+    space = space_of([run], keep_free=categories)
     names = [name for name in dict.fromkeys([*first, *space.free]) if name in space.free]
-    numbers = [name for name in names if is_numeric_dtype(space.measured[name])]
+    numbers = [name for name in names if name not in categories]
     ranges = [name for name in numbers if space.measured[name].nunique() > 2]
     return [Scaling(run, space, axis) for axis in ranges or numbers]
 

@@ -26,6 +26,16 @@ def find_parts(runs: Sequence[Run], cache: Path | None = None) -> list[Predictor
     return [trained[part] for part in PARTS]
 
 
+def with_all_inputs(run: Run) -> Run:
+    """A run of one part, with the study's inputs that only the other part needs, such as the bandwidth."""
+    measurements = run.measurements
+    if measurements.target not in PARTS:
+        return run
+    recorded = [name for name in run.provenance.inputs if name in measurements.frame]
+    inputs = list(dict.fromkeys([*measurements.inputs, *recorded]))
+    return replace(run, measurements=replace(measurements, inputs=inputs))
+
+
 def measured_part(run: Run, part: str) -> pd.Series:
     """Each run's seconds in that part; NaN where the table does not say."""
     return pd.to_numeric(run.measurements.frame.reindex(columns=[part])[part], errors="coerce").astype(float)

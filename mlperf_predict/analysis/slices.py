@@ -11,7 +11,7 @@ from mlperf_predict.data.measurements import TIME
 
 Setting = dict[str, Any]  # input: value
 
-_MOST_LINES = 5
+_MOST_LINES = 4
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from mlperf_predict.analysis.candidates import space_of
 from mlperf_predict.analysis.curves import scalings
 from mlperf_predict.analysis.evaluation import SCALE_ROLES, Evaluation
 from mlperf_predict.analysis.explanation import Explanation
-from mlperf_predict.analysis.parts import PARTS, find_parts
+from mlperf_predict.analysis.parts import PARTS, find_parts, with_all_inputs
 from mlperf_predict.analysis.problem import RESOURCES
 from mlperf_predict.analysis.run import Run
 from mlperf_predict.analysis.training import Advance
@@ -16,8 +15,10 @@ from mlperf_predict.report.figures import accuracy, findings, network, scaling
 from mlperf_predict.report.figures.canvas import Picture, house_style
 
 Gallery = dict[str, list[Picture]]  # a section of the page: its figures
+_Plan = list[tuple[str, Callable[[], Picture | None]]]  # each figure's section, and what draws it
 
 _MOST_SCALINGS = 4
+_SMALLEST_SHARE = 1e-4  # of the variation, that earns a further input its scaling curves
 
 
 def draw_gallery(
@@ -34,39 +35,51 @@ def draw_gallery(
     return gallery
 
 
-def _plan(
-    run: Run, evaluation: Evaluation, explanation: Explanation, cache: Path | None
-) -> list[tuple[str, Callable[[], Picture | None]]]:
+def _plan(run: Run, evaluation: Evaluation, explanation: Explanation, cache: Path | None) -> _Plan:
+    shares = {item.input: item.share for item in explanation.contributions.inputs}
     leading = [
         *([evaluation.scale_out.axis] if evaluation.scale_out else []),
         *(run.roles[role] for role in SCALE_ROLES if role in run.roles),
-        *(item.input for item in explanation.contributions.inputs),
+        *shares,
     ]
-    along = scalings(run, space_of([run]), leading)
-    plan: list[tuple[str, Callable[[], Picture | None]]] = [
+    along = scalings(run, leading)
+    shown = [*along[:1], *(s for s in along[1:] if shares.get(s.axis, 1) >= _SMALLEST_SHARE)]
+    return [
         ("fit", partial(accuracy.predicted_against_measured, run, evaluation)),
         *(
             ("scaling", partial(scaling.scaling_curves, s, n))
-            for n, s in enumerate(along[:_MOST_SCALINGS], 1)
+            for n, s in enumerate(shown[:_MOST_SCALINGS], 1)
         ),
         ("errors", partial(accuracy.errors_by_model, run, evaluation)),
         ("training", partial(accuracy.training_curves, run)),
         ("contributions", partial(findings.contributions, run, explanation.contributions)),
         ("checks", partial(findings.runs_in_order, run, evaluation.checks)),
+        *(
+            _of_messages(run, evaluation)
+            if run.recipe.model == "network"
+            else _of_program(run, leading, cache)
+        ),
     ]
-    if run.recipe.model == "network":
-        return [
-            *plan,
-            *(("network", partial(network.time_over, run, pair)) for pair in network.PAIRS),
-            ("errors", partial(network.errors_against_size, run, evaluation)),
-        ]
+
+
+def _of_messages(run: Run, evaluation: Evaluation) -> _Plan:
+    return [
+        *(("network", partial(network.time_over, run, pair)) for pair in network.PAIRS),
+        ("errors", partial(network.errors_against_size, run, evaluation)),
+    ]
+
+
+def _of_program(run: Run, leading: list[str], cache: Path | None) -> _Plan:
+    whole = with_all_inputs(run)
+    along = scalings(whole, leading)
+    parts = find_parts([whole], cache) if along else None
     resources = {run.roles.get(role) for role in RESOURCES}
     workers = [s for s in along if s.axis in resources and s.measured_values[0] > 0]
-    parts = find_parts([run], cache) if along else None
+    plan: _Plan = []
     if workers:
-        # Half of a program has no speed-up worth the name, if the whole is known.
-        whole = parts if parts and run.measurements.target in PARTS else []
-        plan.append(("speed_up", partial(scaling.speed_up, workers[0], whole)))
+        # Half of a program has no speed-up worth the name, if the other half is known.
+        summed = parts if parts and run.measurements.target in PARTS else []
+        plan.append(("speed_up", partial(scaling.speed_up, workers[0], summed)))
     if parts:
         plan.append(
             ("parts", partial(scaling.computation_against_communication, (workers or along)[0], parts))

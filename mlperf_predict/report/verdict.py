@@ -8,7 +8,12 @@ from mlperf_predict.analysis.run import Run
 from mlperf_predict.report.wording import percent, value_of
 
 # The largest average error, in percent, that earns each description.
-_GRADES = ((5, "close"), (15, "fair"), (40, "only a rough guide"), (float("inf"), "not to be relied on"))
+_GRADES = (
+    (5, "accurate"),
+    (15, "fairly accurate"),
+    (40, "only a rough guide"),
+    (float("inf"), "not to be relied on"),
+)
 _FEW_TESTS = 15
 _CLEARLY = 0.8  # of this model's error: where another method's is worth a mention
 _LOW_COVERAGE = 100 * LEVEL - 12  # chance alone often takes a few dozen test rows this far below the level
@@ -67,11 +72,12 @@ def _beyond(run: Run, evaluation: Evaluation) -> Finding:
     if (check := evaluation.scale_out) is None:
         return Finding("Beyond the range", f"Not tested. {evaluation.skipped['scale-out']}", caution=True)
     scores = check.trial.scores
+    held = round(scores.coverage_percent * scores.test_rows / 100)
     cut, reach = (value_of(run, check.axis, value) for value in (check.cut, check.reach))
     text = (
         f"Trained with {check.axis} up to {cut} and tested up to {reach}, it was off by "
         f"{percent(scores.average_error_percent)} on average, and its intervals held for "
-        f"{scores.coverage_percent:.0f}% of {_configurations(scores.test_rows)}. A limit that no run "
+        f"{held:,} of {_configurations(scores.test_rows)}. A limit that no run "
         "has met, such as full memory, cannot be foreseen."
     )
     doubtful = scores.average_error_percent > _GRADES[1][0] or scores.coverage_percent < _LOW_COVERAGE

@@ -60,7 +60,7 @@ def in_bytes(count: float) -> str:
 
 def percent(value: float) -> str:
     """Three significant digits, and no exponent for any error that a reader could care about."""
-    if not 1e-4 <= value < 1e7:
+    if not 1e-6 <= value < 1e7:
         return f"{value:.2g}%"
     return f"{np.format_float_positional(value, precision=3, fractional=False, trim='-')}%"
 

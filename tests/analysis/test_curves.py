@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlperf_predict.analysis.candidates import space_of
 from mlperf_predict.analysis.curves import scalings
-from mlperf_predict.analysis.parts import find_parts
+from mlperf_predict.analysis.parts import find_parts, with_all_inputs
 from mlperf_predict.analysis.recipe import Recipe
 from mlperf_predict.analysis.slices import find_slices
 from mlperf_predict.analysis.training import train
@@ -29,7 +28,7 @@ def fitted(table, **study):
 
 
 def along(run, axis):
-    return scalings(run, space_of([run]), [axis])[0]
+    return scalings(run, [axis])[0]
 
 
 def test_a_curve_follows_the_law_and_is_marked_past_the_last_measurement(table):
@@ -46,7 +45,7 @@ def test_a_curve_stops_where_the_study_rules_points_out(table):
 
 def test_switches_and_derived_inputs_get_no_curve(table):
     run = fitted(table)
-    assert [scaling.axis for scaling in scalings(run, space_of([run]), ["size", "cells"])] == ["size", "p"]
+    assert [scaling.axis for scaling in scalings(run, ["size", "cells"])] == ["size", "p"]
 
 
 def test_runs_carried_to_one_setting_lie_on_its_curve(table):
@@ -80,3 +79,13 @@ def test_a_sampled_design_gets_a_curve_for_each_value_of_its_strongest_input(tab
     slices = scaling.slices()
     assert (slices.sparse, slices.family) == (True, "size")
     assert set(scaling.carried_to(slices.settings[0], "size")["size"]) == {10}
+
+
+def test_the_other_part_learns_from_inputs_that_the_run_left_out(table):
+    table = table.assign(comm_time=table["p"] * (1 + table["switch"]))
+    measurements = Measurements(
+        table, ["p", "size"], target="comp_time", provenance=Provenance(inputs=["p", "size", "switch"])
+    )
+    run = with_all_inputs(train(measurements, Recipe(method="log")))
+    curve = along(run, "p").curve({"size": 10, "switch": 1}, find_parts([run]))
+    assert curve.time == pytest.approx(100 / curve.x + 2 * curve.x, rel=1e-3)

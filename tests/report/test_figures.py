@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlperf_predict.analysis.candidates import space_of
 from mlperf_predict.analysis.curves import scalings
 from mlperf_predict.analysis.recipe import Recipe
 from mlperf_predict.analysis.training import train
@@ -41,7 +40,7 @@ def tick_labels(values):
 
 
 def test_a_scaling_curve_has_units_and_is_dashed_only_beyond_the_measurements(run):
-    (axes,) = scaling.scaling_curves(scalings(run, space_of([run]), [])[0], 1).axes
+    (axes,) = scaling.scaling_curves(scalings(run)[0], 1).axes
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("np (ranks)", "simulated time (s)")
     assert (axes.get_xscale(), axes.get_yscale()) == ("log", "log")
     drawn = {line.get_linestyle(): line.get_xdata()[np.isfinite(line.get_ydata())] for line in axes.lines}
@@ -49,7 +48,7 @@ def test_a_scaling_curve_has_units_and_is_dashed_only_beyond_the_measurements(ru
 
 
 def test_speed_up_and_efficiency_are_against_the_fewest_processors(run):
-    gain, efficiency = scaling.speed_up(scalings(run, space_of([run]), [])[0], []).axes
+    gain, efficiency = scaling.speed_up(scalings(run)[0], []).axes
     for axes, power, unit in (gain, 0.5, 1), (efficiency, -0.5, 100):
         (markers,) = (line for line in axes.lines if line.get_linestyle() == "None")
         assert markers.get_ydata() == pytest.approx(unit * (markers.get_xdata() / 2) ** power, rel=1e-3)

@@ -1,6 +1,7 @@
 """How near the model comes: against measurements, against other methods, and while it learns."""
 
 import numpy as np
+import pandas as pd
 
 from mlperf_predict.analysis.evaluation import Evaluation
 from mlperf_predict.analysis.metrics import Trial
@@ -11,6 +12,7 @@ from mlperf_predict.report.figures.canvas import (
     INK,
     VERMILION,
     Entries,
+    Look,
     Picture,
     dots,
     key,
@@ -21,12 +23,12 @@ from mlperf_predict.report.figures.canvas import (
 from mlperf_predict.report.figures.scales import scale, signed_scale
 from mlperf_predict.report.wording import percent, time_label, time_name
 
-_NEGLIGIBLE = 1e-4  # percent; an exact fit still needs a place on a logarithmic axis
+_NEGLIGIBLE = 1e-7  # percent; an exact fit still needs a place on a logarithmic axis
 
 
 def predicted_against_measured(run: Run, evaluation: Evaluation) -> Picture:
     lines = run.trial.predictions
-    groups = [(run.trial.test, "test", {"color": BLUE})]
+    groups: list[tuple[pd.DataFrame, str, Look]] = [(run.trial.test, "test", {"color": BLUE})]
     if run.trial.scores.folds == 1:
         groups.insert(0, (lines[lines["part"] != "test"], "trained on", {"color": GREY, "hollow": True}))
     figure, (times, errors) = panels(3.2, columns=2)
@@ -37,9 +39,9 @@ def predicted_against_measured(run: Run, evaluation: Evaluation) -> Picture:
     span = lines[["measured", "predicted"]].to_numpy().ravel()
     (diagonal,) = times.plot(*[[span.min(), span.max()]] * 2, color=INK, linewidth=0.8)
     measured = f"{run.provenance.kind} {time_name(run)} (s)"
-    scale(times, "x", measured, span, most=6)
-    scale(times, "y", f"predicted {time_name(run)} (s)", span, most=6)
-    scale(errors, "x", measured, lines["measured"], most=6)
+    scale(times, "x", measured, span, most=5)
+    scale(times, "y", f"predicted {time_name(run)} (s)", span, most=5)
+    scale(errors, "x", measured, lines["measured"], most=5)
     shown = np.concatenate([relative_error(group) for group, _, _ in groups])
     signed_scale(errors, "error of the prediction (%)", shown)
     legend(figure, [*entries[::-1], (diagonal, "exact")], below=True)
@@ -91,13 +93,13 @@ def training_curves(run: Run) -> Picture | None:
     steps = [step.iteration for step in run.history]
     entries: Entries = []
     values = []
-    for label, attribute, look in (
-        ("training", "train_error", {"color": BLUE}),
-        ("validation", "validation_error", {"color": VERMILION, "linestyle": "--"}),
+    for label, attribute, colour, stroke in (
+        ("training", "train_error", BLUE, "-"),
+        ("validation", "validation_error", VERMILION, "--"),
     ):
         curve = np.array([getattr(step, attribute) for step in run.history], dtype=float)
         if np.isfinite(curve).any():
-            entries.append((errors.plot(steps, curve, **look)[0], label))
+            entries.append((errors.plot(steps, curve, stroke, color=colour)[0], label))
             values.append(curve)
     dampings = [step.damping for step in run.history]
     damping.plot(steps, dampings, color=INK, linewidth=1)

@@ -44,6 +44,7 @@ _STYLE = {
     "lines.markersize": 4,
 }
 
+Look = dict[str, Any]  # Matplotlib's properties of a line
 Entries = list[tuple[Artist | tuple[Artist, ...], str]]  # of a legend: a sample and its label
 
 
@@ -76,7 +77,7 @@ def panels(height: float, rows: int = 1, columns: int = 1, **sharing: Any) -> tu
     return figure, list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
 
 
-def series(number: int) -> dict[str, Any]:
+def series(number: int) -> Look:
     return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
 
 
@@ -99,9 +100,9 @@ def legend(figure: Figure, entries: Entries, title: str | None = None, below: bo
         text.set_text(label)
 
 
-def key(**look: Any) -> Line2D:
+def key(color: str = INK, **look: Any) -> Line2D:
     """A sample for a legend."""
-    return Line2D([], [], **{"color": INK} | look)
+    return Line2D([], [], color=color, **look)
 
 
 def relative_error(lines: pd.DataFrame) -> pd.Series:

@@ -14,6 +14,7 @@ from mlperf_predict.report.figures.canvas import (
     INK,
     VERMILION,
     Entries,
+    Look,
     Picture,
     dots,
     legend,
@@ -70,7 +71,7 @@ def runs_in_order(run: Run, checks: DataChecks) -> Picture:
         trend = pd.Series(deviation).rolling(window, center=True, min_periods=window // 2).median()
         entries.append((axes.plot(row, trend, color=INK)[0], "running median"))
     if outliers := [outlier.row for outlier in checks.outliers]:
-        look = {"marker": "X", "markersize": 6, "color": VERMILION}
+        look: Look = {"marker": "X", "markersize": 6, "color": VERMILION}
         entries.append((dots(axes, row[outliers], deviation[outliers], **look), "outlier"))
     signed_scale(axes, "longer than expected (%)", deviation)
     axes.set_xlabel("row of the table")

@@ -95,8 +95,8 @@ def speed_up(scaling: Scaling, parts: Sequence[Predictor]) -> Picture:
     legend(figure, entries, _family_title(slices))
     caption = _held_fixed(scaling, slices.fixed) + (
         f"Of {'computation and communication together' if parts else f'the {time_name(run)}'}, against the "
-        f"predicted time at {setting_of(run, {axis: x[0]})}; markers are medians of runs. This takes the "
-        "problem to stay the same. If an input is a size for each process, a flat speed-up of 1 is ideal."
+        f"predicted time at {setting_of(run, {axis: x[0]})}. Any markers are medians of runs. This takes "
+        "the problem to stay the same. If an input is a size for each process, a flat speed-up of 1 is ideal."
     )
     return Picture.of(figure, "speed-up", f"Speed-up and efficiency along {axis}", caption)
 
@@ -124,7 +124,7 @@ def computation_against_communication(scaling: Scaling, parts: Sequence[Predicto
     _draw(share, replace(curves[1], time=predicted, low=predicted, high=predicted), series(1)["color"])
     dots(share, own[axis], shares.loc[own.index], zorder=3, **series(1))
     share.axhline(50, color=INK, linewidth=0.8, linestyle=":")
-    share.set(ylim=(-3, 103), ylabel="communication's share of the time (%)")
+    share.set(ylim=(-3, 103), ylabel="share of communication (%)")
     for axes in seconds, share:
         _along(axes, scaling, curves, most=6)
     legend(figure, entries + _curve_entries(curves)[1:], below=True)
@@ -132,7 +132,8 @@ def computation_against_communication(scaling: Scaling, parts: Sequence[Predicto
     ahead = curves[1].x[predicted >= 50]
     finding = "Computation stays ahead all along."
     if len(ahead):
-        finding = f"Communication first takes longer at {setting_of(run, {axis: ahead[0]})}"
+        when = "already" if ahead[0] == curves[1].x[0] else "first"
+        finding = f"Communication {when} takes longer at {setting_of(run, {axis: ahead[0]})}"
         finding += ", which is extrapolated." if curves[1].extrapolated[predicted >= 50][0] else "."
     caption = _held_fixed(scaling, setting) + finding
     return Picture.of(figure, "computation-and-communication", f"The two parts along {axis}", caption)
