@@ -10,7 +10,7 @@ from mlperf_predict.analysis import evaluation
 @pytest.fixture(autouse=True)
 def _no_page(monkeypatch):
     """The page has tests of its own, and its figures take seconds."""
-    monkeypatch.setattr("mlperf_predict.cli.evaluate.write_report", lambda run, *_: run.folder, raising=False)
+    monkeypatch.setattr("mlperf_predict.cli.evaluate.write_report", lambda run, *_: run.folder)
 
 
 def test_with_no_run_it_says_what_to_run(cli):

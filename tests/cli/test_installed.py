@@ -50,6 +50,6 @@ def test_the_installed_command_holds_every_file_and_works_from_any_folder(site, 
     assert str(site) in installed("train", "--cfg", "job")
     installed("collect", "workload=monte_carlo", "sample=1", "repetitions=1", "warmup=0", "out=runs.csv")
     assert "comm_time" in (tmp_path / "runs.csv").read_text()
-    installed("train", "model=comp", "method=log", "out=run")
+    installed("train", "model=comp", "data.inputs=trials", "method=log", "out=run")
     assert "Average error (%)" in installed("evaluate", "run=run")
     assert (tmp_path / "run" / "report.html").exists()
