@@ -12,6 +12,7 @@ from mlperf_predict.analysis.run import Run
 from mlperf_predict.analysis.slices import Setting, Slices, evenly, find_slices, rows_at
 from mlperf_predict.analysis.space import InputSpace
 from mlperf_predict.data.measurements import TIME
+from mlperf_predict.errors import UserError
 from mlperf_predict.models.predictor import Predictor
 
 _REACH = 4  # the most times its largest measured value that an input is followed to
@@ -56,9 +57,7 @@ class Scaling:
 
     def curve(self, setting: Setting, parts: Sequence[Predictor] = ()) -> Curve:
         """By the run's model, or by the sum of `parts`. Points that the study rules out are left out."""
-        points = self._points(_grid(self.measured_values), setting)
-        was_run = points[self.axis].isin(self.runs_at(setting)[self.axis]).to_numpy()
-        points = points[was_run | self._possible(points)]
+        points = self._points(pd.Series(_grid(self.measured_values)), setting)
         predictors = parts or [self.run.predictor]
         time = np.sum([predictor.predict(points) for predictor in predictors], axis=0)
         low, high = np.sum([predictor.predict_interval(points, LEVEL) for predictor in predictors], axis=0)
@@ -72,9 +71,8 @@ class Scaling:
         all, or those with the setting's value of the input `sharing`.
         """
         measured = rows_at(self.run.configurations, {sharing: setting[sharing]} if sharing else {})
-        points = self._points(measured[self.axis].to_numpy(dtype=float), setting)
-        possible = self._possible(points)
-        measured, points = measured[possible], points[possible]
+        points = self._points(measured[self.axis].astype(float), setting)
+        measured = measured.loc[points.index]
         if points.empty:
             return measured
         ratio = self.run.predictor.predict(points) / self.run.predictor.predict(measured.drop(columns=TIME))
@@ -91,20 +89,25 @@ class Scaling:
             return Slices(self.axis, None, [main], main, sparse=True)
         family = max(levels, key=lambda name: np.ptp(levels[name]))
         settings = [main | {family: value} for value in levels[family].index]
-        x = np.unique(self.runs_at(main)[self.axis].to_numpy(dtype=float))
+        x = self.runs_at(main)[self.axis].astype(float)
+        tried = [(setting, self._points(x, setting)) for setting in settings]
         settings = [
             setting
-            for setting in settings
-            if setting == main or self.space.resembles_measured(self._points(x, setting), [family]).any()
+            for setting, points in tried
+            if setting == main or (len(points) and self.space.resembles_measured(points, [family]).any())
         ]
         return Slices(self.axis, family, [settings[place] for place in evenly(len(settings))], main, True)
 
-    def _points(self, x: np.ndarray, setting: Setting) -> pd.DataFrame:
-        return self.space.complete(pd.DataFrame({self.axis: x, **setting}))
-
-    def _possible(self, points: pd.DataFrame) -> np.ndarray:
-        finite = np.isfinite(points.select_dtypes("number").to_numpy(dtype=float)).all(axis=1)
-        return finite & self.space.allows(points)
+    def _points(self, x: pd.Series, setting: Setting) -> pd.DataFrame:
+        """Complete points at those values of the axis that can exist, indexed like `x`."""
+        try:
+            points = self.space.complete(pd.DataFrame({self.axis: x, **setting}))
+            return points[self.space.allows(points) | x.isin(self.runs_at(setting)[self.axis])]
+        except UserError:  # a formula has no value somewhere, as sqrt(10 - p) beyond 10
+            if len(x) <= 1:
+                return self.space.measured[:0]
+            halves = x.iloc[: len(x) // 2], x.iloc[len(x) // 2 :]
+            return pd.concat([self._points(half, setting) for half in halves])
 
 
 def scalings(run: Run, first: Sequence[str] = ()) -> list[Scaling]:

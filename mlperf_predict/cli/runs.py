@@ -1,5 +1,6 @@
 """Where runs are put, and how `run=` finds them."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -98,7 +99,9 @@ def _named(run: str) -> list[Path]:
 def _runs_in(folder: Path) -> list[Path]:
     if (folder / RECORD).exists():
         return [folder]
-    return sorted(record.parent for record in folder.glob(f"[!.]*/{RECORD}"))
+    runs = [record.parent for record in folder.glob(f"[!.]*/{RECORD}")]
+    # A sweep numbers its runs, and 10 comes after 9.
+    return sorted(runs, key=lambda run: re.sub(r"\d+", lambda number: number[0].zfill(9), run.name))
 
 
 def _by_age() -> list[tuple[Path, str]]:

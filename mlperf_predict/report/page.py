@@ -75,10 +75,10 @@ def _render(run: Run, evaluation: Evaluation, explanation: Explanation, gallery:
 
 def _scores(evaluation: Evaluation) -> pd.DataFrame:
     own = evaluation.trial
-    columns = {f"{own.method} (this model)": trial_rows(own)}
+    columns = {own.method: trial_rows(own)}
     columns |= {baseline.method: trial_rows(baseline) for baseline in evaluation.baselines}
     if evaluation.scale_out:
-        columns[f"{own.method}, scale-out check"] = trial_rows(evaluation.scale_out.trial)
+        columns["scale-out"] = trial_rows(evaluation.scale_out.trial)
     return side_by_side(columns)
 
 

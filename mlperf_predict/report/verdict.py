@@ -36,7 +36,7 @@ def headline(evaluation: Evaluation) -> str:
         return f"Within the measured range, predictions are {inside}. Beyond it they are untested."
     beyond = _grade(evaluation.scale_out.trial.scores)
     if beyond == inside:
-        return f"Predictions are {inside}, within the measured range and one step beyond it."
+        return f"Predictions are {inside}, both within the measured range and one step beyond it."
     return f"Within the measured range, predictions are {inside}. One step beyond it they are {beyond}."
 
 

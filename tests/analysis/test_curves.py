@@ -89,3 +89,12 @@ def test_the_other_part_learns_from_inputs_that_the_run_left_out(table):
     run = with_all_inputs(train(measurements, Recipe(method="log")))
     curve = along(run, "p").curve({"size": 10, "switch": 1}, find_parts([run]))
     assert curve.time == pytest.approx(100 / curve.x + 2 * curve.x, rel=1e-3)
+
+
+def test_a_curve_stops_where_a_derived_input_has_no_value(table):
+    provenance = Provenance(derived={"room": "sqrt(10 - p)"})
+    measurements = Measurements(
+        table.assign(room=np.sqrt(10 - table["p"])), ["p", "size", "room"], provenance=provenance
+    )
+    curve = along(train(measurements, Recipe(method="log")), "p").curve({"size": 10})
+    assert curve.x.tolist() == list(range(1, 11))

@@ -157,7 +157,7 @@ def test_the_verdict_tells_a_cliff_from_a_law(tmp_path):
         fitted(pd.DataFrame({"size": sizes, "time": times}), tmp_path)
         for times in (sizes, np.where(sizes > 32, 5, 1) * sizes)
     )
-    assert headline(evaluate(steady)).startswith("Predictions are accurate, within the measured range and")
+    assert headline(evaluate(steady)).startswith("Predictions are accurate, both within")
     evaluation = evaluate(cliff)
     assert "not to be relied on" in headline(evaluation)
     (beyond,) = (finding for finding in findings(cliff, evaluation) if finding.topic == "Beyond the range")
