@@ -21,7 +21,7 @@ from mlperf_predict.data.roles import cores, guess_roles
 from mlperf_predict.models.predictor import FEWEST_CONFIGURATIONS
 from mlperf_predict.report.terminal import progress, say, show
 
-MOST_CONFIGURATIONS = 800
+MOST_CONFIGURATIONS = 300
 BUDGETS = {
     "tenth": lambda costs: costs.sum() / 10,  # of measuring everything
     "thirty": lambda costs: 30 * costs.median(),  # typical runs
@@ -105,7 +105,7 @@ def main() -> None:
     )
     parser.add_argument("tables", type=Path, help="a folder of CSV tables with a `time` column")
     parser.add_argument("--budget", choices=BUDGETS, default="tenth")
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--method", default="ensemble")
     arguments = parser.parse_args()
     files = sorted(arguments.tables.glob("*.csv"))

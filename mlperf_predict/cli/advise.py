@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from mlperf_predict.analysis.advice import Answer, Goals, advise, slurm_time
+from mlperf_predict.analysis.parts import with_all_inputs
 from mlperf_predict.analysis.problem import Problem
 from mlperf_predict.cli.runs import HALVES, find_runs
 from mlperf_predict.data.cells import duration
@@ -32,7 +33,7 @@ class Config:
 
 def run(config: Config) -> None:
     goals = Goals(_seconds(config.deadline), config.efficiency, config.probability, config.level)
-    runs = find_runs(config.run)
+    runs = [with_all_inputs(found) for found in find_runs(config.run)]
     problem = Problem.pose(runs, config.at, config.choose, config.constraints, config.roles)
     answers = advise(runs, problem, goals)
     _describe(problem)
