@@ -127,7 +127,9 @@ class InputSpace:
         return np.column_stack([self.coordinate(points, first), self.coordinate(points, second)])
 
     def _find_hull(self, first: str, second: str) -> np.ndarray:
-        corners = np.unique(self._plane(self.measured, first, second), axis=0)
+        corners = self._plane(self.measured[[first, second]].drop_duplicates(), first, second)
+        if len(corners) > 3:
+            corners = corners[ConvexHull(corners, qhull_options="QJ").vertices]
         # A little width, since points on one line have no hull.
         padded = corners + 1e-7 * np.array([[[1, 0]], [[0, 1]], [[-1, -1]]])
         return ConvexHull(padded.reshape(-1, 2), qhull_options="QJ").equations
