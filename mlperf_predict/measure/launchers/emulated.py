@@ -47,6 +47,7 @@ _STEADY_TCP = (
 @dataclass
 class EmulatedLauncher(Launcher):
     kind = "emulated"
+    decisive = ("link_mbit",)
 
     link_mbit: float = 100
     mpiexec: str | None = None

@@ -36,6 +36,7 @@ _FINISHED_ACTION = re.compile(r"^([\d.]+)\|(\d+) (compute|send|recv) ", re.MULTI
 @dataclass
 class SimGridLauncher(Launcher):
     kind = "simulated"
+    decisive = ("cluster", "link_mbit")
 
     cluster: str = "ultra10_333"
     link_mbit: float = 100
