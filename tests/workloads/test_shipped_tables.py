@@ -15,6 +15,12 @@ def shipped(name):
     return pd.read_csv(TABLES / f"{name}.csv"), Provenance.beside(TABLES / f"{name}.csv")
 
 
+def fitted_bandwidth(table, method, direction):
+    model = Predictor(method=method, options={"terms": "network"} if method == "linear" else None)
+    fitted = model.fit(table[VARIABLES], table["time"]).coefficients().set_index("name")["value"]
+    return fitted[f"{direction}: bandwidth"]
+
+
 @pytest.mark.parametrize(
     ("name", "workload", "launcher", "kind"),
     [
@@ -74,20 +80,17 @@ def test_datta_varies_all_five_variables_over_the_papers_sizes():
         ("linear", "two-way"),
         ("product", "one-way"),
         ("product", "two-way"),
-        pytest.param(
-            "piecewise",
-            "one-way",
-            marks=pytest.mark.xfail(
-                strict=True,
-                reason="16% high: it weighs in full the short messages that outrun the token bucket",
-            ),
-        ),
         ("piecewise", "two-way"),
     ],
 )
 def test_the_bandwidth_fitted_to_datta_is_within_a_tenth_of_the_set_rate(method, direction):
     table, provenance = shipped("datta")
     assert "launcher.link_mbit=200" in provenance.command
-    model = Predictor(method=method, options={"terms": "network"} if method == "linear" else None)
-    fitted = model.fit(table[VARIABLES], table["time"]).coefficients().set_index("name")["value"]
-    assert fitted[f"{direction}: bandwidth"] == pytest.approx(200 / 8, rel=0.1)
+    assert fitted_bandwidth(table, method, direction) == pytest.approx(200 / 8, rel=0.1)
+
+
+def test_the_one_way_piecewise_bandwidth_misses_the_tenth_because_short_messages_outrun_the_bucket():
+    table, _ = shipped("datta")
+    assert fitted_bandwidth(table, "piecewise", "one-way") == pytest.approx(1.16 * 200 / 8, rel=0.01)
+    longer = table[table["message_bytes"] > 4096]
+    assert fitted_bandwidth(longer, "piecewise", "one-way") == pytest.approx(200 / 8, rel=0.1)
