@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mlperf_predict.models.ensemble.kernel import Kernel
 
-ONE_CELL_ROWS = 1024
+_ONE_CELL_ROWS = 1024
 _CELL_ROWS = 256
 _PAIRS = 2**16  # of points and rows at a time, which keeps the work in the cache
 
@@ -31,7 +31,7 @@ class Correction:
         left = residuals.clone()
         for rows, _ in correction._cells(places):
             # Where rows crowd into one cell, interleaved parts of it each give a correction to average.
-            parts = math.ceil(len(rows) / ONE_CELL_ROWS)
+            parts = math.ceil(len(rows) / _ONE_CELL_ROWS)
             for part in (rows[start::parts] for start in range(parts)):
                 whitener = kernel.whitener(places[part], residuals[part].mean(1))
                 pulls = whitener.T @ (whitener @ residuals[part])
@@ -80,7 +80,7 @@ class Correction:
 
 def _centres(kernel: Kernel, places: Tensor, seed: int) -> Tensor:
     stretched = places * kernel.metric
-    if len(places) <= ONE_CELL_ROWS:
+    if len(places) <= _ONE_CELL_ROWS:
         return stretched.mean(0, keepdim=True)
     cells = MiniBatchKMeans(
         len(places) // _CELL_ROWS, n_init=1, random_state=seed % 2**32, compute_labels=False

@@ -74,6 +74,14 @@ class Trainer:
             members = revised
         return members
 
+    def reopen(self, members: Members) -> Members:
+        """Count every row again, so that new weights can explain what had passed for outliers."""
+        squares = self._problem(members).residuals(members.weights).square()
+        variance = (squares * members.seen).sum(1) / members.seen.sum(1)
+        return replace(
+            members, trust=torch.ones_like(members.trust), variance=variance.maximum(members.variance)
+        )
+
     def _problem(self, members: Members) -> NetworkProblem:
         row_weights = members.seen * members.trust / members.variance[:, None]
         prior = Prior(members.mean, members.precision)

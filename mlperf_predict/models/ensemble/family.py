@@ -8,26 +8,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mlperf_predict.models.ensemble.correction import ONE_CELL_ROWS, Correction
-from mlperf_predict.models.ensemble.correlated import CorrelatedProblem
+from mlperf_predict.models.ensemble.correction import Correction
 from mlperf_predict.models.ensemble.design import Design
 from mlperf_predict.models.ensemble.evidence import Members
 from mlperf_predict.models.ensemble.kernel import Kernel
 from mlperf_predict.models.ensemble.members import Nursery
 from mlperf_predict.models.ensemble.scaling_network import ScalingNetwork
-from mlperf_predict.models.network_problem import Prior
-from mlperf_predict.optim.levenberg_marquardt import minimise
-from mlperf_predict.optim.stopping import Stopping
 
-_POLISH = Stopping(iterations=6, decrease=1e-4)
+_KERNEL_ROWS = 640
 
 
 @dataclass(frozen=True)
 class Record:
-    """How the networks did while each still held some rows out."""
+    """How well the networks did."""
 
-    errors: np.ndarray  # (n, B), after a correction in which the row itself took no part
-    evidence: np.ndarray  # (B,), for each row seen
+    errors: np.ndarray  # (n, B), while each held some rows out, and with no row correcting itself
+    evidence: np.ndarray  # (B,), for each row
 
 
 @dataclass(frozen=True)
@@ -49,24 +45,19 @@ class Family:
         """Add the correction, then let every network learn from the rows that it held out."""
         inputs, targets = nursery.tensor(nursery.inputs), nursery.tensor(nursery.targets)
         seed = int(nursery.random.integers(2**32))
-        weights = members.weights
 
-        def residuals() -> Tensor:
+        def residuals(weights: Tensor) -> Tensor:
             return (targets - network.output(weights, inputs)).T.cpu()
 
-        sample, common = nursery.random.permutation(len(places))[:ONE_CELL_ROWS], residuals().mean(1)
-        kernel = Kernel.fit(places[sample], common[sample], *axes)
-        correction, errors = Correction.fit(kernel, places, residuals(), seed)
-        # A larger table would gain little from this, as every network has seen plenty of it.
-        if len(places) <= ONE_CELL_ROWS:
-            whitener = kernel.whitener(places, common).to(inputs.device)
-            problem = CorrelatedProblem(
-                network, inputs, targets, whitener, Prior(members.mean, members.precision)
-            )
-            weights = minimise(problem, weights, _POLISH, damping=1.0).x
-            correction, _ = Correction.fit(kernel, places, residuals(), seed)
-        evidence = (members.evidence / members.seen.sum(1)).cpu().numpy()
-        return cls(nursery.design, network, weights.cpu(), correction), Record(errors.numpy(), evidence)
+        held_out = residuals(members.weights)
+        sample = nursery.random.permutation(len(places))[:_KERNEL_ROWS]
+        kernel = Kernel.fit(places[sample], held_out[sample].mean(1), *axes)
+        _, errors = Correction.fit(kernel, places, held_out, seed)
+
+        members = nursery.complete(network, members)
+        correction, _ = Correction.fit(kernel, places, residuals(members.weights), seed)
+        record = Record(errors.numpy(), members.evidence.cpu().numpy() / len(places))
+        return cls(nursery.design, network, members.weights.cpu(), correction), record
 
     def outputs(self, normalised: np.ndarray) -> np.ndarray:
         """Of the networks alone: (points, B)."""

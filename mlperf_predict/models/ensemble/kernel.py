@@ -14,7 +14,6 @@ _PRIOR_WIDTH = 1.5  # of each logarithmic parameter
 _PRIOR_NOISE = 0.2  # as a share of the residuals' variance
 _LEAST_NOISE = 1e-4
 _JITTER = 3e-5
-_ITERATIONS = 12
 _FARTHEST = 50.0  # keeps exp from subnormal numbers, which are slow
 
 
@@ -47,12 +46,12 @@ class Kernel:
             strays = (logs - centre) / _PRIOR_WIDTH
             return cost + strays @ strays / 2, slopes + strays / _PRIOR_WIDTH
 
-        def improve(logs: np.ndarray, trust: Tensor) -> np.ndarray:
-            bounds, options = [(-12, 6)] * len(logs), {"maxiter": _ITERATIONS}
+        def improve(logs: np.ndarray, trust: Tensor, iterations: int) -> np.ndarray:
+            bounds, options = [(-12, 6)] * len(logs), {"maxiter": iterations}
             return minimize(objective, logs, (trust,), "L-BFGS-B", jac=True, bounds=bounds, options=options).x
 
-        logs = improve(centre, torch.ones_like(residuals))
-        return unpack(improve(logs, unpack(logs).trust(places, residuals)))
+        logs = improve(centre, torch.ones_like(residuals), iterations=12)
+        return unpack(improve(logs, unpack(logs).trust(places, residuals), iterations=8))
 
     @property
     def metric(self) -> Tensor:

@@ -12,16 +12,19 @@ from mlperf_predict.models.ensemble.design import Design, Kind
 from mlperf_predict.models.ensemble.evidence import Groups, Members, Observer, Trainer
 from mlperf_predict.models.ensemble.exponents import BROAD
 from mlperf_predict.models.ensemble.scaling_network import ScalingNetwork
+from mlperf_predict.models.ensemble.steps import Step, find_steps
 
 SEARCH_ROUNDS = range(4, 4)
-LAW_ROUNDS = range(3, 10)
-BEND_ROUNDS = range(6, 20)
+LAW_ROUNDS = range(4, 12)
+BEND_ROUNDS = range(5, 20)
+LAST_ROUNDS = range(2, 6)
 _STARTS = 3
 _SEARCH_ROWS = 1024
+_STEP_ROWS = 4096
 _ABSENT = -300.0  # the bias of a term that a network does without
 _PINNED = 1e-7  # the prior deviation of a weight that it does without
-_TYPICAL = {Kind.LABEL: 1.0, Kind.CROSSING: 0.15, Kind.LOGARITHM: 0.5, Kind.FIRST_STEP: 0.5}
-_BEND_STEEPNESS = 1.5
+_TYPICAL = {Kind.LABEL: 1.0, Kind.CROSSING: 0.15, Kind.LOGARITHM: 0.5, Kind.STEP: 0.5}
+_BEND_STEEPNESS = 2.0
 _BEND_BIAS = 2.0
 _BEND_HEIGHT = 0.1  # in standard deviations of ln(time)
 
@@ -56,7 +59,7 @@ class Nursery:
     ) -> tuple[ScalingNetwork, Members]:
         """Give each law the design's extra columns of the kinds named for it, and train all weights."""
         network = ScalingNetwork.of(self.inputs.shape[1], plain.terms)
-        added = [column.kind for column in self.design.columns[plain.inputs - 1 :]]
+        added = [kind for kind, _ in self.design.columns[plain.inputs - 1 :]]
         deviation = self.tensor(
             np.array([[_TYPICAL[kind] if kind in kinds else _PINNED for kind in added] for kinds in extras])
         ).repeat_interleave(plain.terms, dim=1)
@@ -71,7 +74,8 @@ class Nursery:
             precision=widen(laws.precision, deviation**-2),
             adaptive=widen(laws.adaptive, deviation > _PINNED),
         )
-        return network, self._trainer(network).train(members, LAW_ROUNDS)
+        trainer = self._trainer(network)
+        return network, trainer.train(trainer.reopen(members), LAW_ROUNDS)
 
     def bend(self, plain: ScalingNetwork, laws: Members, bends: int) -> tuple[ScalingNetwork, Members]:
         """Add tanh units, each steepest at some measured point, and train all weights together."""
@@ -100,6 +104,21 @@ class Nursery:
             variance=laws.variance * 0.3,
         )
         return network, self._trainer(network).train(members, BEND_ROUNDS)
+
+    def complete(self, network: ScalingNetwork, members: Members) -> Members:
+        """Let every network learn from the rows that it held out, which makes their evidence comparable."""
+        return self._trainer(network).train(replace(members, seen=torch.ones_like(members.seen)), LAST_ROUNDS)
+
+    def steps(self, network: ScalingNetwork, laws: Members) -> list[Step]:
+        """The changes of regime that the best of the laws leaves unexplained."""
+        best = (laws.evidence / laws.seen.sum(1)).argmax()
+        rows = self.random.permutation(len(self.inputs))[:_STEP_ROWS]
+        output, jacobian = (
+            part[0].cpu().numpy()
+            for part in network.jacobian(laws.weights[best, None], self.tensor(self.inputs[rows]))
+        )
+        shares = (self.inputs[rows, : len(self.design.half_spans)] + 1) / 2
+        return find_steps(shares, self.targets[rows] - output, jacobian)
 
     def tensor(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=torch.float64, device=self.device)
@@ -169,7 +188,7 @@ class Nursery:
         group[:-1, network.terms :] = len(distinct) + place[:, None]
         group = np.append(group, np.full(network.head_weights, 2 * len(distinct)))
         typical = [
-            *(_TYPICAL.get(column.kind, 1.0) for column in distinct),
+            *(_TYPICAL.get(kind, 1.0) for kind, _ in distinct),
             *[self._steepness] * len(distinct),
             _BEND_HEIGHT * self._scale,
         ]
