@@ -44,7 +44,7 @@ def normal_equations(
 
     entries = torch.cat([pairs.flatten(1), head_rows.flatten(1)], dim=1)
     places = _places(network.inputs, network.units, network.head_weights, weights.device)
-    return entries.gather(1, places.expand(batch, -1)).view(batch, network.size, -1), gradient
+    return entries.index_select(1, places).view(batch, network.size, -1), gradient
 
 
 def _accumulate(pairs: Tensor, head_rows: Tensor, inputs: Tensor, by_unit: Tensor, by_head: Tensor) -> None:

@@ -54,10 +54,10 @@ class Network(ABC):
 
     def output(self, weights: Tensor, inputs: Tensor) -> Tensor:
         """(B, n), for any number of rows."""
-        outputs = [
-            self.head_output(*self._layer(weights, inputs[rows])) for rows in self.slices(weights, inputs)
-        ]
-        return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)
+        slices = self.slices(weights, inputs)
+        if len(slices) == 1:
+            return self.head_output(*self._layer(weights, inputs))
+        return torch.cat([self.head_output(*self._layer(weights, inputs[rows])) for rows in slices], dim=1)
 
     def slopes(self, weights: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The head's results with the rows last: (B, n), (B, U, n) and (B, V, n)."""
@@ -72,8 +72,8 @@ class Network(ABC):
 
     def slices(self, weights: Tensor, inputs: Tensor) -> list[slice]:
         """Runs of rows that are short enough for the work on them to stay in the cache."""
-        length = max(256, _SLICE_VALUES[inputs.device.type] // (len(weights) * self.units))
-        return [slice(start, start + length) for start in range(0, max(len(inputs), 1), length)]
+        length = max(256, _SLICE_VALUES[inputs.device.type] // (weights.shape[0] * self.units))
+        return [slice(start, start + length) for start in range(0, max(inputs.shape[0], 1), length)]
 
     def _layer(self, weights: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
         layer, v = self.split(weights)

@@ -21,7 +21,7 @@ class TansigLogsig(Network):
     def head(self, z: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         hidden = tansig(z.mT)
         output = _logsig_layer(hidden, v)
-        slope = output * (1 - output)
+        slope = torch.addcmul(output, output, output, value=-1)  # output (1 - output), in one call
         by_outgoing = hidden * slope
         by_unit = torch.addcmul(slope, by_outgoing, hidden, value=-1).mul_(v[:, :-1, None])
         return output[:, 0], by_unit.mT, torch.cat([by_outgoing, slope], dim=1).mT
@@ -50,4 +50,4 @@ class TansigLogsig(Network):
 
 def _logsig_layer(hidden: Tensor, v: Tensor) -> Tensor:
     outgoing, bias = v.unsqueeze(1).tensor_split([-1], dim=2)
-    return torch.bmm(outgoing, hidden).add_(bias).sigmoid_()
+    return torch.baddbmm(bias, outgoing, hidden).sigmoid_()

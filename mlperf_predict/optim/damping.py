@@ -19,7 +19,7 @@ class GainRatio:
     """Nielsen's rule: trust the linearisation as far as it has just proved right. Few steps are wasted."""
 
     def after_success(self, gain: np.ndarray) -> np.ndarray:
-        return np.maximum(1 - (2 * np.clip(gain, 0, 1) - 1) ** 3, 1 / 3)
+        return np.maximum(1 - (2 * np.minimum(gain, 1) - 1) ** 3, 1 / 3)
 
     def after_failure(self, failures: int) -> float:
         return 2.0**failures

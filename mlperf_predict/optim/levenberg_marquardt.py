@@ -124,7 +124,7 @@ def _iterate(
         batch = _beside(x, trying)
         step, promise = linear.step(_beside(x, damping), _beside(x, pending))
         trial = x.index_select(0, batch).add_(step)
-        cost, predicted = _host(torch.stack([problem.cost(trial, batch), promise]))
+        cost, predicted = _host(problem.cost(trial, batch)), _host(promise)
         before = now.cost[trying]
         better = (cost < before) & np.isfinite(predicted)
 
@@ -133,6 +133,8 @@ def _iterate(
         now.cost[moved], now.decrease[moved] = cost[better], fall / before[better]
         now.gain[moved] = fall / np.maximum(predicted[better], fall * _ROUNDING)
         now.damping[moved] = np.maximum(damping[better] * rule.after_success(now.gain[moved]), _LEAST_DAMPING)
+        if better.all():
+            return
 
         failures += 1
         damping = np.maximum(damping * rule.after_failure(failures), _LEAST_DAMPING)

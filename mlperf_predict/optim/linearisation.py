@@ -9,10 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
+import numpy as np
 import torch
+from scipy.linalg import get_lapack_funcs
 from torch import Tensor
 
 _MOST_BLUR = 0.1  # what rounding in J'J may add to a step's predicted decrease, as a share of it
+# The sizes that SciPy solves. Below them a call for each system costs more than it saves. Above them
+# its BLAS starts threads, which would compete with torch's.
+_ONE_BY_ONE = {torch.float32: range(48, 256), torch.float64: range(48, 128)}
 
 
 class Linearisation(Protocol):
@@ -92,13 +97,25 @@ class RowEquations:
 
 
 def _solve_positive_definite(matrices: Tensor, vectors: Tensor) -> Tensor:
-    """Overwrites `matrices` with their lower factors. Their transposes are in LAPACK's order already."""
+    """Overwrites `matrices` with their factors. Their transposes are in LAPACK's order already."""
+    if matrices.is_cpu and matrices.shape[1] in _ONE_BY_ONE[matrices.dtype]:
+        return torch.from_numpy(_solve_one_by_one(matrices.numpy().mT, vectors.numpy()))
     failed = matrices.new_empty(len(matrices), dtype=torch.int32)
     torch.linalg.cholesky_ex(matrices.mT, upper=True, out=(matrices.mT, failed))
     # Solving from the left and then from the right reads the factor in memory order both times.
     halfway = torch.linalg.solve_triangular(matrices, vectors.unsqueeze(2), upper=False)
     solution = torch.linalg.solve_triangular(matrices, halfway.mT, upper=False, left=False).squeeze(1)
     return solution.masked_fill_(failed.bool().unsqueeze(1), torch.nan)
+
+
+def _solve_one_by_one(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """SciPy's LAPACK factorises and solves in one call, in two thirds of the time that torch takes."""
+    solve = get_lapack_funcs("posv", dtype=matrices.dtype)
+    solutions = np.empty_like(vectors)
+    for matrix, vector, solution in zip(matrices, vectors, solutions, strict=True):
+        _, found, failed = solve(matrix, vector, lower=True, overwrite_a=True)
+        solution[:] = np.nan if failed else found
+    return solutions
 
 
 def _predicted_decrease(step: Tensor, gradient: Tensor, damping: Tensor) -> Tensor:

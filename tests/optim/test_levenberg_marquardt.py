@@ -29,6 +29,20 @@ def test_a_solve_that_fails_is_a_rejected_step_for_that_problem_alone():
     assert solution.stop.tolist() == [Stop.OUT_OF_ITERATIONS, Stop.OUT_OF_ITERATIONS, Stop.NO_BETTER_STEP]
 
 
+@pytest.mark.parametrize("size", [5, 60, 300])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_systems_of_any_size_are_solved_and_only_those_without_a_solution_give_nan(size, dtype):
+    columns = torch.randn(4, size, 2 * size, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    gram, gradient = columns @ columns.mT, columns[:, :, 0]
+    gram[1, -1, -1], gram[2, 0, 0] = -5, torch.nan
+    linear = NormalEquations(gram.to(dtype), gradient, torch.zeros_like(gradient))
+    for damping in (1.0, 3.0):  # the first solve must leave the system as it was
+        step, _ = linear.step(torch.full((4,), damping, dtype=torch.float64), torch.arange(4))
+        expected = -torch.linalg.solve(gram[[0, 3]] + damping * torch.eye(size), gradient[[0, 3]])
+        assert (step[[0, 3]] - expected).norm() < 100 * torch.finfo(dtype).eps * expected.norm()
+        assert step[1:3].isnan().all()
+
+
 def test_a_small_gradient_stops_the_fit_and_is_quoted():
     solution = minimise(Bowls(1), torch.ones(1, 2), Stopping(gradient=0.01))
     assert solution.iterations.item() == 1
