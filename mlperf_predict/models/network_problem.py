@@ -48,7 +48,6 @@ class NetworkProblem:
             self.network, weights, self.inputs, self.targets, self.row_weights, torch.float64
         )[0]
 
-    @torch.inference_mode()
     def cost(self, x: Tensor, members: Tensor) -> Tensor:
         squares = self.residuals(x).square_().mul_(self.row_weights.index_select(0, members)).sum(1)
         if self.prior is not None:
@@ -56,7 +55,6 @@ class NetworkProblem:
             squares += offset.square_().mul_(precision).sum(1)
         return squares.mul_(0.5)
 
-    @torch.inference_mode()
     def linearise(self, x: Tensor, members: Tensor) -> Linearisation:
         row_weights = self.row_weights.index_select(0, members)
         if self.prior is None:

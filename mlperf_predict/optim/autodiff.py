@@ -39,7 +39,7 @@ def least_squares(residuals: Residuals, x0: Tensor | ArrayLike, *, max_iteration
     start = _checked_start(x0)
     function = _Function(residuals, start)
     stopping = Stopping(max_iterations, decrease=1e-15, damping=1e32)
-    solution = minimise(function, start[None], stopping, damping=_FIRST_DAMPING)
+    solution = minimise(function, start[None], stopping, damping=_FIRST_DAMPING, autograd=True)
     x, iterations, message = solution.x[0], int(solution.iterations), solution.message(0)
 
     if int(solution.stop) in (Stop.OUT_OF_ITERATIONS, Stop.NOT_FINITE):

@@ -84,8 +84,13 @@ def minimise(
     damping: Tensor | float = 1e-3,
     rule: DampingRule | None = None,
     watch: Watcher | None = None,
+    autograd: bool = False,
 ) -> Solution:
-    """Descend from each row of `x0`. Only a step that lowers the cost is ever kept."""
+    """Descend from each row of `x0`. Only a step that lowers the cost is ever kept.
+
+    Steps run in inference mode, where each torch call costs less, unless the problem needs `autograd`.
+    """
+    mode = torch.no_grad if autograd else torch.inference_mode
     x = x0.to(torch.float64, copy=True)
     cost = problem.cost(x, torch.arange(len(x), device=x.device))
     now = _Progress(_host(cost), _host(torch.zeros_like(cost) + damping), *np.full((3, len(x)), np.nan))
@@ -94,7 +99,8 @@ def minimise(
     history: list[Iteration] = []
 
     while len(history) < stopping.iterations and len(members := np.flatnonzero(stop == Stop.RUNNING)):
-        _iterate(problem, members, x, now, rule or GainRatio(), stopping)
+        with mode():
+            _iterate(problem, members, x, now, rule or GainRatio(), stopping)
         iterations[members] += now.decrease[members] > 0
         stop[members] = stopping.judge(now.gradient_norm, now.decrease, now.gain)[members]
 

@@ -37,7 +37,6 @@ class NormalEquations:
     gradient: Tensor
     precision: Tensor  # (B, P)
 
-    @torch.inference_mode()
     def step(self, damping: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
         gradient, damped = self.gradient.index_select(0, which), self.gram.index_select(0, which)
         damped.diagonal(dim1=1, dim2=2).add_(self.precision.index_select(0, which).add_(damping.unsqueeze(1)))
@@ -84,7 +83,6 @@ class RowEquations:
     def gradient(self) -> Tensor:
         return (self.residuals[:, None] @ self.jacobian)[:, 0] + self.pull
 
-    @torch.inference_mode()
     def step(self, damping: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
         root = (self.precision[which] + damping[:, None]).rsqrt()
         columns = self.jacobian.mT.index_select(0, which).mul_(root[:, :, None])
