@@ -36,6 +36,10 @@ class Members:
     variance: Tensor  # of the noise
     evidence: Tensor  # ln p(rows seen), up to a constant
 
+    @property
+    def best(self) -> int:
+        return int((self.evidence / self.seen.sum(1)).argmax())
+
     def __getitem__(self, which: Tensor) -> Self:
         return type(self)(*(getattr(self, field.name)[which] for field in fields(self)))
 
@@ -77,10 +81,8 @@ class Trainer:
     def reopen(self, members: Members) -> Members:
         """Count every row again, so that new weights can explain what had passed for outliers."""
         squares = self._problem(members).residuals(members.weights).square()
-        variance = (squares * members.seen).sum(1) / members.seen.sum(1)
-        return replace(
-            members, trust=torch.ones_like(members.trust), variance=variance.maximum(members.variance)
-        )
+        variance = ((squares * members.seen).sum(1) / members.seen.sum(1)).clamp(min=_LEAST_VARIANCE)
+        return replace(members, trust=torch.ones_like(members.trust), variance=variance)
 
     def _problem(self, members: Members) -> NetworkProblem:
         row_weights = members.seen * members.trust / members.variance[:, None]

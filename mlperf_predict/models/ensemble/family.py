@@ -16,6 +16,8 @@ from mlperf_predict.models.ensemble.members import Nursery
 from mlperf_predict.models.ensemble.scaling_network import ScalingNetwork
 
 _KERNEL_ROWS = 640
+_BLUNDER_TRUST = 0.02
+_BLUNDER_SIZE = np.log(4)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ class Family:
 
         held_out = residuals(members.weights)
         sample = nursery.random.permutation(len(places))[:_KERNEL_ROWS]
-        kernel = Kernel.fit(places[sample], held_out[sample].mean(1), *axes)
+        trust = _doubt_blunders(members, held_out)
+        kernel = Kernel.fit(places[sample], held_out[sample].mean(1), trust[sample], *axes)
         _, errors = Correction.fit(kernel, places, held_out, seed)
 
         members = nursery.complete(network, members)
@@ -79,3 +82,9 @@ class Family:
             torch.tensor(state["weights"]),
             Correction.from_state(state["correction"]),
         )
+
+
+def _doubt_blunders(members: Members, residuals: Tensor) -> Tensor:
+    """Row weights of 1, but for rows so far off that the correction would bend itself around them."""
+    trust = members.trust[members.best].cpu()
+    return trust.where((trust < _BLUNDER_TRUST) & (residuals[:, members.best].abs() > _BLUNDER_SIZE), 1.0)

@@ -26,9 +26,11 @@ class Kernel:
     noise: float
 
     @classmethod
-    def fit(cls, places: Tensor, residuals: Tensor, axis: np.ndarray, typical_rates: np.ndarray) -> Self:
-        """By marginal likelihood, under log-normal priors. The second pass discounts outliers."""
-        scale = residuals.square().mean() + 1e-12
+    def fit(
+        cls, places: Tensor, residuals: Tensor, trust: Tensor, axis: np.ndarray, typical_rates: np.ndarray
+    ) -> Self:
+        """By marginal likelihood, under log-normal priors. `trust` is a first guess at the outliers."""
+        scale = (trust.sqrt() * residuals.square()).mean() + 1e-12
         parts = [[0.35, *typical_rates * factor] for factor in (0.6, 1.2)]
         centre = np.log(np.append(parts, _PRIOR_NOISE))
 
@@ -50,7 +52,7 @@ class Kernel:
             bounds, options = [(-12, 6)] * len(logs), {"maxiter": iterations}
             return minimize(objective, logs, (trust,), "L-BFGS-B", jac=True, bounds=bounds, options=options).x
 
-        logs = improve(centre, torch.ones_like(residuals), iterations=12)
+        logs = improve(centre, trust, iterations=12)
         return unpack(improve(logs, unpack(logs).trust(places, residuals), iterations=8))
 
     @property

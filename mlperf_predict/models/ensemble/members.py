@@ -107,15 +107,15 @@ class Nursery:
 
     def complete(self, network: ScalingNetwork, members: Members) -> Members:
         """Let every network learn from the rows that it held out, which makes their evidence comparable."""
-        return self._trainer(network).train(replace(members, seen=torch.ones_like(members.seen)), LAST_ROUNDS)
+        trust, everything = members.trust.where(members.seen > 0, 1.0), torch.ones_like(members.seen)
+        return self._trainer(network).train(replace(members, seen=everything, trust=trust), LAST_ROUNDS)
 
     def steps(self, network: ScalingNetwork, laws: Members) -> list[Step]:
         """The changes of regime that the best of the laws leaves unexplained."""
-        best = (laws.evidence / laws.seen.sum(1)).argmax()
         rows = self.random.permutation(len(self.inputs))[:_STEP_ROWS]
         output, jacobian = (
             part[0].cpu().numpy()
-            for part in network.jacobian(laws.weights[best, None], self.tensor(self.inputs[rows]))
+            for part in network.jacobian(laws.weights[laws.best, None], self.tensor(self.inputs[rows]))
         )
         shares = (self.inputs[rows, : len(self.design.half_spans)] + 1) / 2
         return find_steps(shares, self.targets[rows] - output, jacobian)

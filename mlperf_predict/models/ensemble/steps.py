@@ -24,8 +24,8 @@ def find_steps(shares: np.ndarray, residuals: np.ndarray, jacobian: np.ndarray) 
     """
     levels = [np.unique(axis) for axis in shares.T]
     steps = [Step(axis, *values[:2].tolist()) for axis, values in enumerate(levels) if len(values) > 3]
-    # A step needs two values on each side, or it could be an outlier.
-    open_gaps = [np.arange(1, len(values) - 2) for values in levels]
+    # Other steps need two values on each side, or they could fit an outlier.
+    open_gaps = [np.arange(2, len(values) - 2) for values in levels]
     for _ in range(_MOST_STEPS):
         basis = orth(jacobian, rcond=1e-4)
         left = residuals - basis @ (basis.T @ residuals)
