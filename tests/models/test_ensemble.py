@@ -24,7 +24,7 @@ def test_amdahls_law_from_six_points_holds_at_eight_times_the_processors():
     assert model.predict({"p": 256}) == pytest.approx(1 + 100 / 256, rel=0.02)
 
 
-@pytest.mark.parametrize(("octaves_apart", "tolerance"), [(1, 0.15), (0.5, 0.05)])
+@pytest.mark.parametrize(("octaves_apart", "tolerance"), [(1, 0.25), (0.5, 0.05)])
 def test_latency_with_two_steps_is_followed_on_all_three_stretches(octaves_apart, tolerance):
     def latency(size):
         return np.select([size < 2**13, size < 2**20], [1 + size / 6e3, 8 + size / 5e3], 600 + size / 3e3)

@@ -39,6 +39,11 @@ class Correction:
                 left[part] = pulls / whitener.square().sum(0)[:, None]
         return correction, left
 
+    @classmethod
+    def none(cls, kernel: Kernel, networks: int) -> Self:
+        origin = torch.zeros_like(kernel.rates[:1])
+        return cls(kernel, origin[:0], origin, origin.new_zeros(0, networks))
+
     def at(self, points: Tensor) -> Tensor:
         """(points, B)"""
         shifts = points.new_zeros(len(points), self.pulls.shape[1])

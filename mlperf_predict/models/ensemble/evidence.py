@@ -20,6 +20,7 @@ from mlperf_predict.optim.stopping import Stopping
 FREEDOM = 4.0  # of the Student-t residuals
 ROUND = Stopping(iterations=4, decrease=1e-4)
 _LEAST_VARIANCE = 1e-8
+_FEW_ROWS = 32
 _SETTLED = 0.93  # a round that leaves more than this share of the noise variance is the last
 
 
@@ -72,7 +73,9 @@ class Trainer:
         for number in range(1, rounds.stop + 1):
             members, damping = self._descend(members, damping)
             members, revised = self._weigh(members, snap=number > 1 or self.network.head_weights > 0)
-            settled = (revised.variance / members.variance).log().mean().exp() > _SETTLED
+            left = (revised.variance / members.variance).log()
+            # On few rows it costs little to wait for every network, one of which may be nearing an exact law.
+            settled = (left.mean() if len(self.inputs) > _FEW_ROWS else left.min()).exp() > _SETTLED
             if number == rounds.stop or (number >= rounds.start and settled):
                 break
             members = revised

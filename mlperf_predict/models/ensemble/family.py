@@ -15,6 +15,8 @@ from mlperf_predict.models.ensemble.kernel import Kernel
 from mlperf_predict.models.ensemble.members import Nursery
 from mlperf_predict.models.ensemble.scaling_network import ScalingNetwork
 
+LONG_TABLE = 2048  # rows
+_WORTHWHILE = 0.98  # a long table's correction must cut the error to this share to earn its time and space
 _KERNEL_ROWS = 640
 _BLUNDER_TRUST = 0.02
 _BLUNDER_SIZE = np.log(4)
@@ -58,7 +60,10 @@ class Family:
         _, errors = Correction.fit(kernel, places, held_out, seed)
 
         members = nursery.complete(network, members)
-        correction, _ = Correction.fit(kernel, places, residuals(members.weights), seed)
+        if len(places) > LONG_TABLE and errors.abs().mean() > _WORTHWHILE * held_out.abs().mean():
+            correction, errors = Correction.none(kernel, len(members.weights)), held_out
+        else:
+            correction, _ = Correction.fit(kernel, places, residuals(members.weights), seed)
         record = Record(errors.numpy(), members.evidence.cpu().numpy() / len(places))
         return cls(nursery.design, network, members.weights.cpu(), correction), record
 

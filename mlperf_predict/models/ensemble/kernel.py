@@ -1,7 +1,6 @@
 """The covariance of what the networks leave: a smooth part, a rough part that can follow steps, and noise."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
@@ -28,13 +27,13 @@ class Kernel:
     @classmethod
     def fit(
         cls, places: Tensor, residuals: Tensor, trust: Tensor, axis: np.ndarray, typical_rates: np.ndarray
-    ) -> Self:
+    ) -> "Kernel":
         """By marginal likelihood, under log-normal priors. `trust` is a first guess at the outliers."""
         scale = (trust.sqrt() * residuals.square()).mean() + 1e-12
         parts = [[0.35, *typical_rates * factor] for factor in (0.6, 1.2)]
         centre = np.log(np.append(parts, _PRIOR_NOISE))
 
-        def unpack(logs: np.ndarray) -> Self:
+        def unpack(logs: np.ndarray) -> Kernel:
             table = torch.tensor(logs[:-1].reshape(2, -1)).exp()
             return cls(
                 table[:, 0] * scale, table[:, 1 + axis], float((np.exp(logs[-1]) + _LEAST_NOISE) * scale)

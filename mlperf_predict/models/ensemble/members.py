@@ -186,14 +186,14 @@ class Nursery:
         group = np.full((network.inputs, network.units), -1)
         group[numbers:-1, : network.terms] = place[numbers:, None]
         group[:-1, network.terms :] = len(distinct) + place[:, None]
-        group = np.append(group, np.full(network.head_weights, 2 * len(distinct)))
+        flat = np.append(group, np.full(network.head_weights, 2 * len(distinct)))
         typical = [
             *(_TYPICAL.get(kind, 1.0) for kind, _ in distinct),
             *[self._steepness] * len(distinct),
             _BEND_HEIGHT * self._scale,
         ]
         return Groups(
-            membership=self.tensor(group[:, None] == np.arange(len(typical))),
+            membership=self.tensor(flat[:, None] == np.arange(len(typical))),
             typical=self.tensor(np.array(typical)),
             confidence=self.tensor(np.append(np.ones(len(typical) - 1), 0.5)),
         )

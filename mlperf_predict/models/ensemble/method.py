@@ -11,8 +11,9 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from mlperf_predict.models.ensemble.doubt import Doubt
+from mlperf_predict.models.ensemble.family import LONG_TABLE
 from mlperf_predict.models.ensemble.panel import Panel
-from mlperf_predict.models.ensemble.recipe import LONG_TABLE, train_panel
+from mlperf_predict.models.ensemble.recipe import train_panel
 from mlperf_predict.models.method import Estimate, Method, Training
 
 

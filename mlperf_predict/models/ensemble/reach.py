@@ -22,7 +22,7 @@ class Approach:
     def to(cls, coordinates: np.ndarray, spans: np.ndarray) -> Self:
         """The first coordinates are normalised numbers with these spans."""
         excess = beyond(coordinates[:, : len(spans)])
-        outside = excess.any(axis=1)
+        outside = np.asarray(excess.any(axis=1))
         excess = excess[outside]
         back = _STRETCH * excess / np.abs(excess).max(axis=1, keepdims=True, initial=0)
         edge, inner = coordinates[outside], coordinates[outside]

@@ -11,7 +11,7 @@ from torch import Tensor
 from mlperf_predict.models.ensemble.coordinates import Coordinates
 from mlperf_predict.models.ensemble.design import Design, Kind
 from mlperf_predict.models.ensemble.evidence import ROUND, Observer
-from mlperf_predict.models.ensemble.family import Family
+from mlperf_predict.models.ensemble.family import LONG_TABLE, Family
 from mlperf_predict.models.ensemble.members import (
     BEND_ROUNDS,
     LAST_ROUNDS,
@@ -26,7 +26,6 @@ from mlperf_predict.models.hardware import find_device, require_memory
 from mlperf_predict.models.method import Training, TrainingStep
 from mlperf_predict.optim.levenberg_marquardt import Iteration
 
-LONG_TABLE = 2048  # rows
 _EXTRAS = [{Kind.CROSSING}, {Kind.CROSSING, Kind.LOGARITHM}, {Kind.STEP}, {Kind.CROSSING, Kind.STEP}]
 _MOST_WEIGHTS = 400  # tanh units are given up to stay near this
 # Neighbouring rows are not independent, so the evidence of a whole table would leave one network
