@@ -9,7 +9,7 @@ from sklearn.linear_model import GammaRegressor
 from mlperf_predict.models.ensemble.reach import beyond
 
 _SHRINKAGE = 4.0  # in rows, toward the same error everywhere
-_DRIFT = 0.3
+_DRIFT = 0.4
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ Student-t, so a row that the rest contradict loses its weight.
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -22,6 +22,13 @@ ROUND = Stopping(iterations=4, decrease=1e-4)
 _LEAST_VARIANCE = 1e-8
 _FEW_ROWS = 32
 _SETTLED = 0.93  # a round that leaves more than this share of the noise variance is the last
+
+
+class Rounds(NamedTuple):
+    """Between the two, training goes on for as long as the noise keeps falling."""
+
+    least: int
+    most: int
 
 
 @dataclass(frozen=True)
@@ -67,16 +74,15 @@ class Trainer:
     groups: Groups
     observe: Observer
 
-    def train(self, members: Members, rounds: range) -> Members:
-        """At least `rounds.start` rounds, and on to `rounds.stop` for as long as the noise keeps falling."""
+    def train(self, members: Members, rounds: Rounds) -> Members:
         damping = torch.ones_like(members.variance)
-        for number in range(1, rounds.stop + 1):
+        for number in range(1, rounds.most + 1):
             members, damping = self._descend(members, damping)
             members, revised = self._weigh(members, snap=number > 1 or self.network.head_weights > 0)
             left = (revised.variance / members.variance).log()
             # On few rows it costs little to wait for every network, one of which may be nearing an exact law.
             settled = (left.mean() if len(self.inputs) > _FEW_ROWS else left.min()).exp() > _SETTLED
-            if number == rounds.stop or (number >= rounds.start and settled):
+            if number == rounds.most or (number >= rounds.least and settled):
                 break
             members = revised
         return members

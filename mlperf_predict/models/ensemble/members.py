@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from mlperf_predict.models.ensemble.design import Design, Kind
-from mlperf_predict.models.ensemble.evidence import Groups, Members, Observer, Trainer
+from mlperf_predict.models.ensemble.evidence import Groups, Members, Observer, Rounds, Trainer
 from mlperf_predict.models.ensemble.exponents import BROAD
 from mlperf_predict.models.ensemble.scaling_network import ScalingNetwork
 from mlperf_predict.models.ensemble.steps import Step, find_steps
 
-SEARCH_ROUNDS = range(4, 4)
-LAW_ROUNDS = range(4, 12)
-BEND_ROUNDS = range(5, 20)
-LAST_ROUNDS = range(2, 6)
+SEARCH_ROUNDS = Rounds(4, 4)
+LAW_ROUNDS = Rounds(4, 12)
+BEND_ROUNDS = Rounds(5, 20)
+LAST_ROUNDS = Rounds(2, 6)
 _STARTS = 3
 _SEARCH_ROWS = 1024
 _STEP_ROWS = 4096

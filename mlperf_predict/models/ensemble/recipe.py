@@ -99,7 +99,7 @@ def _reporter(training: Training) -> Observer:
     """Reports the middle network of whichever batch is in training."""
     numbers = count(1)
     limit = ROUND.iterations * (
-        SEARCH_ROUNDS.stop + LAW_ROUNDS.stop + BEND_ROUNDS.stop + 2 * LAST_ROUNDS.stop
+        SEARCH_ROUNDS.most + LAW_ROUNDS.most + BEND_ROUNDS.most + 2 * LAST_ROUNDS.most
     )
 
     def observe(iteration: Iteration, squares: Tensor, seen: Tensor) -> None:
