@@ -1,7 +1,7 @@
 """The points among which advice and suggestions choose."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -12,10 +12,7 @@ from pandas.api.types import is_numeric_dtype
 from mlperf_predict.analysis.prediction import input_names
 from mlperf_predict.analysis.run import Run
 from mlperf_predict.analysis.space import InputSpace
-from mlperf_predict.errors import UserError, did_you_mean
-from mlperf_predict.measure.axes import axis_values
-
-Values = dict[str, list[Any]]  # input: the values that it may take
+from mlperf_predict.analysis.values import Values
 
 
 def space_of(
@@ -31,18 +28,6 @@ def space_of(
         [*(text for run in runs for text in run.provenance.constraints), *constraints],
         [*keep_free, *(axis for run in runs for axis in run.provenance.space)],
     )
-
-
-def read_values(setting: str, written: Mapping[str, Any], measured: pd.DataFrame) -> Values:
-    """A user's values, lists and ranges, checked against the inputs that they are for."""
-    values = {}
-    for name, given in written.items():
-        if name not in measured:
-            raise UserError(f"{setting}.{name} is no input of this model. {did_you_mean(name, measured)}")
-        values[name] = [
-            _conform(f"{setting}.{name}", v, measured[name]) for v in axis_values(name, given, False)
-        ]
-    return values
 
 
 def usual_values(runs: Sequence[Run], space: InputSpace, name: str) -> list[Any]:
@@ -104,20 +89,3 @@ def _joined(runs: Sequence[Run]) -> pd.DataFrame:
         )
     # Runs measured at different points: each lends its values to the rows of the other.
     return joined.ffill().bfill()
-
-
-def _conform(setting: str, value: Any, measured: pd.Series) -> Any:
-    if not is_numeric_dtype(measured):
-        labels = {str(label).casefold(): label for label in measured.unique()}
-        if value not in labels.values() and str(value).casefold() not in labels:
-            raise UserError(
-                f"{setting} is {value!r}, which was never measured. {did_you_mean(value, labels.values())}"
-            )
-        return value if value in labels.values() else labels[str(value).casefold()]
-    if value in ("true", "false"):
-        return int(value == "true")
-    if isinstance(value, str):
-        raise UserError(f"{setting} must be a number, not {value!r}.")
-    if value <= 0 < measured.min():
-        raise UserError(f"{setting} is {value}, but all its measured values are positive. Give one above 0.")
-    return value

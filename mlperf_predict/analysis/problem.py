@@ -8,16 +8,11 @@ from typing import Any, Self
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from mlperf_predict.analysis.candidates import (
-    allowed_grid,
-    like_measured,
-    read_values,
-    space_of,
-    usual_values,
-)
+from mlperf_predict.analysis.candidates import allowed_grid, like_measured, space_of, usual_values
 from mlperf_predict.analysis.prediction import input_names
 from mlperf_predict.analysis.run import Run
 from mlperf_predict.analysis.space import InputSpace
+from mlperf_predict.analysis.values import read_values, spelt_as
 from mlperf_predict.data.formulas import Formula
 from mlperf_predict.data.roles import guess_roles
 from mlperf_predict.errors import UserError, did_you_mean
@@ -56,6 +51,7 @@ class Problem:
     ) -> Self:
         """The resources, and the inputs in `choose`, take their usual values unless `at` gives others."""
         inputs = input_names(runs)
+        at = spelt_as(inputs, at)
         known = {role: name for run in runs for role, name in run.roles.items() if name in inputs}
         known = {role: name for role, name in known.items() if name not in (roles or {}).values()}
         cast = guess_roles(inputs, {**dict.fromkeys(RESOURCES), **known, **(roles or {})})

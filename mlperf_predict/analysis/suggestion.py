@@ -13,14 +13,14 @@ from mlperf_predict.analysis.candidates import (
     Values,
     allowed_grid,
     like_measured,
-    read_values,
     space_of,
     usual_values,
 )
-from mlperf_predict.analysis.prediction import predict
+from mlperf_predict.analysis.prediction import input_names, predict
 from mlperf_predict.analysis.run import Run
 from mlperf_predict.analysis.selection import select
 from mlperf_predict.analysis.space import InputSpace
+from mlperf_predict.analysis.values import read_values, spelt_as
 from mlperf_predict.data.measurements import TIME
 from mlperf_predict.data.roles import cores
 from mlperf_predict.errors import UserError
@@ -45,7 +45,7 @@ def suggest(
     """`space` and `region` give values for some inputs; the others take their measured or listed ones."""
     if most < 1 or not (budget is None or budget > 0):
         raise UserError("count and budget must be above 0.")
-    inputs = space_of(runs, [*space, *region])
+    inputs = space_of(runs, spelt_as(input_names(runs), {**space, **region}))
     offered = read_values("space", space, inputs.measured)
     wanted = read_values("region", region, inputs.measured)
     candidates, targets, notes = _lay_out(runs, inputs, offered, wanted)

@@ -1,5 +1,6 @@
 """`advise`: the configuration and the wall-time to ask for."""
 
+import shlex
 import sys
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -66,7 +67,7 @@ def _seconds(deadline: str | None) -> float | None:
 
 def _describe(problem: Problem) -> None:
     if problem.assumed:
-        values = " ".join(f"at.{name}={format_cell(value)}" for name, value in problem.assumed.items())
+        values = shlex.join(f"at.{name}={format_cell(value)}" for name, value in problem.assumed.items())
         say(f"Assuming the longest measured problem: {values}. Give your own values in that form.")
     for name in problem.space.followers:
         if problem.points[name].nunique() > 1:

@@ -9,8 +9,8 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict.analysis.adaptive import Known, Plan, Round, measure_adaptively
-from mlperf_predict.analysis.candidates import read_values
 from mlperf_predict.analysis.suggestion import runs_a_point, unmeasured
+from mlperf_predict.analysis.values import read_values
 from mlperf_predict.data.formulas import add_derived
 from mlperf_predict.data.measurements import TIME, Measurements
 from mlperf_predict.data.roles import cores, guess_roles

@@ -1,5 +1,6 @@
 """`predict`: the time at new points."""
 
+import shlex
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -8,11 +9,11 @@ import pandas as pd
 
 from mlperf_predict.analysis.prediction import input_names, predict
 from mlperf_predict.analysis.run import Run
+from mlperf_predict.analysis.values import typed_values
 from mlperf_predict.cli.runs import HALVES, find_runs
 from mlperf_predict.data.formulas import Formula
-from mlperf_predict.data.names import match
 from mlperf_predict.data.reading import ReadSettings, read_points
-from mlperf_predict.errors import UserError, did_you_mean
+from mlperf_predict.errors import UserError
 from mlperf_predict.report.terminal import say, show, warn
 
 
@@ -36,15 +37,19 @@ def run(config: Config) -> None:
             f"Points outside the measured range: {outside} of {len(table)}; `extrapolated` says along which "
             "inputs. The scale-out check of `evaluate` shows how far to trust them."
         )
+    for name in _below_zero(runs, table):
+        warn(f"{name} is 0 or less at some points, but was always positive. Do not rely on those rows.")
 
 
 def _points(config: Config, runs: list[Run]) -> pd.DataFrame:
     if config.data.path is None and not config.at:
-        example = " ".join(f"at.{name}=..." for name in _chosen_inputs(runs))
+        example = " ".join(shlex.quote(f"at.{name}=...") for name in _chosen_inputs(runs))
         raise UserError(f"Say where to predict: data.path=FILE, or {example}")
     formulas = [Formula(text) for run in runs for text in run.provenance.derived.values()]
     known = list(dict.fromkeys([*input_names(runs), *(name for each in formulas for name in each.names)]))
-    grid = _grid(config.at, known)
+    measured = pd.concat([run.measurements.frame for run in runs]).reindex(columns=known)
+    axes = typed_values("at", config.at, measured)
+    grid = pd.DataFrame(list(product(*axes.values())), columns=list(axes))
     if config.data.path is None:
         return grid
     examples = pd.concat([run.configurations[run.measurements.inputs] for run in runs])
@@ -54,15 +59,15 @@ def _points(config: Config, runs: list[Run]) -> pd.DataFrame:
     return table.drop(columns=grid.columns, errors="ignore").merge(grid, how="cross") if config.at else table
 
 
-def _grid(at: dict[str, Any], known: list[str]) -> pd.DataFrame:
-    axes = {}
-    for name, values in at.items():
-        if (column := match(name, known)) is None:
-            raise UserError(f"at.{name} is no input of this model. {did_you_mean(name, known)}")
-        if values == []:
-            raise UserError(f"at.{name} has no value. Give it at least one.")
-        axes[column] = values if isinstance(values, list) else [values]
-    return pd.DataFrame(list(product(*axes.values())), columns=list(axes))
+def _below_zero(runs: list[Run], table: pd.DataFrame) -> list[str]:
+    """The inputs that were always positive, and are not at some of these points."""
+    names = (
+        name
+        for run in runs
+        for name, measured in run.configurations[run.measurements.inputs].select_dtypes("number").items()
+        if measured.min() > 0 and (pd.to_numeric(table[[name]].iloc[:, 0], errors="coerce") <= 0).any()
+    )
+    return list(dict.fromkeys(names))
 
 
 def _chosen_inputs(runs: list[Run]) -> list[str]:

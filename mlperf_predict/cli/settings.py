@@ -25,7 +25,9 @@ from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.resources import CONF, TABLES
 
 PATH_KEYS = {"out", "run", "study", "data.path"}
-BY_COLUMN = {"at", "where", "constants", "roles"}  # mappings of column names, in which a dot is just a dot
+INPUT_VALUES = {"at", "region"}  # mappings from inputs to their values
+BY_COLUMN = {*INPUT_VALUES, "where", "constants", "roles"}  # in their keys a dot is just a dot
+_STRUCTURED = re.compile(r"""\{|range\(|(?:\[|.*,)?\s*['"]""")  # a range, or a list with quoted items
 
 OmegaConf.register_new_resolver("shipped", lambda name: str(TABLES / f"{name}.csv"), replace=True)
 
@@ -65,7 +67,8 @@ class Request:
                 branch = values
                 for parent in parents:
                     branch = branch.setdefault(parent, {})
-                branch[leaf] = _read_value(key, text, hint)
+                as_written = parents and parents[-1] in INPUT_VALUES and not _STRUCTURED.match(text)
+                branch[leaf] = _split_list(text) if as_written else _read_value(key, text, hint)
         return cls(command, schema, overrides, values)
 
     def compose(self) -> Any:
@@ -182,6 +185,12 @@ def _read_value(key: str, text: str, hint: Any) -> Any:
         example = f"path={text}" if key == "data" else "NAME=VALUE"
         raise UserError(f"{key} is a group of settings: write {key}.{example}. See --help.")
     return value
+
+
+def _split_list(text: str) -> list[str]:
+    """The items stay text, as only their column tells the number 1.10 from the version."""
+    items = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    return [item.strip() for item in items.split(",") if item.strip()]
 
 
 def _as_flow_yaml(text: str) -> Any:

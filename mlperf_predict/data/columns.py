@@ -26,6 +26,7 @@ _NO_NUMBER = re.compile(
     r"(?i)|[-?\u2013\u2014]+|n/?a|nan|null|#[\w/]+[!?]?|(?:total|sum|mean|average|avg|median|min|max):?"
 )
 _BYTE_WORDS = vocabulary("bytes byte message msg memory mem buffer")
+_HEADER_UNIT = re.compile(r"[(\[](\w+)[)\]]")
 _SAMPLE = 1_000
 _DECIMAL_SETTING = "Set data.decimal=point if {0} means {1}, or data.decimal=comma if it means {2}."
 
@@ -122,7 +123,7 @@ class ColumnReader:
         }
         if open_units:
             self.notes.append(f"In {name!r}, {open_units[0]} is read as {factors[open_units[0]]:,}.")
-        bracketed = re.search(r"[(\[](\w+)[)\]]", name)
+        bracketed = _HEADER_UNIT.search(name)
         header = (factors.get(bracketed[1]) or multiple(bracketed[1], binary) or 1) if bracketed else 1
         return np.array([1.0 if unit in ("", "%") else factors[unit] / header for unit in units])
 
@@ -173,6 +174,20 @@ class ColumnReader:
             f"{name!r} in line {doubtful.index[0]} is ambiguous. "
             + _DECIMAL_SETTING.format(example, f"{to_float(digits, '.'):g}", f"{to_float(digits, ','):g}")
         )
+
+
+def read_number(cell: str, measured: pd.Series) -> float:
+    """One more cell of a column, such as `1e6`, `64K` or `10ms`. NaN if it is no number."""
+    name = str(measured.name)
+    digits, unit = split_quantity(cell) or ("", "?")
+    if unit and (factor := multiple(unit, binary=False)):
+        # The measured values show whether this column counts in 1000s or in 1024s.
+        large = measured[measured >= 1000]
+        lead = (large % 1024 == 0).sum() - (large % 1000 == 0).sum()
+        if lead and not _HEADER_UNIT.search(name) and not (unit == "m" and is_timing(name)):
+            return to_float(digits, ".") * ((lead > 0 and multiple(unit, binary=True)) or factor)
+    read = ColumnReader(pd.DataFrame({name: [cell]}), decimal=".").read(name)
+    return float(read.iloc[0]) if read.dtype.kind == "f" else np.nan
 
 
 def _marks(text: pd.Series) -> set[str]:

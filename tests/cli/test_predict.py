@@ -28,6 +28,29 @@ def test_points_on_the_command_line_form_a_grid(predict):
     assert table["predicted"].tolist() == pytest.approx([1, 4, 0.25, 1], rel=0.02)
 
 
+def test_a_range_is_written_as_in_a_study(predict):
+    table = predict(*POINT, "at.processors={from: 2, to: 8, factor: 2}").table
+    assert table["predicted"].tolist() == pytest.approx([8, 4, 2], rel=0.02)
+
+
+def test_a_count_of_zero_is_warned_of(predict):
+    assert "processors is 0 or less" in predict(*POINT, "at.processors=0").stderr
+    assert "0 or less" not in predict(*POINT).stderr
+
+
+@pytest.mark.parametrize("command", ["predict", "advise"])
+def test_values_are_written_as_in_the_table(cli, command):
+    slowness = {"1.1": 1, "1.10": 2, "[\u00e9] x": 3}
+    rows = [
+        f"{size}K,{label},{size * factor}" for size in (1, 4, 16, 64) for label, factor in slowness.items()
+    ]
+    Path("runs.csv").write_text("\n".join(["Bytes,lib.version,time", *rows]), encoding="utf-8")
+    cli("train", "data.path=runs.csv", "method=log")
+    for label, factor in slowness.items():
+        table = cli(command, "at.bytes=32K", f"at.lib.version={label}").table
+        assert table["predicted"].tolist() == pytest.approx([32 * factor], rel=1e-3)
+
+
 def test_a_files_points_can_be_moved_along_an_input(predict):
     Path("new.csv").write_text(predict(*POINT).stdout)
     table = predict("data.path=new.csv", "at.processors=8,16").table
@@ -64,6 +87,8 @@ def test_bad_points_get_a_message(predict):
     assert "'size'" in predict("at.processors=4", "at.solver=cg").error
     assert "'size'" in predict(*POINT, "at.sise=1").error
     assert "at.processors=" in predict("processors=4").error
-    assert "never saw solver = 'lu'" in predict(*POINT, "at.solver=lu").error
+    assert "'lu', which was never measured" in predict(*POINT, "at.solver=lu").error
+    assert "has no value" in predict(*POINT, "at.size=").error
+    assert "must be a number, not 'big'" in predict(*POINT, "at.size=big").error
     assert "between 0 and 1" in predict(*POINT, "level=90").error
     assert "gone.csv" in predict("data.path=gone.csv").error

@@ -87,7 +87,7 @@ def test_quoted_text_survives_hydras_grammar(text):
 
 def test_column_names_need_no_quoting():
     config = compose("predict", "at.größe=1,2", "at.n.x=3", "data.target=Time (ms)", "data.inputs=a b,ü")
-    assert config.at == {"größe": [1, 2], "n.x": 3}
+    assert config.at == {"größe": ["1", "2"], "n.x": ["3"]}
     assert (config.data.target, config.data.inputs) == ("Time (ms)", ["a b", "ü"])
 
 
