@@ -17,10 +17,18 @@ from mlperf_predict.models.predictor import Predictor
 Advance = Callable[[float, float], None]  # takes the work done and the total
 
 
-def train(measurements: Measurements, recipe: Recipe, advance: Advance = lambda done, total: None) -> Run:
+def train(
+    measurements: Measurements,
+    recipe: Recipe,
+    advance: Advance = lambda done, total: None,
+    watch: Callable[[TrainingStep], None] = lambda step: None,
+) -> Run:
+    """`watch` gets each step of the run's history as it is taken."""
     folds = split(measurements.configurations()[measurements.inputs], recipe.split, recipe.seed)
 
     def on_step(fit: int, step: TrainingStep) -> None:
+        if fit == 0:
+            watch(step)
         advance(100 * (fit + min(step.iteration / max(step.limit, 1), 1)) // (len(folds) + 1), 100)
 
     trial, history = hold_out(measurements, recipe, folds, on_step)

@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from uuid import uuid4
@@ -55,9 +55,13 @@ def require_free(out: Path) -> None:
 
 @contextmanager
 def new_run_folder(out: Path) -> Iterator[Path]:
-    """Yield a hidden draft, whose files appear in `out` only if the block ends well."""
+    """Yield a hidden draft, whose files appear in `out` only if the block ends well.
+
+    It lies inside `out`, so that a TensorBoard that is pointed there shows the training as it goes.
+    """
     require_free(out)
-    draft = (out if out.exists() else out.parent) / f".{uuid4().hex}.partial"
+    is_new = not out.exists()
+    draft = out / f".{uuid4().hex[:8]}.partial"
     try:
         draft.mkdir(parents=True)
     except OSError as error:
@@ -66,15 +70,15 @@ def new_run_folder(out: Path) -> Iterator[Path]:
         yield draft
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
+        if is_new:
+            with suppress(OSError):  # another training is using it
+                out.rmdir()
         raise
     _publish(draft, out)
 
 
 def _publish(draft: Path, out: Path) -> None:
     try:
-        if not out.exists():
-            draft.rename(out)
-            return
         files = sorted(draft.iterdir(), key=lambda file: file.name == RECORD)  # the record makes it a run
         if taken := [file.name for file in files if (out / file.name).exists()]:
             raise FileExistsError(f"it already has {taken[0]}")

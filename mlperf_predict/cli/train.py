@@ -18,7 +18,7 @@ from mlperf_predict.data.roles import guess_roles
 from mlperf_predict.data.splits import SplitSettings
 from mlperf_predict.data.summary import describe
 from mlperf_predict.report.tables import coefficient_rows, score_rows, side_by_side
-from mlperf_predict.report.tensorboard import log_training
+from mlperf_predict.report.tensorboard import TrainingLog
 from mlperf_predict.report.terminal import progress, say, show, warn
 
 SETTINGS = "settings.yaml"
@@ -65,11 +65,11 @@ def make_run(config: Config, out: Path) -> Run:
         recipe = _recipe(config, measurements)
         _describe(measurements, recipe)
         measurements = _screen(measurements, config.drop_outliers)
-        with progress(f"Training {recipe.method}") as advance:
-            trained = train(measurements, recipe, advance)
+        with progress(f"Training {recipe.method}") as advance, TrainingLog(draft) as log:
+            trained = train(measurements, recipe, advance, log.add_step)
+            log.add_result(trained)
         trained.save(draft)
         write_atomically(draft / SETTINGS, as_yaml(config))
-        log_training(trained, draft)
     return trained
 
 

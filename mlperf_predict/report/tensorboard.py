@@ -9,8 +9,10 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import FileWriter, SummaryWriter
 
 from mlperf_predict.analysis.run import Run
+from mlperf_predict.models.method import TrainingStep
 
 FOLDER = "tensorboard"  # inside a run's own
+_FLUSH_SECONDS = 1
 _FIGURES_SUFFIX = ".figures"
 _CURVES = {
     "error/train": "train_error",
@@ -20,18 +22,24 @@ _CURVES = {
 }
 
 
-def log_training(run: Run, folder: Path) -> None:
-    recipe = run.recipe
-    settings = {"model": recipe.model, "method": recipe.method, "seed": recipe.seed, "device": recipe.device}
-    options = {name: str(value) for name, value in recipe.options.items()}
-    scores = {f"final/{name}": value for name, value in asdict(run.trial.scores).items() if value is not None}
-    with SummaryWriter(str(folder / FOLDER)) as writer:
-        for step in run.history:
-            for tag, attribute in _CURVES.items():
-                if (value := getattr(step, attribute)) is not None:
-                    writer.add_scalar(tag, value, step.iteration)
+class TrainingLog(SummaryWriter):
+    """The events of one training, written while it goes on."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(str(folder / FOLDER), flush_secs=_FLUSH_SECONDS)
+
+    def add_step(self, step: TrainingStep) -> None:
+        for tag, attribute in _CURVES.items():
+            if (value := getattr(step, attribute)) is not None:
+                self.add_scalar(tag, value, step.iteration)
+
+    def add_result(self, run: Run) -> None:
+        recipe, scores = run.recipe, asdict(run.trial.scores)
+        settings = {name: getattr(recipe, name) for name in ("model", "method", "seed", "device")}
+        options = {name: str(value) for name, value in recipe.options.items()}
+        final = {f"final/{name}": value for name, value in scores.items() if value is not None}
         # Without a name of ".", the settings would show up as a second run.
-        writer.add_hparams(options | settings, scores, run_name=".")
+        self.add_hparams(options | settings, final, run_name=".")
 
 
 def log_figures(pngs: Mapping[str, bytes], folder: Path) -> None:

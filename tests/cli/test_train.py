@@ -8,6 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from mlperf_predict.analysis.run import Run
 from mlperf_predict.cli.runs import new_run_folder
 from mlperf_predict.errors import UserError
+from mlperf_predict.report.tensorboard import TrainingLog
 
 
 def test_train_says_what_it_took_and_where_the_run_is(train_solver):
@@ -75,7 +76,7 @@ def test_the_loser_of_a_race_for_a_folder_keeps_its_run(tmp_path):
     with pytest.raises(UserError, match="instead"):
         finish_second()
     assert (tmp_path / "run" / "run.json").read_text() == "quick"
-    assert [file.read_text() for file in tmp_path.glob("run-*/run.json")] == ["slow"]
+    assert [file.read_text() for file in tmp_path.glob("run/run-*/run.json")] == ["slow"]
 
 
 @pytest.mark.parametrize(
@@ -136,3 +137,19 @@ def test_tensorboard_gets_every_iteration_and_the_scores(train_solver):
     (final,) = events.Scalars("final/average_error_percent")
     assert final.value == pytest.approx(run.trial.scores.average_error_percent)
     assert events.PluginTagToContent("hparams")
+
+
+def test_tensorboard_sees_a_training_that_is_still_going(train_solver, monkeypatch):
+    add_step, seen = TrainingLog.add_step, []
+
+    def look_after_the_first(log, step):
+        add_step(log, step)
+        if not seen:
+            log.flush()
+            (file,) = Path("run").rglob("events.*")
+            events = EventAccumulator(os.fspath(file)).Reload()
+            seen.extend([len(events.Scalars("error/train")), Path("run/run.json").exists()])
+
+    monkeypatch.setattr(TrainingLog, "add_step", look_after_the_first)
+    train_solver("out=run", "method=mlp", "method.options.hidden=3")
+    assert seen == [1, False]
