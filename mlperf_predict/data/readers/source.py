@@ -23,6 +23,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_COMMENTS_BEFORE_JSON = re.compile(r'(?:\s*+(?:(?:#|//).*+|/\*(?s:.*?)\*/))++(?=\s*+(?:\[\s*+)?\{\s*+")')
 
 
 class NoMeasurementsError(UserError):
@@ -47,7 +48,7 @@ class Source:
 
     @cached_property
     def text(self) -> str:
-        """With Unix line ends and composed accents, without colour codes or a Markdown fence."""
+        """With Unix line ends and composed accents; no colour codes, Markdown fence or JSON preamble."""
         try:
             text = self.content.decode(self._encoding())
         except UnicodeDecodeError:
@@ -59,6 +60,8 @@ class Source:
             text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text)
         if "```" in text:
             text = re.sub(r"(?m)^```\w*$", "", text)
+        if comments := _COMMENTS_BEFORE_JSON.match(text):
+            text = "\n" * comments[0].count("\n") + text[comments.end() :]
         return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
     @cached_property
