@@ -1,6 +1,7 @@
 """`predict`: the time at new points."""
 
 import shlex
+import textwrap
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -14,7 +15,7 @@ from mlperf_predict.cli.runs import HALVES, find_runs
 from mlperf_predict.data.formulas import Formula
 from mlperf_predict.data.reading import ReadSettings, read_points
 from mlperf_predict.errors import UserError
-from mlperf_predict.report.terminal import say, show, warn
+from mlperf_predict.report.terminal import format_cell, say, show, warn
 
 
 @dataclass
@@ -43,8 +44,10 @@ def run(config: Config) -> None:
 
 def _points(config: Config, runs: list[Run]) -> pd.DataFrame:
     if config.data.path is None and not config.at:
-        example = " ".join(shlex.quote(f"at.{name}=...") for name in _chosen_inputs(runs))
-        raise UserError(f"Say where to predict: data.path=FILE, or {example}")
+        chosen = _chosen_inputs(runs)
+        example = shlex.join(f"at.{name}=..." for name in chosen)
+        spans = "".join(f"\n  {name}: {_span(values)}" for name, values in chosen.items())
+        raise UserError(f"Say where to predict: data.path=FILE, or {example}\nMeasured were:{spans}")
     formulas = [Formula(text) for run in runs for text in run.provenance.derived.values()]
     known = list(dict.fromkeys([*input_names(runs), *(name for each in formulas for name in each.names)]))
     measured = pd.concat([run.measurements.frame for run in runs]).reindex(columns=known)
@@ -70,12 +73,17 @@ def _below_zero(runs: list[Run], table: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _chosen_inputs(runs: list[Run]) -> list[str]:
-    """Those that a user must give: neither constant nor derived."""
-    names = (
-        name
+def _chosen_inputs(runs: list[Run]) -> dict[str, pd.Series]:
+    """The measured values of the inputs that a user must give: those neither constant nor derived."""
+    return {
+        name: run.configurations[name]
         for run in runs
         for name in run.measurements.inputs
         if name not in run.provenance.derived and run.configurations[name].nunique() > 1
-    )
-    return list(dict.fromkeys(names))
+    }
+
+
+def _span(values: pd.Series) -> str:
+    if values.dtype.kind in "iuf":
+        return f"{format_cell(values.min())} to {format_cell(values.max())}"
+    return textwrap.shorten(format_cell(sorted(values.unique())), width=100, placeholder=" ...")

@@ -21,4 +21,6 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Free space or choose another path.") from error
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. Free space or choose another path."
+        ) from error

@@ -84,6 +84,7 @@ def test_derived_inputs_are_filled_in(cli):
 
 def test_bad_points_get_a_message(predict):
     assert "at.processors=... at.size=... at.solver=..." in predict().error
+    assert "size: 100 to 800\n  solver: cg, gmres" in predict().error
     assert "'size'" in predict("at.processors=4", "at.solver=cg").error
     assert "'size'" in predict(*POINT, "at.sise=1").error
     assert "at.processors=" in predict("processors=4").error
