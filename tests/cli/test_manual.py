@@ -17,7 +17,9 @@ def examples(page):
     return [shlex.split(line, comments=True) for line in lines]
 
 
-@pytest.mark.parametrize("page", sorted(DOCS.glob("*.md")), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name
+)
 def test_every_example_has_valid_settings(cli, page):
     for arguments in examples(page):
         if "-m" not in arguments:
