@@ -138,7 +138,7 @@ class _Options:
             return Answer("crossover", None, f"Computation and communication are not known apart. {remedy}")
         points = self.problem.points.iloc[self.ladder]
         (comp, comp_low, comp_high), (comm, comm_low, comm_high) = (
-            (part.predict(points), *part.predict_interval(points, self.goals.level)) for part in parts
+            part.predict_with_interval(points, self.goals.level) for part in parts
         )
         perhaps, likely, surely = (
             self.ladder[ahead] for ahead in (comm_high >= comp_low, comm >= comp, comm_low >= comp_high)

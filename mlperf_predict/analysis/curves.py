@@ -59,8 +59,7 @@ class Scaling:
         """By the run's model, or by the sum of `parts`. Points that the study rules out are left out."""
         points = self._points(pd.Series(_grid(self.measured_values)), setting)
         predictors = parts or [self.run.predictor]
-        time = np.sum([predictor.predict(points) for predictor in predictors], axis=0)
-        low, high = np.sum([predictor.predict_interval(points, LEVEL) for predictor in predictors], axis=0)
+        time, low, high = np.sum([each.predict_with_interval(points, LEVEL) for each in predictors], axis=0)
         outside = np.array([bool(names) for names in self.run.predictor.extrapolated(points)])
         return Curve(points[self.axis].to_numpy(dtype=float), time, low, high, outside)
 

@@ -24,10 +24,10 @@ def predict(runs: Sequence[Run], points: pd.DataFrame, level: float) -> pd.DataF
     for run in runs:
         points = run.predictor.complete(points)
     points = points.reset_index(drop=True)
-    times = {
-        f"predicted_{part}": run.predictor.predict(points) for part, run in zip(parts, runs, strict=True)
-    }
-    lows, highs = zip(*(run.predictor.predict_interval(points, level) for run in runs), strict=True)
+    middles, lows, highs = zip(
+        *(run.predictor.predict_with_interval(points, level) for run in runs), strict=True
+    )
+    times = {f"predicted_{part}": middle for part, middle in zip(parts, middles, strict=True)}
     outside = zip(*(run.predictor.extrapolated(points) for run in runs), strict=True)
     answers = pd.DataFrame(
         {

@@ -65,14 +65,13 @@ def _predictions(predictor: Predictor, configurations: pd.DataFrame, fold: Fold)
     parts = {"train": fold.train, "validation": fold.validation, "test": fold.test}
     rows = np.concatenate(list(parts.values()))
     chosen = configurations.iloc[rows]
-    points = chosen.drop(columns=TIME)
-    low, high = predictor.predict_interval(points, LEVEL)
+    predicted, low, high = predictor.predict_with_interval(chosen.drop(columns=TIME), LEVEL)
     return pd.DataFrame(
         {
             "row": rows,
             "part": np.repeat(list(parts), [len(part) for part in parts.values()]),
             "measured": chosen[TIME].to_numpy(),
-            "predicted": predictor.predict(points),
+            "predicted": predicted,
             "low": low,
             "high": high,
         }

@@ -24,7 +24,7 @@ from mlperf_predict.models.schema import Schema
 from mlperf_predict.models.storage import read_state, write_state
 
 FEWEST_CONFIGURATIONS = 3  # two for a trend, and one to test it on
-_SLICE = 16_384  # points estimated at a time, which bounds memory
+_SLICE = 65_536  # points estimated at a time, which bounds memory
 _LOG_LIMIT = 230.0  # times stay within 1e-100 and 1e100, so that even their squares are finite
 
 
@@ -121,11 +121,16 @@ class Predictor(RegressorMixin, BaseEstimator):
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """Bounds that a new measurement, of the kind trained on, lies between with probability `level`."""
+        return self.predict_with_interval(X, level)[1:]
+
+    def predict_with_interval(self, X: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The prediction and both bounds, for the work of one of them."""
         if not isinstance(level, Real) or not 0 < float(level) < 1:
             raise UserError(f"level is {level!r}, but must lie between 0 and 1. For 90%, give 0.9.")
         estimate = self._estimate(X)
         half_width = self._calibration.half_width(estimate.spread, float(level))
-        return _to_time(estimate.log_time - half_width), _to_time(estimate.log_time + half_width)
+        middle = estimate.log_time
+        return _to_time(middle), _to_time(middle - half_width), _to_time(middle + half_width)
 
     def extrapolated(self, X: Any) -> list[list[str]]:
         """For each point, the inputs that lie outside the measured range."""
