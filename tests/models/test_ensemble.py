@@ -163,3 +163,12 @@ def test_an_exponent_is_drawn_to_a_round_number_only_if_the_data_allow_it():
     mean, precision = revise_prior(fitted, variance, torch.zeros(2), torch.full((2,), BROAD**-2))
     assert mean[0] == pytest.approx(-1, abs=0.03)
     assert precision[1] == pytest.approx(BROAD**-2, rel=0.1)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_an_ensemble_trained_on_a_gpu_agrees_with_the_cpus(tmp_path):
+    table = pd.DataFrame(product([100, 200, 400], PROCESSORS), columns=["n", "p"])
+    times = noisy(0.5 + table.n / table.p, 0.01)
+    Predictor(device="cuda").fit(table, times).save(tmp_path / "model")
+    on_gpu = Predictor.load(tmp_path / "model").predict(table)
+    assert on_gpu == pytest.approx(Predictor().fit(table, times).predict(table), rel=0.01)
