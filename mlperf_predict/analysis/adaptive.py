@@ -114,8 +114,8 @@ def _next_batch(plan: Plan, known: Known, left: pd.DataFrame, predictor: Predict
     # Smaller batches cost more fits, and pay only where the loop may stop early.
     most = int(np.clip(count if plan.goal is None else count // 2, _SMALLEST_BATCH, _LARGEST_BATCH))
     occupied = cores(left, plan.roles) * known.runs_a_point
-    costs = occupied * predictor.predict(left)
-    reserves = occupied * predictor.predict_interval(left, RESERVE_LEVEL)[1]
+    predicted, _, high = predictor.predict_with_interval(left, RESERVE_LEVEL)
+    costs, reserves = occupied * predicted, occupied * high
     budget = plan.budget - known.spent
     return left.iloc[
         select(known.configurations, left, plan.region[plan.axes], costs, budget, most, reserves)

@@ -29,7 +29,7 @@ class Correction:
         """From residuals (n, B). Also gives what is left of each when its own row takes no part."""
         correction = cls(kernel, places, _centres(kernel, places, seed), torch.zeros_like(residuals))
         left = residuals.clone()
-        for rows, _ in correction._cells(places):
+        for rows in correction._rows_by_cell:
             # Where rows crowd into one cell, interleaved parts of it each give a correction to average.
             parts = math.ceil(len(rows) / _ONE_CELL_ROWS)
             for part in (rows[start::parts] for start in range(parts)):
@@ -87,7 +87,5 @@ def _centres(kernel: Kernel, places: Tensor, seed: int) -> Tensor:
     stretched = places * kernel.metric
     if len(places) <= _ONE_CELL_ROWS:
         return stretched.mean(0, keepdim=True)
-    cells = MiniBatchKMeans(
-        len(places) // _CELL_ROWS, n_init=1, random_state=seed % 2**32, compute_labels=False
-    )
+    cells = MiniBatchKMeans(len(places) // _CELL_ROWS, n_init=1, random_state=seed, compute_labels=False)
     return torch.tensor(cells.fit(stretched.numpy()).cluster_centers_)

@@ -115,9 +115,8 @@ class Trainer:
         strays = (members.weights - members.mean).square()
         rows = members.seen.sum(1)
 
-        misfit = (FREEDOM + 1) * (members.seen * (squares / members.variance[:, None] / FREEDOM).log1p()).sum(
-            1
-        )
+        by_row = (squares / members.variance[:, None] / FREEDOM).log1p()
+        misfit = (FREEDOM + 1) * (members.seen * by_row).sum(1)
         surprise = misfit + rows * members.variance.log() + (members.precision * strays).sum(1)
         members = replace(members, evidence=(log_volume - surprise / 2).nan_to_num(-torch.inf))
 
@@ -128,11 +127,12 @@ class Trainer:
             variance = ((members.seen * trust * squares).sum(1) / spare_rows).clamp(min=_LEAST_VARIANCE)
             trust = (FREEDOM + 1) / (FREEDOM + squares * (rows / spare_rows / variance)[:, None])
 
-        revised = replace(members, trust=trust, variance=variance, precision=self._decay(members, determined))
+        precision = self._decay(members, determined, strays)
+        revised = replace(members, trust=trust, variance=variance, precision=precision)
         return members, self._snap(revised, uncertainty) if snap else revised
 
-    def _decay(self, members: Members, determined: Tensor) -> Tensor:
-        groups, strays = self.groups, (members.weights - members.mean).square()
+    def _decay(self, members: Members, determined: Tensor, strays: Tensor) -> Tensor:
+        groups = self.groups
         decay = ((determined * members.adaptive) @ groups.membership + groups.confidence) / (
             (strays * members.adaptive) @ groups.membership + groups.confidence * groups.typical**2
         )
