@@ -33,6 +33,8 @@ def test_models_saved_earlier_still_give_their_answers(path):
     low, high = model.predict_interval(stored["points"])
     assert model.predict(stored["points"]) == pytest.approx(stored["predicted"], rel=1e-9)
     assert (low, high) == (pytest.approx(stored["low"], rel=1e-9), pytest.approx(stored["high"], rel=1e-9))
+    for level, bounds in stored.get("levels", {}).items():
+        np.testing.assert_allclose(model.predict_interval(stored["points"], float(level)), bounds, rtol=1e-9)
 
 
 def test_the_file_is_plain_safetensors_with_a_version(saved):
