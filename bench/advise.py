@@ -15,16 +15,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.analysis.advice import Goals, advise
-from mlperf_predict.analysis.candidates import space_of
-from mlperf_predict.analysis.metrics import Trial
-from mlperf_predict.analysis.problem import RESOURCES, Problem
-from mlperf_predict.analysis.recipe import Recipe
-from mlperf_predict.analysis.run import Run
-from mlperf_predict.data.measurements import Measurements
-from mlperf_predict.data.reading import ReadSettings, load_measurements
-from mlperf_predict.data.roles import cores, guess_roles
-from mlperf_predict.report.terminal import progress, show
+from mlperf_predict.io.reading import ReadSettings, load_measurements
+from mlperf_predict.messages import progress
+from mlperf_predict.planning.advice import Goals, advise
+from mlperf_predict.planning.candidates import space_of
+from mlperf_predict.planning.problem import RESOURCES, Problem
+from mlperf_predict.report.terminal import show
+from mlperf_predict.runs.metrics import Trial
+from mlperf_predict.runs.recipe import Recipe
+from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.measurements import Measurements
+from mlperf_predict.table.roles import cores, guess_roles
 
 MOST_TRAINING = 400
 MOST_PROBLEMS = 30
@@ -35,7 +36,7 @@ GOALS = Goals()
 Score = tuple[str, float]
 
 
-def judge(run: Run, problem: Problem, times: np.ndarray, seen: np.ndarray) -> Iterator[Score]:
+def judge(run: TrainedRun, problem: Problem, times: np.ndarray, seen: np.ndarray) -> Iterator[Score]:
     """`times` are the options' measured medians, and `seen` marks those that were trained on."""
     deadline, counts = DEADLINE * times.min(), cores(problem.points, problem.roles)
     options = problem.points.to_dict("records")
@@ -65,7 +66,9 @@ def trial(measurements: Measurements, choices: list[str], recipe: Recipe) -> Ite
     limits = predictor.predict_interval(runs[inputs][~seen], 2 * GOALS.probability - 1)[1]
     yield "wall_time_held", (runs["time"][~seen] <= limits).mean()
 
-    run = Run(recipe, replace(measurements, frame=runs[seen]), predictor, Trial(recipe.method, table[:0]), [])
+    run = TrainedRun(
+        recipe, replace(measurements, frame=runs[seen]), predictor, Trial(recipe.method, table[:0]), []
+    )
     space, fixed = space_of([run]), [name for name in inputs if name not in choices]
     groups = [group for _, group in table.groupby(fixed, sort=False, observed=True)] if fixed else []
     for group in [group for group in groups if len(group) >= FEWEST_OPTIONS][:MOST_PROBLEMS]:

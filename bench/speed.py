@@ -25,9 +25,9 @@ import torch_levenberg_marquardt as tlm
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from mlperf_predict.models.hardware import find_device
-from mlperf_predict.models.tansig_logsig import TansigLogsig
-from mlperf_predict.models.trainlm import Rows
+from mlperf_predict.models.networks.hardware import find_device
+from mlperf_predict.models.published.tansig_logsig import TansigLogsig
+from mlperf_predict.models.published.trainlm import Rows
 from mlperf_predict.optim.damping import DampingRule, GainRatio, Tenfold
 from mlperf_predict.optim.levenberg_marquardt import Solution, Watcher, minimise
 from mlperf_predict.optim.stopping import Stopping

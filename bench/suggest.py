@@ -15,11 +15,12 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict import Predictor
-from mlperf_predict.analysis.adaptive import Known, Plan, measure_adaptively
-from mlperf_predict.data.reading import ReadSettings, load_measurements
-from mlperf_predict.data.roles import cores, guess_roles
+from mlperf_predict.io.reading import ReadSettings, load_measurements
+from mlperf_predict.messages import progress, say
 from mlperf_predict.models.predictor import FEWEST_CONFIGURATIONS
-from mlperf_predict.report.terminal import progress, say, show
+from mlperf_predict.planning.adaptive import Known, Plan, measure_adaptively
+from mlperf_predict.report.terminal import show
+from mlperf_predict.table.roles import cores, guess_roles
 
 MOST_CONFIGURATIONS = 300
 BUDGETS = {

@@ -11,4 +11,4 @@ def _locate(installed: str, checkout: str) -> Path:
 
 CONF = _locate("conf", "conf")
 WORKLOADS = _locate("workloads", "bench/workloads")
-TABLES = _PACKAGE / "data" / "tables"
+TABLES = _PACKAGE / "table" / "shipped"

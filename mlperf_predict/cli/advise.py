@@ -8,13 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from mlperf_predict.analysis.advice import Answer, Goals, advise, slurm_time
-from mlperf_predict.analysis.parts import with_all_inputs
-from mlperf_predict.analysis.problem import Problem
-from mlperf_predict.cli.runs import HALVES, find_runs
-from mlperf_predict.data.cells import duration
 from mlperf_predict.errors import UserError
-from mlperf_predict.report.terminal import format_cell, say, show, warn
+from mlperf_predict.io.parsing.cells import duration
+from mlperf_predict.messages import format_cell, say, warn
+from mlperf_predict.planning.advice import Answer, Goals, advise, slurm_time
+from mlperf_predict.planning.problem import Problem
+from mlperf_predict.report.terminal import show
+from mlperf_predict.runs.folders import HALVES, find_runs
+from mlperf_predict.runs.parts import with_all_inputs
 
 _FIGURES = ["predicted", "low", "high", "core_hours", "efficiency"]
 

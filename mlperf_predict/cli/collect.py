@@ -11,8 +11,8 @@ from typing import Any
 
 import pandas as pd
 
-from mlperf_predict.data.reading import ReadSettings, read_points
 from mlperf_predict.errors import UserError, did_you_mean
+from mlperf_predict.io.reading import ReadSettings, read_points
 from mlperf_predict.measure.campaign import Campaign, Tally
 from mlperf_predict.measure.design import design
 from mlperf_predict.measure.launchers.launcher import Launcher
@@ -20,7 +20,7 @@ from mlperf_predict.measure.launchers.registry import make_launcher
 from mlperf_predict.measure.study import Study
 from mlperf_predict.measure.study_file import read_study_file, read_workload
 from mlperf_predict.measure.trust import timing_warnings
-from mlperf_predict.report.terminal import progress, say, warn
+from mlperf_predict.messages import progress, say, warn
 
 _FAILURES_SHOWN = 3
 

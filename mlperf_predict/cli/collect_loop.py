@@ -8,18 +8,18 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from mlperf_predict.analysis.adaptive import Known, Plan, Round, measure_adaptively
-from mlperf_predict.analysis.suggestion import runs_a_point, unmeasured
-from mlperf_predict.analysis.values import read_values
-from mlperf_predict.data.formulas import add_derived
-from mlperf_predict.data.measurements import TIME, Measurements
-from mlperf_predict.data.roles import cores, guess_roles
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.campaign import Campaign
 from mlperf_predict.measure.design import design
 from mlperf_predict.measure.study import Study
-from mlperf_predict.models.predictor import Predictor
-from mlperf_predict.report.terminal import progress, say, warn
+from mlperf_predict.messages import progress, say, warn
+from mlperf_predict.models.model import Model
+from mlperf_predict.planning.adaptive import Known, Plan, Round, measure_adaptively
+from mlperf_predict.planning.suggestion import runs_a_point, unmeasured
+from mlperf_predict.runs.values import read_values
+from mlperf_predict.table.formulas import add_derived
+from mlperf_predict.table.measurements import TIME, Measurements
+from mlperf_predict.table.roles import cores, guess_roles
 
 _MOST_CANDIDATES = 20_000
 _MOST_FRUITLESS = 5  # batches in a row of which every run fails
@@ -42,7 +42,7 @@ def run_loop(campaign: Campaign, plan: Plan) -> None:
         unmeasured(plan.candidates, measurer.known().configurations, plan.axes).index
     )
     known = measurer(begun) if len(begun) else measurer.known()
-    for state in measure_adaptively(plan, known, measurer, Predictor(seed=campaign.study.seed)):
+    for state in measure_adaptively(plan, known, measurer, Model(seed=campaign.study.seed)):
         say(_describe(state))
         if state.stop:
             unmet = plan.goal is not None and not state.meets(plan.goal)

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from mlperf_predict.data.reading import ReadSettings, load_measurements, tidy_table
-from mlperf_predict.data.summary import describe
-from mlperf_predict.report.terminal import say, show
+from mlperf_predict.io.reading import ReadSettings, load_measurements, tidy_table
+from mlperf_predict.messages import say
+from mlperf_predict.report.terminal import show
+from mlperf_predict.table.summary import describe
 
 
 @dataclass

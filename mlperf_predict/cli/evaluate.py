@@ -3,13 +3,14 @@
 import json
 from dataclasses import dataclass
 
-from mlperf_predict.analysis.evaluation import Evaluation, evaluate
-from mlperf_predict.analysis.run import Run
-from mlperf_predict.cli.runs import find_runs
-from mlperf_predict.data.atomic import write_atomically
+from mlperf_predict.atomic import write_atomically
+from mlperf_predict.messages import progress, say, warn
 from mlperf_predict.report.page import write_report
 from mlperf_predict.report.tables import coefficient_rows, evaluation_rows, headings, score_rows, side_by_side
-from mlperf_predict.report.terminal import progress, say, show, warn
+from mlperf_predict.report.terminal import show
+from mlperf_predict.runs.evaluation import Evaluation, evaluate
+from mlperf_predict.runs.folders import find_runs
+from mlperf_predict.runs.trained_run import TrainedRun
 
 METRICS = "metrics.json"
 TRIALS = "trials"
@@ -34,7 +35,7 @@ def run(config: Config) -> None:
         _write(run, evaluation)
 
 
-def _evaluate(run: Run, config: Config) -> Evaluation:
+def _evaluate(run: TrainedRun, config: Config) -> Evaluation:
     with progress(f"Baselines and scale-out check for {run.folder.name}") as advance:
         evaluation = evaluate(run, config.baselines, config.axis, run.folder / TRIALS, advance)
     for name, reason in evaluation.skipped.items():
@@ -44,7 +45,7 @@ def _evaluate(run: Run, config: Config) -> Evaluation:
     return evaluation
 
 
-def _write(run: Run, evaluation: Evaluation) -> None:
+def _write(run: TrainedRun, evaluation: Evaluation) -> None:
     record = {"model": run.recipe.model, "seed": run.recipe.seed} | evaluation.record()
     write_atomically(run.folder / METRICS, json.dumps(record, indent=1) + "\n")
     with progress(f"The report for {run.folder.name}") as advance:

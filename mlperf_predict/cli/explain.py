@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from mlperf_predict.analysis.contributions import Contributions
-from mlperf_predict.analysis.explanation import Explanation, explain
-from mlperf_predict.analysis.exponents import Exponents
-from mlperf_predict.analysis.law_notation import as_latex, as_python, as_text, coefficient_table
-from mlperf_predict.cli.runs import find_runs
-from mlperf_predict.report.terminal import format_cell, say, show
+from mlperf_predict.explain.contributions import Contributions
+from mlperf_predict.explain.explanation import Explanation, explain
+from mlperf_predict.explain.exponents import Exponents
+from mlperf_predict.explain.law_notation import as_latex, as_python, as_text, coefficient_table
+from mlperf_predict.messages import format_cell, say
+from mlperf_predict.report.terminal import show
+from mlperf_predict.runs.folders import find_runs
 
 _NOTATIONS = {"text": as_text, "python": as_python, "latex": as_latex}
 _SMALLEST_SHARE = 0.001  # that earns a pair its row

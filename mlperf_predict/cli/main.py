@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
     except (UserError, OSError) as error:
-        from mlperf_predict.report.terminal import say
+        from mlperf_predict.messages import say
 
         say(f"Error: {error}", style="red")
         return 1
@@ -60,7 +60,8 @@ def _dispatch(argv: list[str]) -> None:
         raise UserError(f"There is no command {name!r}. {did_you_mean(name, COMMANDS)}")
     arguments = _command_parser(name).parse_intermixed_args(rest)
 
-    from mlperf_predict.cli.settings import Request, as_yaml
+    from mlperf_predict.cli.command_line import Request
+    from mlperf_predict.config import as_yaml
 
     command = import_module(f"mlperf_predict.cli.{name}")
     sweeping = getattr(arguments, "multirun", False)

@@ -8,14 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from mlperf_predict.analysis.prediction import input_names, predict
-from mlperf_predict.analysis.run import Run
-from mlperf_predict.analysis.values import typed_values
-from mlperf_predict.cli.runs import HALVES, find_runs
-from mlperf_predict.data.formulas import Formula
-from mlperf_predict.data.reading import ReadSettings, read_points
 from mlperf_predict.errors import UserError
-from mlperf_predict.report.terminal import format_cell, say, show, warn
+from mlperf_predict.io.reading import ReadSettings, read_points
+from mlperf_predict.messages import format_cell, say, warn
+from mlperf_predict.report.terminal import show
+from mlperf_predict.runs.folders import HALVES, find_runs
+from mlperf_predict.runs.prediction import input_names, predict
+from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.runs.values import typed_values
+from mlperf_predict.table.formulas import Formula
 
 
 @dataclass
@@ -42,7 +43,7 @@ def run(config: Config) -> None:
         warn(f"{name} is 0 or less at some points, but was always positive. Do not rely on those rows.")
 
 
-def _points(config: Config, runs: list[Run]) -> pd.DataFrame:
+def _points(config: Config, runs: list[TrainedRun]) -> pd.DataFrame:
     if config.data.path is None and not config.at:
         chosen = _chosen_inputs(runs)
         example = shlex.join(f"at.{name}=..." for name in chosen)
@@ -62,7 +63,7 @@ def _points(config: Config, runs: list[Run]) -> pd.DataFrame:
     return table.drop(columns=grid.columns, errors="ignore").merge(grid, how="cross") if config.at else table
 
 
-def _below_zero(runs: list[Run], table: pd.DataFrame) -> list[str]:
+def _below_zero(runs: list[TrainedRun], table: pd.DataFrame) -> list[str]:
     """The inputs that were always positive, and are not at some of these points."""
     names = (
         name
@@ -73,7 +74,7 @@ def _below_zero(runs: list[Run], table: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _chosen_inputs(runs: list[Run]) -> dict[str, pd.Series]:
+def _chosen_inputs(runs: list[TrainedRun]) -> dict[str, pd.Series]:
     """The measured values of the inputs that a user must give: those neither constant nor derived."""
     return {
         name: run.configurations[name]

@@ -5,9 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from mlperf_predict.analysis.suggestion import suggest
-from mlperf_predict.cli.runs import find_runs
-from mlperf_predict.report.terminal import say, show
+from mlperf_predict.messages import say
+from mlperf_predict.planning.suggestion import suggest
+from mlperf_predict.report.terminal import show
+from mlperf_predict.runs.folders import find_runs
 
 
 @dataclass

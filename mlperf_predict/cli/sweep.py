@@ -19,13 +19,15 @@ from omegaconf import DictConfig
 from submitit.core.utils import FailedSubmissionError, UncompletedJobError
 from threadpoolctl import threadpool_limits
 
-from mlperf_predict.cli.runs import choose_folder, find_runs, require_free
-from mlperf_predict.cli.settings import Request, plain_errors, quoted
+from mlperf_predict.cli.command_line import Request, quoted
 from mlperf_predict.cli.train import make_run, say_where
+from mlperf_predict.config import plain_errors
 from mlperf_predict.errors import UserError
+from mlperf_predict.messages import say
 from mlperf_predict.report.tables import run_by_run
-from mlperf_predict.report.terminal import say, show
+from mlperf_predict.report.terminal import show
 from mlperf_predict.resources import CONF
+from mlperf_predict.runs.folders import choose_folder, find_runs, require_free
 
 # Hydra would log to standard output, and make a folder of its own for each job.
 _QUIET = [

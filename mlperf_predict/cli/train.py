@@ -5,21 +5,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from mlperf_predict.analysis.recipe import Recipe
-from mlperf_predict.analysis.run import Run
-from mlperf_predict.analysis.training import train
-from mlperf_predict.cli.runs import choose_folder, new_run_folder
-from mlperf_predict.cli.settings import as_yaml
-from mlperf_predict.data.atomic import write_atomically
-from mlperf_predict.data.checks import check_measurements
-from mlperf_predict.data.measurements import Measurements
-from mlperf_predict.data.reading import ReadSettings, load_measurements
-from mlperf_predict.data.roles import guess_roles
-from mlperf_predict.data.splits import SplitSettings
-from mlperf_predict.data.summary import describe
+from mlperf_predict.atomic import write_atomically
+from mlperf_predict.config import as_yaml
+from mlperf_predict.io.reading import ReadSettings, load_measurements
+from mlperf_predict.messages import progress, say, warn
 from mlperf_predict.report.tables import coefficient_rows, score_rows, side_by_side
 from mlperf_predict.report.tensorboard import TrainingLog
-from mlperf_predict.report.terminal import progress, say, show, warn
+from mlperf_predict.report.terminal import show
+from mlperf_predict.runs.folders import choose_folder, new_run_folder
+from mlperf_predict.runs.recipe import Recipe
+from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.runs.training import train
+from mlperf_predict.table.checks import check_measurements
+from mlperf_predict.table.measurements import Measurements
+from mlperf_predict.table.roles import guess_roles
+from mlperf_predict.table.splits import SplitSettings
+from mlperf_predict.table.summary import describe
 
 SETTINGS = "settings.yaml"
 
@@ -59,7 +60,7 @@ def run(config: Config) -> None:
     say_where(out)
 
 
-def make_run(config: Config, out: Path) -> Run:
+def make_run(config: Config, out: Path) -> TrainedRun:
     with new_run_folder(out) as draft:
         measurements = _load(config.data, config.model)
         recipe = _recipe(config, measurements)

@@ -12,7 +12,6 @@ from typing import Any
 
 import pandas as pd
 
-from mlperf_predict.data.provenance import Provenance
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.axes import identity
 from mlperf_predict.measure.continuity import check_continues, doubts, provenance_of
@@ -22,6 +21,7 @@ from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome
 from mlperf_predict.measure.study import PROCESSORS, REPETITION, Study
 from mlperf_predict.measure.templates import fill
 from mlperf_predict.measure.timing import BadRun, Timing, check_world, is_number, json_records, timings
+from mlperf_predict.table.provenance import Provenance
 
 
 @dataclass

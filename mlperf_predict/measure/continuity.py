@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mlperf_predict.data.provenance import Provenance
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers.launcher import Launcher
 from mlperf_predict.measure.machine import describe_machine
 from mlperf_predict.measure.study import Study
+from mlperf_predict.table.provenance import Provenance
 
 # These choose which runs are made, and leave the meaning of a row as it was.
 _EXTENDABLE = {"space", "constraints", "sample", "seed", "repetitions", "warmup"}

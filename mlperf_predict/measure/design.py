@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.data.formulas import Formula, add_derived, satisfies
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.axes import Value, as_value, identity
 from mlperf_predict.measure.study import PROCESSORS, Study
+from mlperf_predict.table.formulas import Formula, add_derived, satisfies
 
 Point = dict[str, Value]  # the axes, then the derived inputs
 

@@ -14,10 +14,10 @@ from typing import Any
 
 import pandas as pd
 
-from mlperf_predict.data.atomic import write_atomically
-from mlperf_predict.data.writing import to_csv, unguard
+from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers.launcher import Outcome
+from mlperf_predict.table.safe_csv import to_csv, unguard
 
 _LOGGED_CHARACTERS = 4000  # from the end of each stream
 

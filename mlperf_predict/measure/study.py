@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
-from mlperf_predict.data.formulas import Formula
-from mlperf_predict.data.measurements import TIME
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.measure.axes import Value, axis_values
 from mlperf_predict.measure.templates import NAME, as_template, check_placeholders, split_command
 from mlperf_predict.measure.timing import SECONDS_IN, TimeSource, check_time_source
+from mlperf_predict.table.formulas import Formula
+from mlperf_predict.table.measurements import TIME
 
 PROCESSORS = "processors"
 REPETITION = "repetition"

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from mlperf_predict.data.measurements import TIME
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.measure.launchers.launcher import Outcome
 from mlperf_predict.measure.world import SEPARATE_WORLDS
+from mlperf_predict.table.measurements import TIME
 
 TimeSource = str | list[str] | dict[str, str]  # a mode, keys of JSON lines, or a pattern for each name
 Record = dict[str, Any]

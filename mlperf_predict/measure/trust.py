@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from mlperf_predict.data.checks import check_measurements
-from mlperf_predict.data.measurements import TIME, Measurements
-from mlperf_predict.data.provenance import Provenance
 from mlperf_predict.measure.study import PROCESSORS
+from mlperf_predict.table.checks import check_measurements
+from mlperf_predict.table.measurements import TIME, Measurements
+from mlperf_predict.table.provenance import Provenance
 
 # Some ten times what it takes to start a process, a few times mpiexec's start, and a hundred clock readings.
 _SHORTEST_PROCESS = 0.02

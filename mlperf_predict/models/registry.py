@@ -9,15 +9,15 @@ from mlperf_predict.models.method import Method
 
 METHODS = {
     "ensemble": "ensemble:Ensemble",
-    "mlp": "mlp:PublishedNetwork",
-    "linear": "baselines:Linear",
-    "log": "baselines:PowerLaw",
-    "piecewise": "datta.piecewise:Piecewise",
-    "product": "datta.product:Product",
+    "mlp": "published.mlp:PublishedNetwork",
+    "linear": "published.baselines:Linear",
+    "log": "published.baselines:PowerLaw",
+    "piecewise": "published.datta.piecewise:Piecewise",
+    "product": "published.datta.product:Product",
 }
 _WITH_NETWORK_TERMS = {
-    "linear": "datta.regressions:NetworkLinear",
-    "log": "datta.regressions:NetworkLog",
+    "linear": "published.datta.regressions:NetworkLinear",
+    "log": "published.datta.regressions:NetworkLog",
 }
 _TERMS = {"inputs": METHODS, "network": METHODS | _WITH_NETWORK_TERMS}
 # A method ignores the options of the others, so that one set serves a model and its baselines.

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.data.formulas import Formula
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.models.points import as_frame, as_labels, as_numbers, holds_labels, position_names
+from mlperf_predict.table.formulas import Formula
 
 MOST_CATEGORIES = 1000  # each one becomes a feature
 _ROUNDING = 1e-9  # a value that went through a formula or a text file is still the same value

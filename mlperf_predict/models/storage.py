@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from mlperf_predict.data.atomic import write_atomically
+from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
 
 FORMAT_VERSION = 1

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from mlperf_predict.analysis.curves import scalings
-from mlperf_predict.analysis.evaluation import SCALE_ROLES, Evaluation
-from mlperf_predict.analysis.explanation import Explanation
-from mlperf_predict.analysis.parts import PARTS, find_parts, with_all_inputs
-from mlperf_predict.analysis.problem import RESOURCES
-from mlperf_predict.analysis.run import Run
-from mlperf_predict.analysis.training import Advance
-from mlperf_predict.report.figures import accuracy, findings, network, scaling
+from mlperf_predict.explain.curves import scalings
+from mlperf_predict.explain.explanation import Explanation
+from mlperf_predict.messages import Advance
+from mlperf_predict.planning.problem import RESOURCES
+from mlperf_predict.report.figures import accuracy, findings, message_times, scaling
 from mlperf_predict.report.figures.canvas import Picture, house_style
+from mlperf_predict.runs.evaluation import SCALE_ROLES, Evaluation
+from mlperf_predict.runs.parts import PARTS, find_parts, with_all_inputs
+from mlperf_predict.runs.trained_run import TrainedRun
 
 Gallery = dict[str, list[Picture]]  # a section of the page: its figures
 _Plan = list[tuple[str, Callable[[], Picture | None]]]  # each figure's section, and what draws it
@@ -22,7 +22,7 @@ _SMALLEST_SHARE = 1e-4  # of the variation, that earns a further input its scali
 
 
 def draw_gallery(
-    run: Run, evaluation: Evaluation, explanation: Explanation, cache: Path | None, advance: Advance
+    run: TrainedRun, evaluation: Evaluation, explanation: Explanation, cache: Path | None, advance: Advance
 ) -> Gallery:
     """A section has no entry if the table or the method gives it nothing to show."""
     plan = _plan(run, evaluation, explanation, cache)
@@ -35,7 +35,7 @@ def draw_gallery(
     return gallery
 
 
-def _plan(run: Run, evaluation: Evaluation, explanation: Explanation, cache: Path | None) -> _Plan:
+def _plan(run: TrainedRun, evaluation: Evaluation, explanation: Explanation, cache: Path | None) -> _Plan:
     shares = {item.input: item.share for item in explanation.contributions.inputs}
     leading = [
         *([evaluation.scale_out.axis] if evaluation.scale_out else []),
@@ -62,14 +62,14 @@ def _plan(run: Run, evaluation: Evaluation, explanation: Explanation, cache: Pat
     ]
 
 
-def _of_messages(run: Run, evaluation: Evaluation) -> _Plan:
+def _of_messages(run: TrainedRun, evaluation: Evaluation) -> _Plan:
     return [
-        *(("network", partial(network.time_over, run, pair)) for pair in network.PAIRS),
-        ("errors", partial(network.errors_against_size, run, evaluation)),
+        *(("network", partial(message_times.time_over, run, pair)) for pair in message_times.PAIRS),
+        ("errors", partial(message_times.errors_against_size, run, evaluation)),
     ]
 
 
-def _of_program(run: Run, leading: list[str], cache: Path | None) -> _Plan:
+def _of_program(run: TrainedRun, leading: list[str], cache: Path | None) -> _Plan:
     whole = with_all_inputs(run)
     along = scalings(whole, leading)
     parts = find_parts([whole], cache) if along else None

@@ -10,20 +10,19 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict import __version__
-from mlperf_predict.analysis.evaluation import Evaluation
-from mlperf_predict.analysis.explanation import Explanation, ScoredLaw, explain
-from mlperf_predict.analysis.exponents import Exponents
-from mlperf_predict.analysis.law_notation import as_latex, as_python, as_text, coefficient_table
-from mlperf_predict.analysis.run import Run
-from mlperf_predict.analysis.training import Advance
-from mlperf_predict.data.atomic import write_atomically
-from mlperf_predict.data.summary import describe_skipped
+from mlperf_predict.atomic import write_atomically
+from mlperf_predict.explain.explanation import Explanation, ScoredLaw, explain
+from mlperf_predict.explain.exponents import Exponents
+from mlperf_predict.explain.law_notation import as_latex, as_python, as_text, coefficient_table
+from mlperf_predict.messages import Advance, format_cell
 from mlperf_predict.report.gallery import Gallery, draw_gallery
 from mlperf_predict.report.tables import side_by_side, trial_rows
 from mlperf_predict.report.tensorboard import log_figures
-from mlperf_predict.report.terminal import format_cell
 from mlperf_predict.report.verdict import findings, headline
 from mlperf_predict.report.wording import time_name, value_of
+from mlperf_predict.runs.evaluation import Evaluation
+from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.summary import describe_skipped
 
 PAGE = "report.html"
 FIGURES = "figures"
@@ -32,7 +31,10 @@ _MOST_LABELS = 8
 
 
 def write_report(
-    run: Run, evaluation: Evaluation, cache: Path | None = None, advance: Advance = lambda done, total: None
+    run: TrainedRun,
+    evaluation: Evaluation,
+    cache: Path | None = None,
+    advance: Advance = lambda done, total: None,
 ) -> Path:
     """Write into the run's folder, and return the page. `cache` keeps the fits that figures need."""
     explanation = explain(run)
@@ -45,7 +47,7 @@ def write_report(
     return run.folder / PAGE
 
 
-def _render(run: Run, evaluation: Evaluation, explanation: Explanation, gallery: Gallery) -> str:
+def _render(run: TrainedRun, evaluation: Evaluation, explanation: Explanation, gallery: Gallery) -> str:
     environment = Environment(
         loader=PackageLoader("mlperf_predict.report"),
         autoescape=True,
@@ -82,7 +84,7 @@ def _scores(evaluation: Evaluation) -> pd.DataFrame:
     return side_by_side(columns)
 
 
-def _exponents(run: Run, explanation: Explanation) -> pd.DataFrame:
+def _exponents(run: TrainedRun, explanation: Explanation) -> pd.DataFrame:
     def stretch(along: Exponents, which: int) -> str:
         start, end, exponent = astuple(along.stretches[which])
         return f"{exponent:z.2f} ({value_of(run, along.input, start)} to {value_of(run, along.input, end)})"
@@ -97,7 +99,7 @@ def _law(scored: ScoredLaw) -> dict[str, Any]:
     return written | {"fits": scored.fits, "verdict": scored.verdict, "cases": coefficient_table(law)}
 
 
-def _outliers(run: Run, evaluation: Evaluation) -> pd.DataFrame:
+def _outliers(run: TrainedRun, evaluation: Evaluation) -> pd.DataFrame:
     inputs = run.measurements.frame[run.measurements.inputs]
     shown = [name for name in inputs if name not in run.provenance.derived and inputs[name].nunique() > 1]
     rows = [
@@ -107,7 +109,7 @@ def _outliers(run: Run, evaluation: Evaluation) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["row", *shown, "time (s)", "expected (s)"])
 
 
-def _inputs(run: Run) -> pd.DataFrame:
+def _inputs(run: TrainedRun) -> pd.DataFrame:
     roles = {name: role for role, name in run.roles.items()}
     rows = []
     for name in run.measurements.inputs:

@@ -5,14 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from mlperf_predict.analysis.evaluation import Evaluation
-from mlperf_predict.analysis.metrics import LEVEL, Trial
-from mlperf_predict.analysis.run import Run
+from mlperf_predict.runs.evaluation import Evaluation
+from mlperf_predict.runs.metrics import LEVEL, Trial
+from mlperf_predict.runs.trained_run import TrainedRun
 
 Rows = dict[str, Any]  # label: value
 
 
-def score_rows(run: Run) -> Rows:
+def score_rows(run: TrainedRun) -> Rows:
     folds = run.trial.scores.folds
     return {
         "Method": run.recipe.method,
@@ -57,7 +57,7 @@ def evaluation_rows(evaluation: Evaluation) -> Rows:
     return rows
 
 
-def coefficient_rows(run: Run) -> Rows:
+def coefficient_rows(run: TrainedRun) -> Rows:
     """Those of the saved model, which has learnt from every row. A network has none."""
     return {
         f"Coefficient: {name}{f' ({unit})' if unit else ''}": value
@@ -65,7 +65,7 @@ def coefficient_rows(run: Run) -> Rows:
     }
 
 
-def headings(runs: Sequence[Run]) -> list[str]:
+def headings(runs: Sequence[TrainedRun]) -> list[str]:
     """The shortest names that tell the runs apart."""
     choices = [run.recipe.model for run in runs], [run.folder.name for run in runs]
     numbered = [f"{number}: {run.folder}" for number, run in enumerate(runs, start=1)]
@@ -79,7 +79,7 @@ def side_by_side(columns: Mapping[str, Rows]) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=["metric", *columns], dtype=object)
 
 
-def run_by_run(runs: Sequence[Run]) -> pd.DataFrame:
+def run_by_run(runs: Sequence[TrainedRun]) -> pd.DataFrame:
     """A line a run, for a sweep."""
     shown = "Times are", "Test MSE", "Average error (%)", "Standard deviation (%)"
     return pd.DataFrame({"run": run.folder.name} | {k: score_rows(run)[k] for k in shown} for run in runs)

@@ -8,8 +8,8 @@ from pathlib import Path
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import FileWriter, SummaryWriter
 
-from mlperf_predict.analysis.run import Run
 from mlperf_predict.models.method import TrainingStep
+from mlperf_predict.runs.trained_run import TrainedRun
 
 FOLDER = "tensorboard"  # inside a run's own
 _FLUSH_SECONDS = 1
@@ -33,7 +33,7 @@ class TrainingLog(SummaryWriter):
             if (value := getattr(step, attribute)) is not None:
                 self.add_scalar(tag, value, step.iteration)
 
-    def add_result(self, run: Run) -> None:
+    def add_result(self, run: TrainedRun) -> None:
         recipe, scores = run.recipe, asdict(run.trial.scores)
         settings = {name: getattr(recipe, name) for name in ("model", "method", "seed", "device")}
         options = {name: str(value) for name, value in recipe.options.items()}

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from mlperf_predict.analysis.evaluation import Evaluation
-from mlperf_predict.analysis.metrics import LEVEL, Scores
-from mlperf_predict.analysis.run import Run
 from mlperf_predict.report.wording import percent, value_of
+from mlperf_predict.runs.evaluation import Evaluation
+from mlperf_predict.runs.metrics import LEVEL, Scores
+from mlperf_predict.runs.trained_run import TrainedRun
 
 # The largest average error, in percent, that earns each description.
 _GRADES = (
@@ -40,7 +40,7 @@ def headline(evaluation: Evaluation) -> str:
     return f"Within the measured range, predictions are {inside}. One step beyond it they are {beyond}."
 
 
-def findings(run: Run, evaluation: Evaluation) -> list[Finding]:
+def findings(run: TrainedRun, evaluation: Evaluation) -> list[Finding]:
     found = [
         _inside(evaluation.trial.scores),
         _beyond(run, evaluation),
@@ -68,7 +68,7 @@ def _inside(scores: Scores) -> Finding:
     return Finding("Within the range", text, few or scores.average_error_percent > _GRADES[1][0])
 
 
-def _beyond(run: Run, evaluation: Evaluation) -> Finding:
+def _beyond(run: TrainedRun, evaluation: Evaluation) -> Finding:
     if (check := evaluation.scale_out) is None:
         return Finding("Beyond the range", f"Not tested. {evaluation.skipped['scale-out']}", caution=True)
     scores = check.trial.scores

@@ -5,35 +5,35 @@ from typing import Any
 
 import numpy as np
 
-from mlperf_predict.analysis.run import Run
-from mlperf_predict.report.terminal import format_cell
+from mlperf_predict.messages import format_cell
+from mlperf_predict.runs.trained_run import TrainedRun
 
 _TIMES = {"comp_time": "computation time", "comm_time": "communication time"}
 _DIRECTIONS = {0: "one-way", 1: "two-way"}
 
 
-def time_name(run: Run) -> str:
+def time_name(run: TrainedRun) -> str:
     """Not the column's own name, which may state a unit that the reader has since converted."""
     return _TIMES.get(run.measurements.target, "time")
 
 
-def time_label(run: Run, name: str | None = None) -> str:
+def time_label(run: TrainedRun, name: str | None = None) -> str:
     """A figure gets passed on without its page, so it says itself if its times are not real ones."""
     kind = run.provenance.kind
     return f"{'' if kind == 'measured' else f'{kind} '}{name or time_name(run)} (s)"
 
 
-def unit_of(run: Run, name: str) -> str:
+def unit_of(run: TrainedRun, name: str) -> str:
     stated = (run.provenance.study.get("units") or {}).get(name)
     return stated or ("B" if name == run.roles.get("message_bytes") else "")
 
 
-def input_label(run: Run, name: str) -> str:
+def input_label(run: TrainedRun, name: str) -> str:
     unit = unit_of(run, name)
     return shortened(name, 44) + (f" ({unit})" if unit and f"({unit})" not in name else "")
 
 
-def value_of(run: Run, name: str, value: Any) -> str:
+def value_of(run: TrainedRun, name: str, value: Any) -> str:
     if name == run.roles.get("direction") and set(run.configurations[name]) <= set(_DIRECTIONS):
         return _DIRECTIONS[value]
     if isinstance(value, str):
@@ -43,7 +43,7 @@ def value_of(run: Run, name: str, value: Any) -> str:
     return f"{format_cell(value)} {unit_of(run, name)}".strip()
 
 
-def setting_of(run: Run, setting: Mapping[str, Any]) -> str:
+def setting_of(run: TrainedRun, setting: Mapping[str, Any]) -> str:
     values = {name: value_of(run, name, value) for name, value in setting.items()}
     return ", ".join(
         f"{text} traffic" if text in _DIRECTIONS.values() else f"{name} = {text}"

@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from mlperf_predict.analysis import evaluation
+from mlperf_predict.runs import evaluation
 
 
 @pytest.fixture(autouse=True)
@@ -86,5 +86,5 @@ def test_a_damaged_file_is_named(cli, train_solver, name):
 
 
 def test_a_newer_run_asks_for_an_upgrade(cli, tmp_path):
-    (tmp_path / "run.json").write_text('{"format_version": 2}')
+    (tmp_path / "run.json").write_text('{"format_version": 99}')
     assert "Upgrade" in cli("evaluate", "run=.").error

@@ -3,7 +3,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from mlperf_predict.data.provenance import Provenance
+from mlperf_predict.table.provenance import Provenance
 
 POINT = "at.processors=4", "at.size=400", "at.solver=cg"
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlperf_predict.analysis.advice import slurm_time
-from mlperf_predict.data.provenance import Provenance
+from mlperf_predict.planning.advice import slurm_time
+from mlperf_predict.table.provenance import Provenance
 
 
 @pytest.fixture

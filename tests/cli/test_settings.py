@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
+from mlperf_predict.cli.command_line import Request, quoted
 from mlperf_predict.cli.main import COMMANDS, main
-from mlperf_predict.cli.settings import Request, quoted
 from mlperf_predict.resources import CONF
 
 AWKWARD_TEXT = st.text(alphabet="aé1 ,=()#~'\"\\${}[]*:", min_size=1, max_size=10)

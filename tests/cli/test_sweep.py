@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from mlperf_predict.analysis.run import Run
 from mlperf_predict.cli import sweep
+from mlperf_predict.runs.trained_run import TrainedRun
 
 
 def test_a_sweep_puts_its_runs_side_by_side(train_solver):
     out = Path("my sweep, (1)")
     table = train_solver("seed=0,1", "-m", "method=linear,log", f"out={out}").table
-    recipes = [Run.load(out / name).recipe for name in table["run"]]
+    recipes = [TrainedRun.load(out / name).recipe for name in table["run"]]
     assert sorted((r.method, r.seed) for r in recipes) == [
         ("linear", 0),
         ("linear", 1),

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from mlperf_predict.analysis.run import Run
-from mlperf_predict.cli.runs import new_run_folder
 from mlperf_predict.errors import UserError
 from mlperf_predict.report.tensorboard import TrainingLog
+from mlperf_predict.runs.folders import new_run_folder
+from mlperf_predict.runs.trained_run import TrainedRun
 
 
 def test_train_says_what_it_took_and_where_the_run_is(train_solver):
@@ -24,7 +24,7 @@ def test_train_says_what_it_took_and_where_the_run_is(train_solver):
 def test_a_run_outlives_its_table_and_its_place(train_solver, solver):
     train_solver("out=run")
     Path("solver.csv").unlink()
-    run = Run.load(Path("run").rename("moved"))
+    run = TrainedRun.load(Path("run").rename("moved"))
     assert "path: solver.csv" in Path("moved/settings.yaml").read_text()
     assert run.measurements.frame["time"].tolist() == solver["comp_time"].tolist()
     assert run.predictor.predict({"processors": 4, "size": 400, "solver": "cg"}) == pytest.approx(4, rel=0.01)
@@ -57,7 +57,7 @@ def test_a_run_is_never_overwritten(train_solver):
 
 def test_a_run_can_share_a_folder_with_other_files(train_solver):
     train_solver("out=.")
-    assert Run.load(".").recipe.model == "comp"
+    assert TrainedRun.load(".").recipe.model == "comp"
     assert not list(Path().glob(".*"))
 
 
@@ -105,8 +105,10 @@ def test_outliers_are_reported_and_dropped_only_when_asked(train_solver, solver)
     solver.to_csv("solver.csv", index=False)
     assert "row 6" in train_solver("out=kept").stderr
     train_solver("out=dropped", "drop_outliers=true")
-    assert len(Run.load("kept").measurements.frame) == len(solver)
-    assert Run.load("dropped").measurements.frame["time"].tolist() == solver["comp_time"].drop(5).tolist()
+    assert len(TrainedRun.load("kept").measurements.frame) == len(solver)
+    assert (
+        TrainedRun.load("dropped").measurements.frame["time"].tolist() == solver["comp_time"].drop(5).tolist()
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,7 +116,7 @@ def test_outliers_are_reported_and_dropped_only_when_asked(train_solver, solver)
 )
 def test_the_shipped_table_gives_each_network_the_papers_inputs(cli, model, own, foreign):
     assert cli("train", f"model={model}", "method=log", "out=run").status == 0
-    measurements = Run.load("run").measurements
+    measurements = TrainedRun.load("run").measurements
     assert measurements.target == f"{model}_time"
     assert {"processors", "cpu_speed", "trials", "variates", "strikes", own} < set(measurements.inputs)
     assert foreign in measurements.left_out
@@ -130,7 +132,7 @@ def test_the_network_model_takes_roles_and_prints_known_units(cli):
 
 def test_tensorboard_gets_every_iteration_and_the_scores(train_solver):
     train_solver("out=run", "method=mlp")
-    run = Run.load("run")
+    run = TrainedRun.load("run")
     events = EventAccumulator(os.fspath("run/tensorboard")).Reload()
     for tag in "error/train", "error/validation", "optimiser/damping", "optimiser/gradient_norm":
         assert len(events.Scalars(tag)) == len(run.history) > 1

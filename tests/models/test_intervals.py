@@ -5,9 +5,9 @@ import pytest
 from scipy.stats import norm
 
 from mlperf_predict import Predictor
-from mlperf_predict.models.baselines import PowerLaw
 from mlperf_predict.models.intervals import Calibration
 from mlperf_predict.models.method import Estimate, Training
+from mlperf_predict.models.published.baselines import PowerLaw
 
 SIGMA = 0.1
 

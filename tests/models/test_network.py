@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from mlperf_predict import UserError
-from mlperf_predict.models.hardware import find_device, require_memory
-from mlperf_predict.models.network import Network
-from mlperf_predict.models.network_problem import NetworkProblem, Prior
-from mlperf_predict.models.tansig_logsig import TansigLogsig
+from mlperf_predict.models.networks.hardware import find_device, require_memory
+from mlperf_predict.models.networks.network import Network
+from mlperf_predict.models.networks.network_problem import NetworkProblem, Prior
+from mlperf_predict.models.published.tansig_logsig import TansigLogsig
 from mlperf_predict.optim.levenberg_marquardt import minimise
 from mlperf_predict.optim.stopping import Stop, Stopping
 

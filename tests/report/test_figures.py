@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlperf_predict.analysis.curves import scalings
-from mlperf_predict.analysis.recipe import Recipe
-from mlperf_predict.analysis.training import train
-from mlperf_predict.data.measurements import Measurements
-from mlperf_predict.data.provenance import Provenance
+from mlperf_predict.explain.curves import scalings
 from mlperf_predict.models.method import TrainingStep
 from mlperf_predict.report.figures import accuracy, scaling
 from mlperf_predict.report.figures.canvas import Picture, house_style, key, legend, panels
 from mlperf_predict.report.figures.scales import scale
+from mlperf_predict.runs.recipe import Recipe
+from mlperf_predict.runs.training import train
+from mlperf_predict.table.measurements import Measurements
+from mlperf_predict.table.provenance import Provenance
 
 
 @pytest.fixture(autouse=True)

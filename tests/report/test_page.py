@@ -12,16 +12,16 @@ import pytest
 from matplotlib.image import imread
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from mlperf_predict.analysis.evaluation import evaluate
-from mlperf_predict.analysis.recipe import Recipe
-from mlperf_predict.analysis.training import train
 from mlperf_predict.cli.main import main
-from mlperf_predict.data.measurements import Measurements
-from mlperf_predict.data.provenance import Provenance
-from mlperf_predict.data.roles import guess_roles
 from mlperf_predict.report.page import write_report
 from mlperf_predict.report.tensorboard import log_figures
 from mlperf_predict.report.verdict import findings, headline
+from mlperf_predict.runs.evaluation import evaluate
+from mlperf_predict.runs.recipe import Recipe
+from mlperf_predict.runs.training import train
+from mlperf_predict.table.measurements import Measurements
+from mlperf_predict.table.provenance import Provenance
+from mlperf_predict.table.roles import guess_roles
 
 SIZE = r"size $\frac{$ <img src=x>"
 KINDS = ["_cg", "<script>alert(1)</script>", "求解"]

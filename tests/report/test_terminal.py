@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from rich.text import Text
 
+from mlperf_predict import messages
 from mlperf_predict.report import terminal
 
 HOSTILE = "[red]x[/nope]\x1b]0;title\x07"
@@ -22,7 +23,7 @@ def test_a_pipe_gets_exact_csv(capsys):
 def test_a_terminal_gets_a_table_in_which_text_stays_text(capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     terminal.show(pd.DataFrame({"[bold]": [HOSTILE], "time": [0.123456]}))
-    terminal.warn(HOSTILE)
+    messages.warn(HOSTILE)
     out, err = capsys.readouterr()
     assert "[bold]" in out
     assert "0.1235" in out
@@ -41,11 +42,11 @@ def test_a_table_wider_than_the_terminal_breaks_no_name_or_number(capsys, monkey
 
 
 def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(capsys, monkeypatch):
-    monkeypatch.setattr(terminal, "LOG_INTERVAL", 0)
-    with terminal.progress("Fitting") as advance:
+    monkeypatch.setattr(messages, "LOG_INTERVAL", 0)
+    with messages.progress("Fitting") as advance:
         advance(3, 7)
     assert capsys.readouterr().err == "Fitting: 3/7\n"
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    with terminal.progress("Fitting") as advance:
+    with messages.progress("Fitting") as advance:
         advance(3, 7)
     assert "━" in capsys.readouterr().err

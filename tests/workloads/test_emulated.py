@@ -8,11 +8,11 @@ from uuid import uuid4
 
 import pytest
 
-from mlperf_predict.data.provenance import Provenance
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers.emulated import EmulatedLauncher
 from mlperf_predict.measure.launchers.launcher import Job
 from mlperf_predict.measure.timing import json_records
+from mlperf_predict.table.provenance import Provenance
 
 
 def run(argv, point, ranks=None):

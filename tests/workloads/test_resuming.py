@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from mlperf_predict.cli.main import main
-from mlperf_predict.data.provenance import Provenance
+from mlperf_predict.table.provenance import Provenance
 
 STUDY = """
 command: [echo, '{"trace": [[["compute", 1000]]], "time": 1}']

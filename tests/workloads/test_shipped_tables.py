@@ -2,10 +2,10 @@ import pandas as pd
 import pytest
 
 from mlperf_predict import Predictor
-from mlperf_predict.data.formulas import add_derived
-from mlperf_predict.data.provenance import Provenance
 from mlperf_predict.measure.study_file import read_workload
 from mlperf_predict.resources import TABLES
+from mlperf_predict.table.formulas import add_derived
+from mlperf_predict.table.provenance import Provenance
 
 PROBLEM = ["processors", "cpu_speed", "trials", "variates", "strikes"]
 VARIABLES = ["two_way", "nodes", "ppn", "threads", "message_bytes"]

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from mlperf_predict.data.atomic import write_atomically
+from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers.launcher import Job, Outcome, execute
 from mlperf_predict.measure.world import first_that_joins

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mlperf_predict.models.ensemble.exponents import revise_prior
 from mlperf_predict.models.ensemble.scaling_network import ScalingNetwork
-from mlperf_predict.models.network_problem import NetworkProblem, Prior
+from mlperf_predict.models.networks.network_problem import NetworkProblem, Prior
 from mlperf_predict.optim.levenberg_marquardt import Iteration, minimise
 from mlperf_predict.optim.stopping import Stopping
 

@@ -22,8 +22,8 @@ from mlperf_predict.models.ensemble.members import (
 from mlperf_predict.models.ensemble.panel import Panel
 from mlperf_predict.models.ensemble.scaling_network import ScalingNetwork
 from mlperf_predict.models.features import Features
-from mlperf_predict.models.hardware import find_device, require_memory
 from mlperf_predict.models.method import Training, TrainingStep
+from mlperf_predict.models.networks.hardware import find_device, require_memory
 from mlperf_predict.optim.levenberg_marquardt import Iteration
 
 _EXTRAS = [{Kind.CROSSING}, {Kind.CROSSING, Kind.LOGARITHM}, {Kind.STEP}, {Kind.CROSSING, Kind.STEP}]

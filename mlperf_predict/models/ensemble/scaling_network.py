@@ -10,7 +10,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from mlperf_predict.models.network import Network, tansig
+from mlperf_predict.models.networks.network import Network, tansig
 
 _NEGLIGIBLE = -30.0  # ln of a term's share; smaller ones would turn into slow subnormal numbers
 

@@ -3,9 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.analysis.evaluation import Evaluation
-from mlperf_predict.analysis.metrics import Trial
-from mlperf_predict.analysis.run import Run
 from mlperf_predict.report.figures.canvas import (
     BLUE,
     GREY,
@@ -22,11 +19,14 @@ from mlperf_predict.report.figures.canvas import (
 )
 from mlperf_predict.report.figures.scales import scale, signed_scale
 from mlperf_predict.report.wording import percent, time_label, time_name
+from mlperf_predict.runs.evaluation import Evaluation
+from mlperf_predict.runs.metrics import Trial
+from mlperf_predict.runs.trained_run import TrainedRun
 
 _NEGLIGIBLE = 1e-7  # percent; an exact fit still needs a place on a logarithmic axis
 
 
-def predicted_against_measured(run: Run, evaluation: Evaluation) -> Picture:
+def predicted_against_measured(run: TrainedRun, evaluation: Evaluation) -> Picture:
     lines = run.trial.predictions
     groups: list[tuple[pd.DataFrame, str, Look]] = [(run.trial.test, "test", {"color": BLUE})]
     if run.trial.scores.folds == 1:
@@ -52,7 +52,7 @@ def predicted_against_measured(run: Run, evaluation: Evaluation) -> Picture:
     return Picture.of(figure, "predicted-against-measured", "Predicted against measured", caption)
 
 
-def errors_by_model(run: Run, evaluation: Evaluation) -> Picture:
+def errors_by_model(run: TrainedRun, evaluation: Evaluation) -> Picture:
     trials: list[tuple[str, Trial]] = [(t.method, t) for t in (run.trial, *evaluation.baselines)]
     if evaluation.scale_out:
         trials.append((f"{run.trial.method},\nscale-out check", evaluation.scale_out.trial))
@@ -86,7 +86,7 @@ def errors_by_model(run: Run, evaluation: Evaluation) -> Picture:
     return Picture.of(figure, "errors-by-model", "Relative errors by model", caption)
 
 
-def training_curves(run: Run) -> Picture | None:
+def training_curves(run: TrainedRun) -> Picture | None:
     if len(run.history) < 2:
         return None
     figure, (errors, damping) = panels(2.8, columns=2, width_ratios=[3, 2])

@@ -3,10 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.analysis.contributions import Contributions
-from mlperf_predict.analysis.run import Run
-from mlperf_predict.data.checks import DataChecks
-from mlperf_predict.data.measurements import TIME
+from mlperf_predict.explain.contributions import Contributions
 from mlperf_predict.report.figures.canvas import (
     BLUE,
     COLOURS,
@@ -22,13 +19,16 @@ from mlperf_predict.report.figures.canvas import (
 )
 from mlperf_predict.report.figures.scales import signed_scale
 from mlperf_predict.report.wording import shortened, time_name
+from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.checks import DataChecks
+from mlperf_predict.table.measurements import TIME
 
 _MOST_INPUTS = 12
 _MOST_PAIRS = 5
 _SMALLEST_SHARE = 0.001  # that earns a pair its bar
 
 
-def contributions(run: Run, found: Contributions) -> Picture | None:
+def contributions(run: TrainedRun, found: Contributions) -> Picture | None:
     if not any(item.share for item in found.inputs):
         return None
     pairs = [pair for pair in found.pairs[:_MOST_PAIRS] if pair.share >= _SMALLEST_SHARE]
@@ -55,7 +55,7 @@ def contributions(run: Run, found: Contributions) -> Picture | None:
     return Picture.of(figure, "contributions", "What the time depends on", caption)
 
 
-def runs_in_order(run: Run, checks: DataChecks) -> Picture:
+def runs_in_order(run: TrainedRun, checks: DataChecks) -> Picture:
     frame = run.measurements.frame
     repetitions = frame.groupby(run.measurements.inputs, observed=True)[TIME]
     # Repetitions are the better yardstick, since a model's own misfit can look like drift.

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, Formatter, MaxNLocator, NullLocator
 
-from mlperf_predict.analysis.run import Run
 from mlperf_predict.report.wording import in_bytes, input_label, shortened
+from mlperf_predict.runs.trained_run import TrainedRun
 
 Side = Literal["x", "y"]
 
@@ -16,7 +16,7 @@ _WIDE = 12  # the ratio of largest to smallest from which a scale is logarithmic
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def input_scale(axes: Axes, run: Run, name: str, values: Any, most: int = 9) -> None:
+def input_scale(axes: Axes, run: TrainedRun, name: str, values: Any, most: int = 9) -> None:
     """The x axis. Inputs that were measured by doubling get their ticks at powers of two."""
     measured = np.unique(run.configurations[name].to_numpy(dtype=float))
     values = np.unique(np.asarray(values, dtype=float))

@@ -8,12 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from mlperf_predict.analysis.curves import Curve, Scaling
-from mlperf_predict.analysis.metrics import LEVEL
-from mlperf_predict.analysis.parts import PARTS, measured_part
-from mlperf_predict.analysis.slices import Setting, Slices
-from mlperf_predict.data.measurements import TIME
-from mlperf_predict.models.predictor import Predictor
+from mlperf_predict.explain.curves import Curve, Scaling
+from mlperf_predict.models.model import Model
 from mlperf_predict.report.figures.canvas import (
     BLUE,
     GREY,
@@ -29,6 +25,10 @@ from mlperf_predict.report.figures.canvas import (
 )
 from mlperf_predict.report.figures.scales import input_scale, scale
 from mlperf_predict.report.wording import setting_of, shortened, time_label, time_name, value_of
+from mlperf_predict.runs.metrics import LEVEL
+from mlperf_predict.runs.parts import PARTS, measured_part
+from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.slices import Setting, Slices
 
 _BAND_ROOM = 3  # a band may stretch the time axis by this factor, and is cut off beyond
 
@@ -61,7 +61,7 @@ def scaling_curves(scaling: Scaling, number: int) -> Picture:
     return Picture.of(figure, f"scaling-{number}", f"{time_name(run).capitalize()} along {axis}", caption)
 
 
-def speed_up(scaling: Scaling, parts: Sequence[Predictor]) -> Picture:
+def speed_up(scaling: Scaling, parts: Sequence[Model]) -> Picture:
     """Of the run's own time, or of the sum of `parts`."""
     run, axis, slices = scaling.run, scaling.axis, scaling.slices()
     times = sum(measured_part(run, part) for part in PARTS) if parts else run.measurements.frame[TIME]
@@ -101,7 +101,7 @@ def speed_up(scaling: Scaling, parts: Sequence[Predictor]) -> Picture:
     return Picture.of(figure, "speed-up", f"Speed-up and efficiency along {axis}", caption)
 
 
-def computation_against_communication(scaling: Scaling, parts: Sequence[Predictor]) -> Picture:
+def computation_against_communication(scaling: Scaling, parts: Sequence[Model]) -> Picture:
     run, axis, setting = scaling.run, scaling.axis, scaling.slices().main
     figure, (seconds, share) = panels(3.2, columns=2)
     own = scaling.runs_at(setting)

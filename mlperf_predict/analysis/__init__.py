@@ -1,1 +1,0 @@
-"""Questions asked of a model. Returns data and prints nothing."""

@@ -1,0 +1,1 @@
+"""Why a program takes as long as it does."""

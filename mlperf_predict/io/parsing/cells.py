@@ -1,0 +1,88 @@
+"""From the text of cells to numbers: decimal marks, thousands separators, units and clock times."""
+
+import re
+import unicodedata
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from mlperf_predict.table.units import SECONDS, multiple, scale
+
+# A space or an apostrophe inside a number can only separate thousands.
+_DIGITS = r"[-+]?(?:\d+(?:[ '\u2019_]\d{3})*(?:[.,]\d+)*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?"
+_QUANTITY = re.compile(rf"({_DIGITS}) ?([^\W\d_]*|%)")
+_CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
+_COMPOUND = re.compile(r"(?:\d+(?:[.,]\d+)? ?(?:d|h|min|ms|m|sec|s) ?){2,4}")
+_LONGEST = 60
+# Numbers that fit one decimal mark only, and those that fit both: 1.234 and 1,234.
+AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}(?: ?[^\d.,eE]\D*)?"
+_GROUPED = {
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?"),
+}
+
+
+def looks_numeric(cell: str) -> bool:
+    """A number, with or without a unit, or a duration."""
+    if not cell or len(cell) > _LONGEST:
+        return False
+    if quantity := split_quantity(cell):
+        unit = quantity[1]
+        return unit in ("", "%") or unit.casefold() in SECONDS or multiple(unit, binary=True) is not None
+    return bool(_CLOCK.fullmatch(cell) or _COMPOUND.fullmatch(cell))
+
+
+def split_quantity(cell: str) -> tuple[str, str] | None:
+    """`1 234,5 ms` is `1234,5` and `ms`."""
+    if len(cell) > _LONGEST:
+        return None
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+    found = _QUANTITY.fullmatch(cell)
+    return (re.sub(r"[ '\u2019_]", "", found[1]), found[2]) if found else None
+
+
+def to_float(digits: str, decimal: str) -> float:
+    """NaN unless the digits are a number with this decimal mark."""
+    separator = "," if decimal == "." else "."
+    if separator in digits:
+        if not _GROUPED[decimal].fullmatch(digits):
+            return np.nan
+        digits = digits.replace(separator, "")
+    try:
+        return float(digits.replace(",", "."))
+    except ValueError:
+        return np.nan
+
+
+def plain_numbers(text: pd.Series) -> pd.Series | None:
+    """The whole column at once, if every cell is empty or a number as a program writes it."""
+    try:
+        cells = pa.array(text.mask(text == ""))
+        cells[:100].cast(pa.float64())  # text fails here, without a pass over the rest
+        return pd.Series(np.asarray(cells.cast(pa.float64()), dtype=float), index=text.index)
+    except pa.ArrowInvalid:
+        return None
+
+
+def clock_seconds(cell: str) -> float | None:
+    """Of `[days-][hours:]minutes:seconds`."""
+    if len(cell) > _LONGEST or not (clock := _CLOCK.fullmatch(cell)):
+        return None
+    days, hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
+    if clock[1] and not clock[2]:  # Slurm's days-hours:minutes
+        hours, minutes, seconds = minutes, seconds, 0
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def duration(cell: str, decimal: str, unit: Fraction) -> float | None:
+    """A cell that states its own unit of time (`1.5 ms`, `1m23s`, `01:02:03`), expressed in `unit`."""
+    if (quantity := split_quantity(cell)) and (stated := SECONDS.get(quantity[1].casefold())):
+        return scale(to_float(quantity[0], decimal), stated / unit)
+    seconds = clock_seconds(cell)
+    if len(cell) <= _LONGEST and _COMPOUND.fullmatch(cell):
+        parts = re.findall(r"([\d.,]+) ?([a-z]+)", cell)
+        seconds = sum(scale(float(number.replace(",", ".")), SECONDS[name]) for number, name in parts)
+    return None if seconds is None else scale(seconds, 1 / unit)

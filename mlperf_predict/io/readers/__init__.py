@@ -1,0 +1,33 @@
+"""A reader a format. Each module has `recognises(source)` and `read(source, settings)`."""
+
+from mlperf_predict.io.read_settings import ReadSettings
+from mlperf_predict.io.readers import (
+    delimited,
+    extrap,
+    google_benchmark,
+    hyperfine,
+    imb,
+    nccl,
+    osu,
+    parquet,
+    records,
+    sacct,
+    workbook,
+)
+from mlperf_predict.io.readers.raw_table import RawTable
+from mlperf_predict.io.readers.source import NoMeasurementsError, Source
+
+# The first that recognises a file reads it, so binary formats come first and plain tables last.
+READERS = (parquet, workbook, extrap, hyperfine, google_benchmark, osu, imb, nccl, records, sacct, delimited)
+# One job log can hold the output of several of these.
+_SHARE_A_LOG = (osu, imb, nccl)
+
+
+def read_source(source: Source, settings: ReadSettings) -> list[RawTable]:
+    reader = next((reader for reader in READERS if reader.recognises(source)), None)
+    if reader is None:
+        raise NoMeasurementsError("the file is empty. Check that the run or the export finished.")
+    readers = (
+        [tool for tool in _SHARE_A_LOG if tool.recognises(source)] if reader in _SHARE_A_LOG else [reader]
+    )
+    return [reader.read(source, settings) for reader in readers]

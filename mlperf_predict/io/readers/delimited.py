@@ -1,0 +1,111 @@
+"""CSV, TSV, Markdown tables and aligned text."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from mlperf_predict.io.parsing.cells import looks_numeric
+from mlperf_predict.io.read_settings import ReadSettings
+from mlperf_predict.io.readers.grid import table_from_body, table_from_rows
+from mlperf_predict.io.readers.header import HEAD_ROWS, Row, find_header
+from mlperf_predict.io.readers.raw_table import TEXT, RawTable
+from mlperf_predict.io.readers.source import NoMeasurementsError, Source, check_size
+
+_DELIMITERS = ("\t", ";", "|", ",")
+_WIDE_GAP = re.compile(r"\s{2,}|\t")
+# A unit stays with its name or number: `Time (ms)`, `4 KiB`.
+_ANY_GAP = re.compile(r"\s++(?![(\[])(?!(?<=\d )(?:[KMG]i?B|B|[mun\u00b5]?s)(?!\S))")
+_ALIGNED: dict[str, Callable[[str], list[str]]] = {
+    "wide gaps": _WIDE_GAP.split,
+    "any gaps": _ANY_GAP.split,
+    "wide gaps between names": lambda line: (_ANY_GAP if line[-1].isdigit() else _WIDE_GAP).split(line),
+    "one column": lambda line: [line],
+}
+_SAMPLE_CHARACTERS = 200_000
+
+
+def recognises(source: Source) -> bool:
+    return bool(source.head)
+
+
+def read(source: Source, settings: ReadSettings) -> RawTable:
+    sample = source.text[:_SAMPLE_CHARACTERS]
+    splits = {
+        delimiter: list(islice(_split(sample, delimiter), HEAD_ROWS))
+        for delimiter in (*(each for each in _DELIMITERS if each in sample), *_ALIGNED)
+    }
+    delimiter = max(splits, key=lambda each: _fit(splits[each], each, settings))
+    header = find_header(splits[delimiter], settings)
+    if header and delimiter in _DELIMITERS and len(source.text) > _SAMPLE_CHARACTERS:
+        body = _regular_body(source.text, delimiter, header.last_line, len(header.names))
+        if body is not None:
+            return table_from_body(header, body, [], delimiter)
+    return table_from_rows(list(_split(source.text, delimiter)), settings, delimiter)
+
+
+def _split(text: str, delimiter: str) -> Iterator[Row]:
+    """The rows that hold anything."""
+    if delimiter in _ALIGNED:
+        for line, content in enumerate(text.split("\n"), start=1):
+            if stripped := re.sub(r"^#\s+(?!of )", "#", content.strip()):
+                yield Row(line, _ALIGNED[delimiter](stripped))
+        return
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            if reader.line_num > line and "".join(cells).count(delimiter) > reader.line_num - line > 1:
+                raise csv.Error("a quotation mark is never closed")
+            if any(stripped_cells := [cell.strip() for cell in cells]):
+                yield Row(line, stripped_cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if len(text) != _SAMPLE_CHARACTERS:
+            raise NoMeasurementsError(f"line {line} is not valid CSV ({error}). Mend it.") from error
+
+
+def _fit(rows: list[Row], delimiter: str, settings: ReadSettings) -> tuple[bool, bool, int, int]:
+    """How much like a table the rows are: a fitting header, many even rows, many numbers."""
+    data = [row.cells for row in rows if any(map(looks_numeric, row.cells))]
+    if delimiter != "one column":
+        data = [cells for cells in data if len(cells) > 1]
+    if not data:  # a table of text alone, or a bare header
+        even = delimiter in _DELIMITERS and bool(rows) and len(rows[0].cells) > 1
+        return False, even, 0, delimiter == "one column"
+    width, even_rows = Counter(map(len, data)).most_common(1)[0]
+    header = find_header(rows, settings)
+    named = header is not None and (len(header.names) == width or delimiter in _DELIMITERS)
+    if delimiter == "one column" and header and "," in header.names[0] and "," in data[0][0]:
+        named = False  # two columns of whole numbers, not one with decimal commas
+    numbers = sum(looks_numeric(cell) for cells in data for cell in cells)
+    return named, True, even_rows if delimiter in _ALIGNED else len(data), numbers
+
+
+def _regular_body(text: str, delimiter: str, after: int, width: int) -> pd.DataFrame | None:
+    """The rows below line `after` by Arrow's much faster parser, if each line is a full row."""
+    body = text.split("\n", after)[-1].rstrip("\n")
+    lines = body.count("\n") + 1
+    check_size(lines, width)
+    if f'{delimiter} "' in body:
+        return None
+    names = [str(position) for position in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(body.encode()),
+            pyarrow.csv.ReadOptions(column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if table.num_rows != lines:
+        return None
+    columns = {position: pd.Series(table[position], dtype=TEXT).str.strip() for position in range(width)}
+    return pd.DataFrame(columns).set_axis(range(after + 1, after + 1 + lines))

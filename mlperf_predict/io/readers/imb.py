@@ -1,0 +1,78 @@
+"""Intel MPI Benchmarks."""
+
+import re
+from typing import Any
+
+from mlperf_predict.io.read_settings import ReadSettings
+from mlperf_predict.io.readers.job_log import is_cut_short, is_number, log_lines, number
+from mlperf_predict.io.readers.raw_table import MESSAGE_BYTES, PROCESSORS, RawTable, frame_of
+from mlperf_predict.io.readers.source import Source
+from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.names import time_unit, words
+from mlperf_predict.table.units import scale
+
+# `t_ovrl` of the non-blocking benchmarks includes dummy computation; `t_pure` does not.
+_TIME_COLUMNS = ("t", "t_max", "t_pure")
+_INPUTS = ["benchmark", "mode", PROCESSORS, "groups", "threads", MESSAGE_BYTES]
+_FAILURE = re.compile(r"time-out|out-of-mem|int-overflow")
+
+
+def recognises(source: Source) -> bool:
+    return "# Benchmarking " in source.text and (
+        "#repetitions" in source.text or "MPI Benchmark" in source.text
+    )
+
+
+def read(source: Source, settings: ReadSettings) -> RawTable:
+    rows: list[tuple[int, dict[str, Any]]] = []
+    skipped = []
+    block: dict[str, Any] = {}
+    header: list[str] = []
+    empty_blocks: dict[int, str] = {}
+    start = 0
+    for line, text in log_lines(source):
+        fields = text.split()
+        if title := re.match(r"# Benchmarking (\S+)", text):
+            block, header, start = {"benchmark": title[1]}, [], line
+            empty_blocks[start] = f"{title[1]} printed no rows, so its job probably aborted"
+        elif block and "#repetitions" in fields:
+            header = fields
+        elif text.startswith("#"):
+            block |= _details(text) if block else {}
+            header = [] if re.match(r"# (All processes|OSU|nThread)", text) else header
+        elif header and (failure := _FAILURE.search(text)):
+            skipped.append((line, f"{block['benchmark']} reported {failure[0]}"))
+            empty_blocks.pop(start, None)
+        elif header and len(fields) > 1 and fields[0].isdecimal() and is_number(fields[1]):
+            empty_blocks.pop(start, None)
+            if len(fields) != len(header) or is_cut_short(source, line, fields[-1]):
+                skipped.append((line, "the row is incomplete or mixed with other output"))
+            elif (row := _row(header, fields)).get("defects", 0) > 0:
+                skipped.append((line, "the result had defects"))
+            else:
+                rows.append((line, block | row))
+    frame = frame_of(rows, names=("benchmark", "mode"))
+    notes = []
+    if "t_max" in frame and settings.target is None:
+        notes.append("IMB's time is t_max, that of the slowest rank. For the mean, set data.target=t_avg.")
+    absent = {MESSAGE_BYTES: 0.0, "groups": 1.0, "threads": 1.0}
+    return RawTable(frame, _INPUTS, TIME, "s", absent, skipped=[*skipped, *empty_blocks.items()], notes=notes)
+
+
+def _details(text: str) -> dict[str, Any]:
+    if groups := re.search(r"(\d+) groups of +(\d+) process", text):
+        return {"groups": float(groups[1]), PROCESSORS: float(groups[2])}
+    if processes := re.search(r"#processes = (\d+)(?: \(threads: (\d+))?", text):
+        return {PROCESSORS: float(processes[1])} | ({"threads": float(processes[2])} if processes[2] else {})
+    if mode := re.search(r"MODE: (\S+)", text):
+        return {"mode": mode[1]}
+    return {}
+
+
+def _row(header: list[str], fields: list[str]) -> dict[str, float]:
+    row = {}
+    for column, text in zip(header, fields, strict=True):
+        name = MESSAGE_BYTES if column == "#bytes" else "_".join(words(column.partition("[")[0]))
+        unit = time_unit(column)
+        row[name] = scale(number(text), unit) if unit else number(text)
+    return row | {TIME: next((row[name] for name in _TIME_COLUMNS if name in row), float("nan"))}

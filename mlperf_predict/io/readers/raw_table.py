@@ -1,0 +1,66 @@
+"""What a reader hands back."""
+
+import datetime
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from mlperf_predict.io.readers.source import check_size
+
+TEXT = "string[pyarrow]"
+# The dtype of text that is a name whatever it looks like, and must not be read as a number.
+NAME = "category"
+NO_CATEGORY = "none"
+PROCESSORS = "processors"
+MESSAGE_BYTES = "message_bytes"
+LAUNCH = "launch"  # where a launch began, if it does not say what it ran or on how many processes
+
+
+@dataclass
+class RawTable:
+    """One file's rows, indexed by line. Cells are numbers, or text that is yet to be understood."""
+
+    frame: pd.DataFrame
+    inputs: list[str] | None = None  # None where the format does not say
+    target: str | None = None
+    unit: str | None = None  # of times that state none
+    absent: dict[str, float] = field(default_factory=dict)  # input: its value in rows that have no such thing
+    left_out: dict[str, str] = field(default_factory=dict)
+    skipped: list[tuple[int, str]] = field(default_factory=list)  # line, reason
+    notes: list[str] = field(default_factory=list)
+    delimiter: str = ""  # a hint at the decimal mark
+
+
+def frame_of(rows: list[tuple[int, dict[str, Any]]], names: tuple[str, ...] = ()) -> pd.DataFrame:
+    """From (line, record) pairs. The columns in `names` stay text."""
+    check_size(len(rows), len({key for _, record in rows for key in record}))
+    frame = pd.DataFrame([record for _, record in rows], index=[line for line, _ in rows])
+    frame = with_text_cells(frame)
+    return frame.astype({name: NAME for name in names if name in frame and frame[name].dtype == TEXT})
+
+
+def with_text_cells(frame: pd.DataFrame) -> pd.DataFrame:
+    """Every column as floats or as text."""
+
+    def convert(column: pd.Series) -> pd.Series:
+        if column.dtype.kind in "iuf":
+            return column.astype(float)
+        return pd.Series([as_text(cell) for cell in column], index=column.index, dtype=TEXT)
+
+    return pd.DataFrame({str(name): convert(column) for name, column in frame.items()}, index=frame.index)
+
+
+def as_text(cell: object) -> str:
+    """A typed cell as text that can only be read one way."""
+    if cell is None or cell is pd.NA or cell is pd.NaT or (isinstance(cell, float) and cell != cell):
+        return ""
+    if isinstance(cell, datetime.timedelta):
+        return f"{as_text(cell / datetime.timedelta(seconds=1))} s"
+    text = unicodedata.normalize("NFC", str(cell).strip().encode(errors="replace").decode())
+    if isinstance(cell, float):
+        # The extra zero keeps 1.234 from being taken for a thousand and more.
+        return text + "0" if re.fullmatch(r"-?\d+\.\d{3}", text) else text.removesuffix(".0")
+    return text

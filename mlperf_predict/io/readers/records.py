@@ -1,0 +1,76 @@
+"""JSON Lines, and JSON that holds a list of records."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from mlperf_predict.io.read_settings import ReadSettings
+from mlperf_predict.io.readers.raw_table import RawTable, frame_of
+from mlperf_predict.io.readers.source import MAX_NESTING, NoMeasurementsError, Source, parse_json, too_deep
+from mlperf_predict.table.names import is_timing
+
+
+def recognises(source: Source) -> bool:
+    if re.match(r'\{\s*["}]|\[\s*[\[{\]]', source.head):
+        return True
+    lines = [line for line in source.head.split("\n")[:100] if line.strip()]
+    return sum(line.startswith('{"') for line in lines) > len(lines) / 2
+
+
+def read(source: Source, settings: ReadSettings) -> RawTable:
+    skipped: list[tuple[int, str]] = []
+    records = _from_lines(source, skipped) if source.document is None else _from_document(source.document)
+    rows = [(line, run) for line, record in records for run in _runs(dict(_flatten(record)))]
+    return RawTable(frame_of(rows), skipped=skipped)
+
+
+def _from_document(document: Any) -> list[tuple[int, dict[str, Any]]]:
+    """Records have no lines of their own here, so they are numbered instead."""
+    if isinstance(document, dict):
+        lists = [value for value in document.values() if _are_records(value)]
+        document = lists[0] if len(lists) == 1 else [document]
+    if not _are_records(document):
+        raise NoMeasurementsError("this JSON holds no list of records. Write one object for each run.")
+    return list(enumerate(document, start=1))
+
+
+def _are_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+
+
+def _from_lines(source: Source, skipped: list[tuple[int, str]]) -> list[tuple[int, dict[str, Any]]]:
+    records = []
+    for line, text in source.lines():
+        try:
+            record = parse_json(text.removesuffix(","))
+        except json.JSONDecodeError:
+            record = None
+        if isinstance(record, dict):
+            records.append((line, record))
+        else:
+            skipped.append((line, "not a whole JSON object"))
+    if len(skipped) > len(records):
+        try:
+            parse_json(source.text)
+        except json.JSONDecodeError as error:
+            raise NoMeasurementsError(
+                f"damaged or cut-off JSON ({error.msg} in line {error.lineno}). Mend it, or export it again."
+            ) from error
+    return records
+
+
+def _flatten(record: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
+    if depth > MAX_NESTING:
+        raise too_deep()
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key.strip()}.", depth + 1)
+        else:
+            yield prefix + key.strip(), value
+
+
+def _runs(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """A list of times is so many repetitions."""
+    lists = [key for key, value in record.items() if isinstance(value, list) and value and is_timing(key)]
+    return [record | {lists[0]: time} for time in record[lists[0]]] if len(lists) == 1 else [record]

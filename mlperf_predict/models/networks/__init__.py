@@ -1,0 +1,1 @@
+"""What the batched optimiser needs of a network."""

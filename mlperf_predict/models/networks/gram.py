@@ -1,0 +1,112 @@
+"""J'WJ and J'Wr of a batch of networks, for a third of the multiplications that J'J takes.
+
+The Jacobian's column for the weight from input i to unit u is x_i d_u, where d_u is the output's
+slope in that unit. So the entry for (i, u) and (j, w) sums (x_i x_j)(d_u d_w) over the rows, which
+is symmetric in the inputs and in the units apart: (pairs of inputs) x (pairs of units) holds every
+distinct entry of that block. The head's few columns are multiplied plainly.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.nn.functional import hardshrink
+
+from mlperf_predict.models.networks.network import Network
+
+_TILE_BYTES = {"cpu": 2**21, "cuda": 2**30}  # of products at a time
+_NEGLIGIBLE = 1e-15  # smaller slopes would give subnormal products, on which some CPUs crawl
+
+
+def normal_equations(
+    network: Network,
+    weights: Tensor,
+    inputs: Tensor,
+    targets: Tensor,
+    row_weights: Tensor,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor]:
+    """J'WJ (B, P, P) in `dtype`, and J'Wr (B, P) in the precision of the weights."""
+    batch = len(weights)
+    pairs = weights.new_zeros(batch, _pair_count(network.inputs), _pair_count(network.units), dtype=dtype)
+    head_rows = weights.new_zeros(batch, network.head_weights, network.size, dtype=dtype)
+    gradient = torch.zeros_like(weights)
+    for rows in network.slices(weights, inputs):
+        output, by_unit, by_head = network.slopes(weights, inputs[rows])
+        x, share = inputs[rows].T, row_weights[:, None, rows]
+        pull = (output - targets[rows]).unsqueeze(1).mul_(share)
+        gradient += network.join(torch.bmm(x * pull, by_unit.mT), torch.bmm(pull, by_head.mT).squeeze(1))
+
+        root = share.to(dtype).sqrt()
+        by_unit, by_head = (hardshrink(slopes.to(dtype) * root, _NEGLIGIBLE) for slopes in (by_unit, by_head))
+        _accumulate(pairs, head_rows, x.to(dtype), by_unit, by_head)
+
+    entries = torch.cat([pairs.flatten(1), head_rows.flatten(1)], dim=1)
+    places = _places(network.inputs, network.units, network.head_weights, weights.device)
+    return entries.index_select(1, places).view(batch, network.size, -1), gradient
+
+
+def _accumulate(pairs: Tensor, head_rows: Tensor, inputs: Tensor, by_unit: Tensor, by_head: Tensor) -> None:
+    """Add (pairs of inputs) x (pairs of units) to `pairs`, and (the head's columns) x J to `head_rows`.
+
+    The products are made a tile of networks and rows at a time, and used while they are still in the cache.
+    The narrow factor stands on the left, which BLAS multiplies half as fast again.
+    """
+    (batch, units, rows), size = by_unit.shape, head_rows.shape[2]
+    layer = len(inputs) * units
+    room = _TILE_BYTES[inputs.device.type] // (inputs.itemsize * max(pairs.shape[2], size))
+    length = min(rows, max(64, room // 16 * 16))
+
+    input_pairs = _multiply(_shifted(inputs), inputs).flatten(0, 1).expand(batch, -1, -1)
+    whole = pairs, head_rows, input_pairs, _shifted(by_unit), by_unit.unsqueeze(1), by_head
+    for some_pairs, some_head_rows, *factors in _tiles(whole, max(1, room // length), dim=0):
+        for x, x_pairs, shifted, slopes, head in _tiles((inputs.unsqueeze(1), *factors), length, dim=-1):
+            some_pairs.baddbmm_(x_pairs, _multiply(shifted, slopes).flatten(1, 2).mT)
+            jacobian = x.new_empty(len(head), size, head.shape[2])
+            layer_columns, head_columns = jacobian.tensor_split([layer], dim=1)
+            torch.mul(x, slopes, out=layer_columns.view(len(head), -1, units, head.shape[2]))
+            head_columns.copy_(head)
+            some_head_rows.baddbmm_(head, jacobian.mT)
+
+
+def _tiles(tensors: tuple[Tensor, ...], length: int, dim: int) -> Iterable[tuple[Tensor, ...]]:
+    if tensors[0].shape[dim] <= length:
+        return [tensors]
+    return zip(*(tensor.split(length, dim) for tensor in tensors), strict=True)
+
+
+def _shifted(rows: Tensor) -> Tensor:
+    """The rows turned in a circle by 0, 1, ... up to half their count: (..., turns, count, n).
+
+    Times the rows themselves, that meets every pair in one strided product, with nothing to gather.
+    """
+    count = rows.shape[-2]
+    return torch.cat([rows, rows[..., : count // 2, :]], dim=-2).unfold(-2, count, 1).mT
+
+
+def _multiply(shifted: Tensor, rows: Tensor) -> Tensor:
+    """Left to itself, torch would copy the odd strides of `shifted`."""
+    return torch.mul(shifted, rows, out=rows.new_empty(shifted.shape))
+
+
+def _pair_count(count: int) -> int:
+    return count * (count // 2 + 1)
+
+
+def _pair_places(count: int) -> Tensor:
+    """Where the product of rows a and b lies among those of `_shifted`."""
+    a = torch.arange(count)[:, None]
+    place = (a.T - a) % count * count + a
+    return torch.minimum(place, place.T)
+
+
+@lru_cache(maxsize=8)
+def _places(inputs: int, units: int, head_weights: int, device: torch.device) -> Tensor:
+    """Where each entry of the matrix lies in `pairs` and `head_rows`, laid end to end."""
+    layer, size = inputs * units, inputs * units + head_weights
+    input_pairs, unit_pairs = _pair_count(inputs), _pair_count(units)
+    pairs = _pair_places(inputs)[:, None, :, None] * unit_pairs + _pair_places(units)[None, :, None, :]
+    head_rows = input_pairs * unit_pairs + torch.arange(head_weights)[:, None] * size + torch.arange(size)
+    layer_rows = torch.cat([pairs.reshape(layer, layer), head_rows[:, :layer].T], dim=1)
+    return torch.cat([layer_rows, head_rows]).flatten().to(device)

@@ -1,0 +1,1 @@
+"""Methods from the literature, as published, and the plain baselines."""

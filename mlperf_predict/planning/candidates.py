@@ -1,0 +1,91 @@
+"""The points among which advice and suggestions choose."""
+
+import math
+from collections.abc import Collection, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from mlperf_predict.runs.prediction import input_names
+from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.runs.values import Values
+from mlperf_predict.table.input_space import InputSpace
+
+
+def space_of(
+    runs: Sequence[TrainedRun], keep_free: Collection[str] = (), constraints: Sequence[str] = ()
+) -> InputSpace:
+    """The inputs of all the runs together, under their studies' formulas."""
+    names = input_names(runs)
+    whole = [run.measurements.frame[names] for run in runs if set(names) <= set(run.measurements.frame)]
+    measured = whole[0] if whole else _joined(runs)
+    return InputSpace(
+        measured,
+        {name: text for run in runs for name, text in run.provenance.derived.items()},
+        [*(text for run in runs for text in run.provenance.constraints), *constraints],
+        [*keep_free, *(axis for run in runs for axis in run.provenance.space)],
+    )
+
+
+def usual_values(runs: Sequence[TrainedRun], space: InputSpace, name: str) -> list[Any]:
+    """The measured values of an input, and the other numbers that its study lists."""
+    values = set(space.measured[name].tolist())
+    if is_numeric_dtype(space.measured[name]):
+        listed = (value for run in runs for value in run.provenance.space.get(name, ()))
+        values.update(value for value in listed if not isinstance(value, str))
+    return sorted(values)
+
+
+def allowed_grid(space: InputSpace, values: Values, most: int = 100_000) -> pd.DataFrame:
+    """The complete points that combine these values and can exist; a random part of a very large grid.
+
+    `values` names every free input. Those that it gives for a derived input select among the points.
+    """
+    axes = {name: listed for name, listed in values.items() if name not in space.derived}
+    shape = [len(listed) for listed in axes.values()]
+    if math.prod(shape) <= most:
+        levels = np.indices(shape).reshape(len(shape), -1)
+    else:
+        levels = np.unique(np.random.default_rng(0).integers(shape, size=(most, len(shape))), axis=0).T
+    columns = (
+        pd.Series(listed).to_numpy()[level] for listed, level in zip(axes.values(), levels, strict=True)
+    )
+    points = space.complete(pd.DataFrame(dict(zip(axes, columns, strict=True))))
+    allowed = space.allows(points)
+    for name in values.keys() & space.derived.keys():
+        allowed &= points[name].isin(values[name]).to_numpy()
+    return points[allowed].reset_index(drop=True)
+
+
+def like_measured(
+    space: InputSpace, points: pd.DataFrame, pairs: Collection[tuple[str, str]], given: Sequence[str]
+) -> pd.DataFrame:
+    """The points that lie among the measured ones along these pairs of inputs.
+
+    A table does not say that a machine has eight cores, but it has no run with more. Values of the
+    `given` inputs were asked for, so any that would be left without a point keep all of theirs.
+    """
+    inside = pd.Series(True, points.index)
+    for pair in pairs:
+        inside &= space.among_measured(points, *pair)
+    served = inside.groupby([points[name] for name in given]).transform("any") if given else inside.any()
+    return points[inside | ~served].reset_index(drop=True)
+
+
+def unmeasured_combinations(space: InputSpace, point: pd.DataFrame, outside: Collection[str]) -> list[str]:
+    """The pairs whose values were measured apart but not together, such as `nodes with size`."""
+    pairs = combinations([name for name in space.free if name not in outside], 2)
+    return [" with ".join(pair) for pair in pairs if not space.among_measured(point, *pair).all()]
+
+
+def _joined(runs: Sequence[TrainedRun]) -> pd.DataFrame:
+    joined, *others = (run.configurations[run.measurements.inputs] for run in runs)
+    for other in others:
+        joined = joined.merge(
+            other, how="outer" if joined.columns.intersection(other.columns).size else "cross"
+        )
+    # Runs measured at different points: each lends its values to the rows of the other.
+    return joined.ffill().bfill()

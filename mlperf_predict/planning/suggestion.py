@@ -1,0 +1,150 @@
+"""The points that are best measured next."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.planning.candidates import (
+    Values,
+    allowed_grid,
+    like_measured,
+    space_of,
+    usual_values,
+)
+from mlperf_predict.planning.variance_reduction import select
+from mlperf_predict.runs.prediction import input_names, predict
+from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.runs.values import read_values, spelt_as
+from mlperf_predict.table.input_space import InputSpace
+from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.roles import cores
+
+_DEFAULT_BUDGET = 0.25  # of what the table has cost so far
+_MOST_POINTS = 20_000
+RESERVE_LEVEL = 0.6  # a point is affordable if its cost stays within the budget four times in five
+
+
+@dataclass(frozen=True)
+class Suggestions:
+    points: pd.DataFrame  # the best value first, with the columns that `collect` needs
+    times: np.ndarray  # predicted, of one run
+    costs: np.ndarray  # predicted core-seconds, of all the runs at a point
+    budget: float
+    notes: list[str]
+
+
+def suggest(
+    runs: Sequence[TrainedRun],
+    space: Mapping[str, Any],
+    region: Mapping[str, Any],
+    budget: float | None,
+    most: int,
+) -> Suggestions:
+    """`space` and `region` give values for some inputs; the others take their measured or listed ones."""
+    if most < 1 or not (budget is None or budget > 0):
+        raise UserError("count and budget must be above 0.")
+    inputs = space_of(runs, spelt_as(input_names(runs), {**space, **region}))
+    offered = read_values("space", space, inputs.measured)
+    wanted = read_values("region", region, inputs.measured)
+    candidates, targets, notes = _lay_out(runs, inputs, offered, wanted)
+
+    first, roles = runs[0], {role: name for run in runs for role, name in run.roles.items()}
+    repeats = runs_a_point(len(first.measurements.frame), len(first.configurations), first.provenance.study)
+    times = predict(runs, candidates, RESERVE_LEVEL).iloc[:, -4:]
+    costs, reserves = times[["predicted", "high"]].to_numpy().T * cores(candidates, roles) * repeats
+    if budget is None:
+        spent = sum(cores(run.configurations, roles) @ run.configurations[TIME] for run in runs) * repeats
+        budget = float(max(_DEFAULT_BUDGET * spent, reserves.min()))
+        notes.append(
+            "No budget was set, so it follows the table's cost so far; budget=CORE_SECONDS sets one."
+        )
+    # A place on the list is scarce too, or the cheapest points would take them all.
+    chosen = select(inputs.measured, candidates, targets, costs, budget, most, reserves, budget / most)
+    if not chosen:
+        raise UserError(
+            f"No point fits a budget of {budget:.4g} core-seconds. The cheapest may need "
+            f"{reserves.min():.4g}: raise budget=."
+        )
+    points = _for_collect(first, inputs, candidates.iloc[chosen])
+    return Suggestions(points, times["predicted"].to_numpy()[chosen], costs[chosen], budget, notes)
+
+
+def runs_a_point(rows: int, configurations: int, study: Mapping[str, Any]) -> float:
+    """The repetitions that a point has had on average, and the warm-ups before them."""
+    return rows / max(configurations, 1) * (1 + study.get("warmup", 0) / study.get("repetitions", 1))
+
+
+def unmeasured(points: pd.DataFrame, measured: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
+    done = set(measured[axes].itertuples(index=False, name=None))
+    return points.loc[
+        np.array([row not in done for row in points[axes].itertuples(index=False, name=None)], bool)
+    ]
+
+
+def _lay_out(
+    runs: Sequence[TrainedRun], space: InputSpace, offered: Values, wanted: Values
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """The complete points that may be measured, the region's points along the axes, and any remark."""
+    usual = {name: usual_values(runs, space, name) for name in space.free}
+    # Unless other values are offered, the region itself may be measured.
+    values = usual | {
+        name: sorted({*usual.get(name, ()), *listed})
+        for name, listed in wanted.items()
+        if name not in space.derived
+    }
+    axes = [name for name in space.measured if name in values | offered and name not in space.derived]
+    given, notes = [*offered, *wanted], []
+    candidates = unmeasured(_grid(runs, space, values | offered, given), space.measured, axes)
+    if candidates.empty:
+        values |= {name: _with_midpoints(listed) for name, listed in values.items() if _is_axis(runs, name)}
+        candidates = unmeasured(_grid(runs, space, values | offered, given), space.measured, axes)
+        notes.append(
+            "The whole grid is measured, so these lie between its values; space.NAME= offers others."
+        )
+    targets = _grid(runs, space, usual | offered | wanted, given)
+    if candidates.empty or targets.empty:
+        empty = "The region holds no point" if targets.empty else "No unmeasured point is left"
+        raise UserError(f"{empty} within the constraints. Offer other values, as in space.{axes[0]}=[...].")
+    return candidates, targets[axes], notes
+
+
+def _is_axis(runs: Sequence[TrainedRun], name: str) -> bool:
+    """A study can set its axes, but not what it probes."""
+    return all(name in run.provenance.space or not run.provenance.space for run in runs)
+
+
+def _grid(runs: Sequence[TrainedRun], space: InputSpace, values: Values, given: list[str]) -> pd.DataFrame:
+    stated = {axis for run in runs for axis in run.provenance.space}  # their limits are the constraints
+    unstated = [name for name in space.free if name not in stated and name not in given]
+    return like_measured(
+        space, allowed_grid(space, values, _MOST_POINTS), list(combinations(unstated, 2)), []
+    )
+
+
+def _with_midpoints(values: list[Any]) -> list[Any]:
+    if not is_numeric_dtype(pd.Series(values)):
+        return values
+    middles = [np.sqrt(float(a) * b) if a > 0 else (a + b) / 2 for a, b in pairwise(values)]
+    whole = all(value % 1 == 0 for value in values)
+    return sorted({*values, *(round(middle) if whole else float(f"{middle:.3g}") for middle in middles)})
+
+
+def _for_collect(run: TrainedRun, space: InputSpace, points: pd.DataFrame) -> pd.DataFrame:
+    """Without the derived inputs, and with any axis of the study that the model knows only by its probe."""
+    frame, axes = run.measurements.frame, run.provenance.space
+    points = points[[name for name in points if name not in space.derived]].reset_index(drop=True)
+    hidden = [axis for axis in axes if axis in frame and axis not in (*points, *space.derived)]
+    if not hidden:
+        return points
+    probed = [name for name in points if name not in axes and name in frame]
+    settings = frame[[*probed, *hidden]].drop_duplicates(ignore_index=True)
+    distance = np.zeros((len(points), len(settings)))
+    for name in probed:
+        distance += np.abs(space.coordinate(points, name)[:, None] - space.coordinate(settings, name))
+    return points.join(settings[hidden].iloc[distance.argmin(axis=1)].reset_index(drop=True))

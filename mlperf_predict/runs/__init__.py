@@ -1,0 +1,1 @@
+"""A trained model with its measurements: making it, keeping it, scoring it and asking it."""

@@ -1,0 +1,131 @@
+"""Where runs are put, and how `run=` finds them."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from uuid import uuid4
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.messages import say, warn
+from mlperf_predict.runs.trained_run import MODEL, RECORD, TrainedRun, read_record
+
+RUNS = Path("runs")
+HALVES = ("comm", "comp")  # the models whose times add up to a total
+
+
+def find_runs(run: str | None) -> list[TrainedRun]:
+    """The runs that `run=` names: a folder, several with commas between them, or a folder of runs.
+
+    With no name, the latest comm and comp runs under `runs/`, or else the latest run there.
+    """
+    if run is None:
+        folders = _latest()
+        say(f"Using {' and '.join(map(str, folders))}; run=DIR picks another.")
+    else:
+        folders = [folder for named in _named(run) for folder in _runs_in(named) or [named]]
+    return [TrainedRun.load(folder) for folder in folders]
+
+
+def find_run(run: str | None) -> TrainedRun:
+    """The one run that `run=` names; with no name, the latest under `runs/`."""
+    first, *others = find_runs(run if run is not None else str(_by_age()[-1][0]))
+    if others:
+        raise UserError(f"{run} holds {len(others) + 1} runs. Name one, as in run={first.folder}.")
+    if run is None:
+        say(f"Using {first.folder}; run=DIR picks another.")
+    return first
+
+
+def choose_folder(out: str | None, label: str) -> Path:
+    """`out`, or else a folder under `runs/` that no other run gets, even one started in the same second."""
+    if out:
+        return Path(out).expanduser()
+    return RUNS / f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{label}_{uuid4().hex[:6]}"
+
+
+def require_free(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise UserError(f"{out} is a file. Give out= a folder.")
+    if (out / RECORD).exists() or (out / MODEL).exists():
+        raise UserError(f"{out} already holds a run. Choose another out=, or delete that folder first.")
+
+
+@contextmanager
+def new_run_folder(out: Path) -> Iterator[Path]:
+    """Yield a hidden draft, whose files appear in `out` only if the block ends well.
+
+    It lies inside `out`, so that a TensorBoard that is pointed there shows the training as it goes.
+    """
+    require_free(out)
+    is_new = not out.exists()
+    draft = out / f".{uuid4().hex[:8]}.partial"
+    try:
+        draft.mkdir(parents=True)
+    except OSError as error:
+        raise UserError(f"Cannot create {out}: {error.strerror}. Choose another out=.") from error
+    try:
+        yield draft
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
+        if is_new:
+            with suppress(OSError):  # another training is using it
+                out.rmdir()
+        raise
+    _publish(draft, out)
+
+
+def _publish(draft: Path, out: Path) -> None:
+    try:
+        files = sorted(draft.iterdir(), key=lambda file: file.name == RECORD)  # the record makes it a run
+        if taken := [file.name for file in files if (out / file.name).exists()]:
+            raise FileExistsError(f"it already has {taken[0]}")
+        (out / MODEL).touch(exist_ok=False)  # of two trainings that end together, one goes on
+        for file in files:
+            file.replace(out / file.name)
+        draft.rmdir()
+    except OSError as error:
+        kept = draft.rename(draft.with_name(f"run-{uuid4().hex[:6]}"))
+        raise UserError(f"Cannot put the run in {out} ({error}). It is in {kept} instead.") from error
+
+
+def _named(run: str) -> list[Path]:
+    whole = Path(run).expanduser()
+    if whole.exists() or "," not in run:
+        return [whole]
+    return [
+        Path(part.strip(" '\"")).expanduser() for part in run.removeprefix("[").removesuffix("]").split(",")
+    ]
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    if (folder / RECORD).exists():
+        return [folder]
+    runs = [record.parent for record in folder.glob(f"[!.]*/{RECORD}")]
+    # A sweep numbers its runs, and 10 comes after 9.
+    return sorted(runs, key=lambda run: re.sub(r"\d+", lambda number: number[0].zfill(9), run.name))
+
+
+def _by_age() -> list[tuple[Path, str]]:
+    """Each run under `runs/` with its model, oldest first."""
+    records = {}
+    for folder in (folder for child in RUNS.glob("[!.]*") for folder in _runs_in(child)):
+        try:
+            records[folder] = read_record(folder)
+        except UserError as error:
+            warn(str(error))
+    if not records:
+        raise UserError(
+            f"There is no run under {RUNS}/ yet. Make one with `mlperf-predict train model=comm` "
+            "(in a checkout, `python train.py model=comm`), likewise model=comp, or name one with run=DIR."
+        )
+    oldest_first = sorted(records, key=lambda folder: records[folder]["created"])
+    return [(folder, records[folder]["recipe"]["model"]) for folder in oldest_first]
+
+
+def _latest() -> list[Path]:
+    runs = _by_age()
+    latest = {model: folder for folder, model in runs}
+    return [latest[model] for model in HALVES if model in latest] or [runs[-1][0]]

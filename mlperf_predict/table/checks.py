@@ -1,0 +1,173 @@
+"""Whether a table can be trusted: outliers, drift and repetition noise. It reports, and changes nothing."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from mlperf_predict.table.measurements import TIME, Measurements
+from mlperf_predict.table.neighbours import SIGMA_PER_MAD, neighbours_expectations, order_follows_inputs
+
+_OUTLIER_SIGMAS = 5.0  # normal noise goes this far once in 1.7 million runs
+_LEAST_FROM_REPETITIONS = np.log(1.1)  # however quiet the machine, a smaller difference is no outlier
+_LEAST_FROM_NEIGHBOURS = np.log(1.5)
+_FEWEST_RESIDUALS = 15  # for the runs test's normal approximation
+_SIGNIFICANCE = 0.01
+_NOISY_PERCENT = 10.0
+
+
+@dataclass(frozen=True)
+class Outlier:
+    row: int  # position in the table, from 0
+    time: float
+    expected: float  # from its repetitions, or else from the configurations around it
+
+
+@dataclass(frozen=True)
+class RunsTest:
+    """Wald and Wolfowitz's test on the signs of residuals, in the order of measurement.
+
+    It is one-sided. Drift makes long stretches of one sign; too many changes of sign come harmlessly
+    from measuring each run against its neighbours. Counting runs often misses a steady trend, so the
+    same signs are also tested for a correlation with their position.
+    """
+
+    runs: int
+    expected_runs: float
+    z: float
+    p_value: float
+    trend_p_value: float
+    change_percent: float  # of the last third of the measurements over the first
+
+    @classmethod
+    def of(cls, residuals: np.ndarray) -> Self | None:
+        """None if there are too few on either side of zero."""
+        slow = residuals[residuals != 0] > 0
+        count, above = len(slow), int(slow.sum())
+        if count < _FEWEST_RESIDUALS or min(above, count - above) < 2:
+            return None
+        runs = 1 + int(np.sum(slow[1:] != slow[:-1]))
+        expected = 1 + 2 * above * (count - above) / count
+        z = (runs - expected) / ((expected - 1) * (expected - 2) / (count - 1)) ** 0.5
+        trend_z = np.corrcoef(slow, np.arange(count))[0, 1] * (count - 1) ** 0.5
+        first, _, last = np.array_split(residuals, 3)
+        change = 100 * float(np.expm1(np.median(last) - np.median(first)))
+        return cls(runs, expected, z, float(ndtr(z)), 2 * float(ndtr(-abs(trend_z))), change)
+
+    @property
+    def drifts(self) -> bool:
+        return min(self.p_value, self.trend_p_value) < _SIGNIFICANCE / 2  # the two tests share it
+
+
+@dataclass(frozen=True)
+class DataChecks:
+    rows: int
+    outliers: list[Outlier]  # the farthest first
+    runs_test: RunsTest | None  # None if the rows are too few, or sorted and not repeated
+    noise_percent: float | None  # the median coefficient of variation of repetitions; None without any
+
+    @property
+    def warnings(self) -> list[str]:
+        """The findings that call for action, each with its likely cause and remedy."""
+        warnings = []
+        if self.outliers:
+            listed = ", ".join(f"row {o.row + 1} ({o.time / o.expected:.3g}x)" for o in self.outliers[:5])
+            warnings.append(
+                f"Outliers: {len(self.outliers):,} of {self.rows:,} runs, with times far from what similar "
+                f"runs took: {listed}{', ...' * (len(self.outliers) > 5)}. "
+                "Other jobs or a cold cache can cause this. Check those runs, or measure them again."
+            )
+        if self.runs_test and self.runs_test.drifts:
+            warnings.append(
+                "The times drift in the order of measurement: slow and fast runs come in stretches "
+                f"(the last third against the first: {self.runs_test.change_percent:+.1f}%). "
+                "The load or the clock rate may have changed. "
+                "Measure on a quiet machine, in shuffled order."
+            )
+        if self.noise_percent is not None and self.noise_percent > _NOISY_PERCENT:
+            warnings.append(
+                f"The repetitions are noisy: they typically differ by {self.noise_percent:.0f}%, and no "
+                "model predicts a single run better than that. Other jobs or very short runs can cause "
+                "this. Use a quiet machine, longer runs or more repetitions."
+            )
+        return warnings
+
+    @property
+    def summary(self) -> dict[str, str]:
+        """Each check's result in plain words, good news too."""
+        drift = "not tested: too few rows, or rows that follow the order of their inputs and are not repeated"
+        if test := self.runs_test:
+            drift = (
+                f"{'drift' if test.drifts else 'no drift'} found ({test.runs:,} runs of one sign, "
+                f"{test.expected_runs:,.1f} expected, p = {test.p_value:.2g}; "
+                f"steady trend: p = {test.trend_p_value:.2g})"
+            )
+        noise = "unknown: no configuration was repeated"
+        if self.noise_percent is not None:
+            noise = f"{self.noise_percent:.2f}% (median coefficient of variation)"
+        return {
+            "Outliers": f"{len(self.outliers):,} of {self.rows:,} runs",
+            "Runs test": drift,
+            "Repetition noise": noise,
+        }
+
+
+def check_measurements(measurements: Measurements) -> DataChecks:
+    frame = measurements.frame
+    times = frame[TIME].to_numpy(dtype=float)
+    inputs = frame[measurements.inputs]
+    configuration = np.zeros(len(frame), dtype=int)
+    if measurements.inputs:
+        groups = inputs.groupby(measurements.inputs, sort=False, observed=True, dropna=False)
+        configuration = groups.ngroup().to_numpy()
+    log_times = np.log(times)
+    counts = np.bincount(configuration)[configuration]
+    medians = pd.Series(log_times).groupby(configuration).median().to_numpy()
+    deviations = log_times - medians[configuration]
+
+    expected = medians[configuration]
+    flagged = (counts >= 3) & _far_from_repetitions(deviations, configuration, counts)
+    runs_test = RunsTest.of(deviations)
+    if (counts < 3).any():
+        first_run = np.unique(configuration, return_index=True)[1]
+        if (opinions := neighbours_expectations(inputs.iloc[first_run], medians)) is not None:
+            consensus = np.median(opinions, axis=1)[configuration]
+            flagged |= (counts < 3) & _far_from_neighbours(log_times, opinions[configuration], deviations)
+            expected = np.where(counts < 3, consensus, expected)
+            # In a sorted table, whatever the neighbours fail to explain would pass for drift.
+            if np.mean(counts == 1) > 0.5 and not order_follows_inputs(inputs):
+                runs_test = RunsTest.of(log_times - consensus)
+
+    rows = sorted(np.flatnonzero(flagged).tolist(), key=lambda row: -abs(log_times[row] - expected[row]))
+    outliers = [Outlier(row, float(times[row]), float(np.exp(expected[row]))) for row in rows]
+    return DataChecks(len(frame), outliers, runs_test, _noise_percent(times, configuration))
+
+
+def _far_from_repetitions(
+    deviations: np.ndarray, configuration: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """Far by the noise of the whole table, and also by that of its own configuration."""
+    sizes = pd.Series(np.abs(deviations))
+    by_configuration = sizes.groupby(configuration)
+    # Of an odd number of runs, one is the median itself and says nothing about the noise.
+    telling = sizes[(counts % 2 == 0) | (by_configuration.rank(method="first") > 1)]
+    pooled = telling.median() if len(telling) else 0.0
+    sigma = SIGMA_PER_MAD * np.maximum(by_configuration.transform("median").to_numpy(), pooled)
+    return sizes.to_numpy() > np.maximum(_OUTLIER_SIGMAS * sigma, _LEAST_FROM_REPETITIONS)
+
+
+def _far_from_neighbours(log_times: np.ndarray, opinions: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """Far from all neighbours but one, which may be an outlier too. Beside a step, several agree."""
+    differences = log_times[:, None] - opinions
+    sigma = SIGMA_PER_MAD * np.median(np.abs(np.median(differences, axis=1)))
+    gap = np.sort(np.abs(differences), axis=1)[:, 1]
+    gap_to_twin = np.where(deviations != 0, 2 * np.abs(deviations), np.inf)
+    return np.minimum(gap, gap_to_twin) > max(_OUTLIER_SIGMAS * sigma, _LEAST_FROM_NEIGHBOURS)
+
+
+def _noise_percent(times: np.ndarray, configuration: np.ndarray) -> float | None:
+    runs = pd.Series(times).groupby(configuration)
+    variation = (runs.std() / runs.mean()).dropna()
+    return 100 * float(variation.median()) if len(variation) else None

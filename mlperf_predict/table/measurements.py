@@ -1,0 +1,44 @@
+"""The one table that every format is read into."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from mlperf_predict.table.provenance import Provenance
+from mlperf_predict.table.quantity import Quantity
+
+TIME = "time"  # the column of the target, whatever its quantity
+
+
+@dataclass(frozen=True)
+class SkippedRow:
+    file: str
+    line: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """A row a finished run, in the order of measurement: the inputs, the target as `time`, and the rest."""
+
+    frame: pd.DataFrame
+    inputs: list[str]
+    target: str = TIME  # the column of the source that `time` came from
+    left_out: dict[str, str] = field(default_factory=dict)  # column: why it is no input
+    skipped: list[SkippedRow] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what the reader assumed
+    provenance: Provenance = field(default_factory=Provenance)
+    quantity: Quantity = field(default_factory=Quantity)
+    # Runs that timed out, with the inputs and the `time` at which they were stopped.
+    lower_bounds: pd.DataFrame = field(default_factory=pd.DataFrame)
+    by: str | None = None  # the input whose values each call for a model of their own: a profile's regions
+
+    @property
+    def label(self) -> str:
+        """The target's name for a reader. A time's own may state a unit that has since been converted."""
+        return TIME if self.quantity.is_time else self.target
+
+    def configurations(self) -> pd.DataFrame:
+        """A row for each distinct set of inputs, with the median time of its runs."""
+        runs = self.frame.groupby(self.inputs, sort=False, observed=True, dropna=False)
+        return runs[TIME].median().reset_index()

@@ -1,0 +1,13 @@
+"""What a target measures: a time, or any other positive quantity."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Quantity:
+    kind: str = "time"  # time, memory, rate or other. Only for a rate is more better
+    unit: str = "s"  # of the target's values, as in MB, J or ns/day; empty if unknown. Times are seconds
+
+    @property
+    def is_time(self) -> bool:
+        return self.kind == "time"

@@ -1,0 +1,66 @@
+"""Lines through a table: one input moves, and the others stay at values that were measured together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.table.measurements import TIME
+
+Setting = dict[str, Any]  # input: value
+
+_MOST_LINES = 4
+
+
+@dataclass(frozen=True)
+class Slices:
+    axis: str
+    family: str | None  # the input in which the settings differ, if there are several
+    settings: list[Setting]  # of all the other free inputs
+    main: Setting  # the one measured at most values of the axis; among those, the slowest
+    sparse: bool = False  # too few runs share a setting to trace a curve, as in a sampled design
+
+    @property
+    def fixed(self) -> Setting:
+        return {name: value for name, value in self.main.items() if name != self.family}
+
+
+def find_slices(
+    configurations: pd.DataFrame, axis: str, others: Sequence[str], family: str | None = None
+) -> Slices:
+    """The best measured settings of `others` that differ in one input: `family`, or the most telling."""
+    if not others:
+        return Slices(axis, None, [{}], {})
+    groups = configurations.groupby(list(others), observed=True)
+    lines = pd.concat([groups[axis].nunique(), groups[TIME].median()], axis=1, keys=["values", "time"])
+    settings = lines.index.to_frame(index=False)
+    values, log_time = lines["values"].to_numpy(), np.log(lines["time"].to_numpy())
+    main = np.lexsort([log_time, values])[-1]
+    same = settings == settings.iloc[main]
+    worth_a_line = values >= (1 if family else max(2, values[main] / 3))
+    families = {
+        name: np.flatnonzero(same.drop(columns=name).all(axis=1) & worth_a_line)
+        for name in ([family] if family else others)
+    }
+    families = {name: rows for name, rows in families.items() if len(rows) > 1}
+    (chosen,) = settings.iloc[[main]].to_dict("records")
+    if not families:
+        return Slices(axis, None, [chosen], chosen)
+    family = max(families, key=lambda name: np.ptp(log_time[families[name]]))
+    rows = families[family]
+    spread = evenly(len(rows))
+    spread[np.abs(rows[spread] - main).argmin()] = np.searchsorted(rows, main)
+    return Slices(axis, family, settings.iloc[rows[spread]].to_dict("records"), chosen)
+
+
+def evenly(count: int) -> np.ndarray:
+    """As many of `count` places as one figure can hold lines for, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, _MOST_LINES)).round().astype(int)
+
+
+def rows_at(frame: pd.DataFrame, setting: Setting) -> pd.DataFrame:
+    for name, value in setting.items():
+        frame = frame[frame[name] == value]
+    return frame

@@ -1,0 +1,43 @@
+"""What was read, in plain words."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from mlperf_predict.table.measurements import Measurements, SkippedRow
+
+_MOST_REASONS = 8
+_MOST_LINES = 10
+
+
+def describe(measurements: Measurements) -> list[str]:
+    """The inputs and the target, what was left out or assumed and why, and how to change it."""
+    lines = [
+        f"Read {len(measurements.frame):,} rows. Target: {measurements.target}. "
+        f"Inputs: {', '.join(measurements.inputs) or 'none'}."
+    ]
+    by_reason = defaultdict(list)
+    for name, reason in measurements.left_out.items():
+        by_reason[reason].append(name)
+    lines += [f"Left out {', '.join(names)}: {reason}." for reason, names in by_reason.items()]
+    lines.append("To change that, set data.target, data.inputs=[...] or data.exclude=[...].")
+    return [*lines, *measurements.notes, *describe_skipped(measurements.skipped)]
+
+
+def describe_skipped(skipped: Sequence[SkippedRow]) -> list[str]:
+    """A count, then a line for each file and reason."""
+    if not skipped:
+        return []
+    groups = defaultdict(list)
+    for row in skipped:
+        groups[row.file, row.reason].append(row.line)
+    lines = [
+        f"Skipped {len(skipped):,} {'row' if len(skipped) == 1 else 'rows'}; mend or rerun what you need:"
+    ]
+    for (file, reason), rows in list(groups.items())[:_MOST_REASONS]:
+        numbers = [str(line) for line in dict.fromkeys(rows) if line]
+        place = f", line{'s' * (len(numbers) > 1)} {', '.join(numbers[:_MOST_LINES])}" if numbers else ""
+        more = f" and {len(numbers) - _MOST_LINES:,} more" if len(numbers) > _MOST_LINES else ""
+        lines.append(f"  {file}{place}{more}: {reason}")
+    if rest := sum(len(rows) for rows in list(groups.values())[_MOST_REASONS:]):
+        lines.append(f"  and {rest:,} more")
+    return lines

@@ -1,0 +1,115 @@
+"""Which columns become inputs."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mlperf_predict import UserError
+from mlperf_predict.table.roles import cores, guess_roles
+from mlperf_predict.table.summary import describe
+
+
+@pytest.fixture
+def runs():
+    frame = pd.DataFrame(product([1, 2, 4, 8], [1000, 3000, 9000], range(3)), columns=["np", "size", "rep"])
+    noise = np.random.default_rng(0).lognormal(0, 0.02, len(frame))
+    return frame.assign(time=(0.5 + frame["size"] / 1000 / frame["np"]) * noise)
+
+
+RESULTS = {
+    "speedup": "9.5 / time",
+    "Parallel efficiency (%)": "950 / time / np",
+    "GFLOPS": "size ** 3 / time",
+    "bandwidth": "size / time",
+    "MB/s": "size / time",
+    "time_sd": "time / 50",
+    "setup_time": "0.1 + rep / 100",
+    "wait_ms": "time * 31",
+    "run_id": "5000 + rep * 7",
+    "timestamp": "1.7e9 + rep",
+    "trial": "rep + 1",
+}
+SETTINGS = {
+    "bandwidth": [100, 1000, 10000],
+    "memory_bandwidth_gbs": [119.4, 204.8, 281.6],
+    "flops_per_cycle": [8, 16, 32],
+    "latency_us": [1.5, 5, 50],
+    "time_steps": [10, 20, 50],
+    "trials": [1000, 5000, 10000],
+    "repeat": [100, 200, 500],
+    "Thread(s)": [1, 2, 4],
+}
+
+
+@pytest.mark.parametrize("position", [0, 4])
+@pytest.mark.parametrize("name", RESULTS)
+def test_results_and_counters_are_left_out_wherever_they_stand(load, runs, name, position):
+    runs.insert(position, name, runs.eval(RESULTS[name], engine="python"))
+    assert load(runs.to_csv()).inputs == ["np", "size"]
+
+
+@pytest.mark.parametrize("formula", ["9.5 / time / np", "time * np", "time // 0.001"])
+def test_a_column_that_follows_from_the_time_is_left_out_whatever_its_name(load, runs, formula):
+    assert load(runs.assign(x=runs.eval(formula, engine="python")).to_csv()).inputs == ["np", "size"]
+
+
+@pytest.mark.parametrize("position", [0, 3])
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_setting_is_an_input_though_named_like_a_result(load, runs, name, position):
+    values = np.array(SETTINGS[name])[runs.pop("rep")]
+    runs["time"] += 1 / values
+    runs.insert(position, name, values)
+    assert set(load(runs.to_csv(index=False)).inputs) == {"np", "size", name}
+
+
+def test_a_sampled_bandwidth_is_an_input(load, runs):
+    runs.insert(0, "bandwidth", 10 ** np.random.default_rng(1).uniform(2, 4, len(runs)))
+    runs["time"] += runs["size"] / runs["bandwidth"] / 10
+    assert load(runs.drop(columns="rep").to_csv(index=False)).inputs == ["bandwidth", "np", "size"]
+
+
+def test_the_summary_says_what_was_left_out_why_and_how_to_change_it(load, runs):
+    summary = "\n".join(describe(load(runs.to_csv(index=False))))
+    assert "Inputs: np, size." in summary
+    assert "Left out rep: a row or repetition number." in summary
+    assert "data.inputs" in summary
+
+
+def test_the_user_has_the_last_word_except_that_the_time_is_no_input(load, runs):
+    text = runs.to_csv(index=False)
+    assert load(text, inputs=["NP", "rep"]).inputs == ["np", "rep"]
+    assert load(text, exclude=["size"]).inputs == ["np"]
+    with pytest.raises(UserError, match="is the time"):
+        load(text, inputs=["time"])
+    with pytest.raises(UserError, match="Did you mean 'size'"):
+        load(text, exclude=["sizes"])
+
+
+def test_roles_are_guessed_from_usual_names_and_can_be_set():
+    columns = ["Number of Tasks", "nthreads", "msg_size", "cores_per_node", "x"]
+    assert guess_roles(columns) == {
+        "processors": columns[0],
+        "threads": "nthreads",
+        "message_bytes": "msg_size",
+    }
+    assert guess_roles(columns, {"processors": "x", "threads": None}) == {
+        "processors": "x",
+        "message_bytes": "msg_size",
+    }
+    with pytest.raises(UserError, match="Did you mean 'processors'"):
+        guess_roles(columns, {"procesors": "x"})
+
+
+@pytest.mark.parametrize(
+    ("point", "expected"),
+    [
+        ({"nodes": 2, "ppn": 4, "threads": 3}, 24),
+        ({"nodes": 2, "ranks": 8, "threads": 3}, 24),
+        ({"cpus": 8, "threads": 2}, 8),
+        ({"size": 5}, 1),
+    ],
+)
+def test_cores_multiply_processes_by_threads(point, expected):
+    assert cores(pd.DataFrame([point]), guess_roles(point)).tolist() == [expected]

@@ -1,0 +1,45 @@
+"""Real files from public repositories, against results worked out apart from this code."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mlperf_predict import UserError
+from mlperf_predict.io.reading import ReadSettings, load_measurements
+
+
+def test_every_public_sample_gives_its_expected_rows(shared):
+    folder = shared / "formats"
+    for name, expected in json.loads((folder / "expected.json").read_text())["files"].items():
+        settings = ReadSettings(
+            folder / name, columns=expected.get("columns", "").split(",") * ("columns" in expected)
+        )
+        if expected["outcome"] == "refuse":
+            with pytest.raises(UserError, match="no usable row"):
+                load_measurements(settings)
+            continue
+        measurements = load_measurements(settings)
+        frame = measurements.frame
+        assert len(frame) == expected["rows"] - expected.get("nonpositive_times", 0), name
+        if name.startswith(("osu", "imb")) and "rows_by_benchmark" in expected:
+            assert frame["benchmark"].value_counts().to_dict() == expected["rows_by_benchmark"], name
+        for spot in filter(lambda spot: spot.get("usable", True), expected["spots"]):
+            rows = frame[np.isclose(frame["time"], spot["time_s"], rtol=1e-8, atol=0)][measurements.inputs]
+            numbers = {
+                value for key, value in spot["inputs"].items() if key != "run" and not isinstance(value, str)
+            }
+            assert any(numbers <= set(row) for row in rows.to_numpy(dtype=object)), (name, spot)
+
+
+def test_public_tables_keep_every_row_and_input(shared):
+    paths = [*(shared / "benchmarks").glob("tables/*.csv"), *(shared / "benchmarks").glob("tasks/*/*.csv")]
+    assert paths
+    for path in paths:
+        measurements, plain = (
+            load_measurements(ReadSettings(path)),
+            pd.read_csv(path),
+        )
+        assert measurements.inputs == list(plain.columns.drop("time")), path
+        pd.testing.assert_frame_equal(measurements.frame, plain, check_dtype=False, rtol=1e-12, atol=0)
