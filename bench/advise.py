@@ -17,8 +17,8 @@ import pandas as pd
 
 from mlperf_predict.io.reading import ReadSettings, load_measurements
 from mlperf_predict.messages import progress
-from mlperf_predict.planning.advice import Goals, advise
 from mlperf_predict.planning.candidates import space_of
+from mlperf_predict.planning.options import Goals, find_answers
 from mlperf_predict.planning.problem import RESOURCES, Problem
 from mlperf_predict.report.terminal import show
 from mlperf_predict.runs.metrics import Trial
@@ -31,7 +31,7 @@ MOST_TRAINING = 400
 MOST_PROBLEMS = 30
 FEWEST_OPTIONS = 3
 DEADLINE = 2  # times the measured best
-GOALS = Goals()
+GOALS = Goals(deadline=None, efficiency=0.7, probability=0.95, level=0.9)
 
 Score = tuple[str, float]
 
@@ -40,7 +40,7 @@ def judge(run: TrainedRun, problem: Problem, times: np.ndarray, seen: np.ndarray
     """`times` are the options' measured medians, and `seen` marks those that were trained on."""
     deadline, counts = DEADLINE * times.min(), cores(problem.points, problem.roles)
     options = problem.points.to_dict("records")
-    answers = advise([run], problem, replace(GOALS, deadline=deadline))
+    answers = find_answers([run], problem, replace(GOALS, deadline=deadline))
     picks = {answer.question: options.index(answer.pick.inputs) for answer in answers if answer.pick}
     yield "fastest_regret", times[picks["fastest"]] / times.min() - 1
     if seen.any():

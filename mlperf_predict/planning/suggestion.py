@@ -1,7 +1,7 @@
 """The points that are best measured next."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict.errors import UserError
+from mlperf_predict.messages import say
 from mlperf_predict.planning.candidates import (
     Values,
     allowed_grid,
@@ -30,29 +31,23 @@ _MOST_POINTS = 20_000
 RESERVE_LEVEL = 0.6  # a point is affordable if its cost stays within the budget four times in five
 
 
-@dataclass(frozen=True)
-class Suggestions:
-    points: pd.DataFrame  # the best value first, with the columns that `collect` needs
-    times: np.ndarray  # predicted, of one run
-    costs: np.ndarray  # predicted core-seconds, of all the runs at a point
-    budget: float
-    notes: list[str]
+@dataclass(kw_only=True)
+class SuggestSettings:
+    space: dict[str, Any] = field(default_factory=dict)
+    region: dict[str, Any] = field(default_factory=dict)
+    budget: float | None = None
+    count: int
 
 
-def suggest(
-    runs: Sequence[TrainedRun],
-    space: Mapping[str, Any],
-    region: Mapping[str, Any],
-    budget: float | None,
-    most: int,
-) -> Suggestions:
-    """`space` and `region` give values for some inputs; the others take their measured or listed ones."""
+def suggest(runs: Sequence[TrainedRun], settings: SuggestSettings) -> pd.DataFrame:
+    """Points as `collect` takes them, the best value first, with the predicted cost of all their runs."""
+    space, region, budget, most = settings.space, settings.region, settings.budget, settings.count
     if most < 1 or not (budget is None or budget > 0):
         raise UserError("count and budget must be above 0.")
     inputs = space_of(runs, spelt_as(input_names(runs), {**space, **region}))
     offered = read_values("space", space, inputs.measured)
     wanted = read_values("region", region, inputs.measured)
-    candidates, targets, notes = _lay_out(runs, inputs, offered, wanted)
+    candidates, targets = _lay_out(runs, inputs, offered, wanted)
 
     first, roles = runs[0], {role: name for run in runs for role, name in run.roles.items()}
     repeats = runs_a_point(len(first.measurements.frame), len(first.configurations), first.provenance.study)
@@ -61,9 +56,7 @@ def suggest(
     if budget is None:
         spent = sum(cores(run.configurations, roles) @ run.configurations[TIME] for run in runs) * repeats
         budget = float(max(_DEFAULT_BUDGET * spent, reserves.min()))
-        notes.append(
-            "No budget was set, so it follows the table's cost so far; budget=CORE_SECONDS sets one."
-        )
+        say("No budget was set, so it follows the table's cost so far; budget=CORE_SECONDS sets one.")
     # A place on the list is scarce too, or the cheapest points would take them all.
     chosen = select(inputs.measured, candidates, targets, costs, budget, most, reserves, budget / most)
     if not chosen:
@@ -72,7 +65,14 @@ def suggest(
             f"{reserves.min():.4g}: raise budget=."
         )
     points = _for_collect(first, inputs, candidates.iloc[chosen])
-    return Suggestions(points, times["predicted"].to_numpy()[chosen], costs[chosen], budget, notes)
+    full = "; count= allows more points" if len(chosen) == most else ""
+    say(f"The points should cost {costs[chosen].sum():.4g} of the budget's {budget:.4g} core-seconds{full}.")
+    estimates = pd.DataFrame(
+        {"predicted": times["predicted"].to_numpy()[chosen], "core_seconds": costs[chosen]}
+    )
+    table = pd.concat([points.convert_dtypes(), estimates], axis="columns")
+    table.attrs["title"] = "Measure these next, the best value first"
+    return table
 
 
 def runs_a_point(rows: int, configurations: int, study: Mapping[str, Any]) -> float:
@@ -89,8 +89,8 @@ def unmeasured(points: pd.DataFrame, measured: pd.DataFrame, axes: list[str]) ->
 
 def _lay_out(
     runs: Sequence[TrainedRun], space: InputSpace, offered: Values, wanted: Values
-) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
-    """The complete points that may be measured, the region's points along the axes, and any remark."""
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The complete points that may be measured, and the region's points along the axes."""
     usual = {name: usual_values(runs, space, name) for name in space.free}
     # Unless other values are offered, the region itself may be measured.
     values = usual | {
@@ -99,19 +99,17 @@ def _lay_out(
         if name not in space.derived
     }
     axes = [name for name in space.measured if name in values | offered and name not in space.derived]
-    given, notes = [*offered, *wanted], []
+    given = [*offered, *wanted]
     candidates = unmeasured(_grid(runs, space, values | offered, given), space.measured, axes)
     if candidates.empty:
         values |= {name: _with_midpoints(listed) for name, listed in values.items() if _is_axis(runs, name)}
         candidates = unmeasured(_grid(runs, space, values | offered, given), space.measured, axes)
-        notes.append(
-            "The whole grid is measured, so these lie between its values; space.NAME= offers others."
-        )
+        say("The whole grid is measured, so these lie between its values; space.NAME= offers others.")
     targets = _grid(runs, space, usual | offered | wanted, given)
     if candidates.empty or targets.empty:
         empty = "The region holds no point" if targets.empty else "No unmeasured point is left"
         raise UserError(f"{empty} within the constraints. Offer other values, as in space.{axes[0]}=[...].")
-    return candidates, targets[axes], notes
+    return candidates, targets[axes]
 
 
 def _is_axis(runs: Sequence[TrainedRun], name: str) -> bool:
