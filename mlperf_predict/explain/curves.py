@@ -1,7 +1,7 @@
 """The predicted time along one input, from its smallest measured value to well past its largest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,10 @@ from mlperf_predict.models.model import Model
 from mlperf_predict.planning.candidates import space_of
 from mlperf_predict.runs.metrics import LEVEL
 from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.runs.values import Values
 from mlperf_predict.table.input_space import InputSpace
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.slices import Setting, Slices, evenly, find_slices, rows_at
+from mlperf_predict.table.slices import Setting, Slices, evenly, find_slices, rows_among, rows_at
 
 _REACH = 4  # the most times its largest measured value that an input is followed to
 _STEPS = 120
@@ -37,6 +38,7 @@ class Scaling:
     run: TrainedRun
     space: InputSpace
     axis: str
+    at: Values = field(default_factory=dict)  # what the user chose
 
     @property
     def others(self) -> list[str]:
@@ -47,7 +49,18 @@ class Scaling:
         return np.unique(self.space.measured[self.axis].to_numpy(dtype=float))
 
     def slices(self) -> Slices:
-        slices = find_slices(self.run.configurations, self.axis, self.others)
+        """The best measured lines among those that agree with `at`. A list there gives a line a value."""
+        table = self.run.configurations
+        chosen = {name: values for name, values in self.at.items() if name != self.axis}
+        for name, values in chosen.items():
+            table = matching if len(matching := rows_among(table, {name: values})) else table
+        slices = find_slices(table, self.axis, self.others)
+        if chosen := {name: values for name, values in chosen.items() if name in self.others}:
+            first = {name: values[0] for name, values in chosen.items()}
+            main = slices.main | first
+            if family := next((name for name in chosen if len(chosen[name]) > 1), None):
+                return Slices(self.axis, family, [main | {family: value} for value in chosen[family]], main)
+            return replace(slices, settings=[setting | first for setting in slices.settings], main=main)
         if self.runs_at(slices.main)[self.axis].nunique() >= min(_FEW_VALUES, len(self.measured_values)):
             return slices
         return self._around(slices.main)
@@ -57,7 +70,9 @@ class Scaling:
 
     def curve(self, setting: Setting, parts: Sequence[Model] = ()) -> Curve:
         """By the run's model, or by the sum of `parts`. Points that the study rules out are left out."""
-        points = self._points(pd.Series(_grid(self.measured_values)), setting)
+        points = self._points(
+            pd.Series(np.union1d(_grid(self.measured_values), self.at.get(self.axis, []))), setting
+        )
         predictors = parts or [self.run.predictor]
         time, low, high = np.sum([each.predict_with_interval(points, LEVEL) for each in predictors], axis=0)
         outside = np.array([bool(names) for names in self.run.predictor.extrapolated(points)])
@@ -109,7 +124,7 @@ class Scaling:
             return pd.concat([self._points(half, setting) for half in halves])
 
 
-def scalings(run: TrainedRun, first: Sequence[str] = ()) -> list[Scaling]:
+def scalings(run: TrainedRun, first: Sequence[str] = (), at: Values | None = None) -> list[Scaling]:
     """One for each free numeric input, led by those in `first`. Switches count only if there is no other."""
     # A curve that changed its category on the way, from CPUs to GPUs say, would join two different things.
     categories = list(run.configurations.select_dtypes(exclude="number"))
@@ -117,7 +132,7 @@ def scalings(run: TrainedRun, first: Sequence[str] = ()) -> list[Scaling]:
     names = [name for name in dict.fromkeys([*first, *space.free]) if name in space.free]
     numbers = [name for name in names if name not in categories]
     ranges = [name for name in numbers if space.measured[name].nunique() > 2]
-    return [Scaling(run, space, axis) for axis in ranges or numbers]
+    return [Scaling(run, space, axis, at or {}) for axis in ranges or numbers]
 
 
 def _grid(measured: np.ndarray) -> np.ndarray:

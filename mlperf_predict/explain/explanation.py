@@ -3,15 +3,20 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
+from mlperf_predict.errors import UserError
 from mlperf_predict.explain.contributions import Contributions, find_contributions
 from mlperf_predict.explain.exponents import Exponents, find_exponents
 from mlperf_predict.explain.law import Law
 from mlperf_predict.explain.law_search import MAX_TERMS, find_law
+from mlperf_predict.models.model import FEWEST_CONFIGURATIONS
 from mlperf_predict.runs.metrics import error_percent
 from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.runs.values import Values
 from mlperf_predict.table.input_space import InputSpace
 from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.slices import rows_among
 
 _GOOD_ERROR = 10  # percent
 # On a noisy table a law still fits if it comes this near to the full predictor, up to a limit.
@@ -34,6 +39,8 @@ class ScoredLaw:
 
     @property
     def verdict(self) -> str:
+        if np.isnan(self.error_percent):
+            return "No law is shown, since none of these configurations was held out to test one."
         errors = (
             f"errs by {self.error_percent:.3g}% on average on held-out configurations, "
             f"and the full predictor by {self.predictor_error_percent:.3g}%."
@@ -50,20 +57,36 @@ class Explanation:
     law: ScoredLaw  # show its terms only if it `fits`
 
 
-def explain(run: TrainedRun) -> Explanation:
-    inputs = run.configurations[run.measurements.inputs]
+def find_explanation(run: TrainedRun, at: Values) -> Explanation:
+    """Of the configurations that have the values in `at`."""
+    table = rows_among(run.configurations, at)
+    if len(table) < FEWEST_CONFIGURATIONS:
+        raise UserError(
+            f"Only {len(table)} measured configurations have these values of at, which is too few to "
+            "explain. Fix fewer inputs, or give values that were measured."
+        )
     study = run.provenance
-    space = InputSpace(inputs, study.derived, study.constraints, keep_free=study.space)
+    space = InputSpace(table[run.measurements.inputs], study.derived, study.constraints, study.space)
     predict = run.predictor.predict
-    return Explanation(find_contributions(predict, space), find_exponents(predict, space), _score_law(run))
+    contributions, exponents = find_contributions(predict, space), find_exponents(predict, space)
+    return Explanation(contributions, exponents, _score_law(run, table))
 
 
-def _score_law(run: TrainedRun) -> ScoredLaw:
-    inputs, times = run.configurations[run.measurements.inputs], run.configurations[TIME].to_numpy()
-    errors = []
+def _score_law(run: TrainedRun, table: pd.DataFrame) -> ScoredLaw:
+    def search(rows: pd.DataFrame) -> Law:
+        return find_law(rows[run.measurements.inputs], rows[TIME].to_numpy())
+
+    held_out = []
     for fold in run.trial.folds:
-        seen = np.concatenate([fold.train, fold.validation])
-        law = find_law(inputs.iloc[seen], times[seen])
-        errors.append(error_percent(times[fold.test], law.predict(inputs.iloc[fold.test])))
-    error = float(np.concatenate(errors).mean())
-    return ScoredLaw(find_law(inputs, times), error, run.trial.scores.average_error_percent)
+        test = table[table.index.isin(fold.test)]
+        seen = table.loc[pd.Index([*fold.train, *fold.validation]).intersection(table.index, sort=False)]
+        if len(test) and len(seen):
+            held_out.append(pd.Series(search(seen).predict(test), test.index))
+    if not held_out:
+        return ScoredLaw(search(table), np.nan, np.nan)
+    by_law = pd.concat(held_out)
+    errors = (
+        float(error_percent(table[TIME][by_law.index].to_numpy(), predicted.to_numpy()).mean())
+        for predicted in (by_law, run.trial.test["predicted"][by_law.index])
+    )
+    return ScoredLaw(search(table), *errors)

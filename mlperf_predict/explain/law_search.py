@@ -11,7 +11,6 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import ExtraTreesRegressor
 
 from mlperf_predict.explain.law import Factor, Law, Term, case_of_each, evaluate_terms
 from mlperf_predict.explain.law_fit import fit_coefficients
@@ -94,6 +93,8 @@ def _by_importance(inputs: pd.DataFrame, times: np.ndarray) -> list[str]:
     names = [name for name in inputs if inputs[name].nunique() > 1]
     if len(names) <= _MAX_INPUTS and sum(_is_category(inputs[name]) for name in names) < 2:
         return names
+    from sklearn.ensemble import ExtraTreesRegressor  # slow to import, and most tables do without
+
     ranks = np.column_stack([pd.factorize(inputs[name].head(1000), sort=True)[0] for name in names])
     forest = ExtraTreesRegressor(20, min_samples_leaf=2, random_state=0).fit(ranks, np.log(times[:1000]))
     return [names[column] for column in np.argsort(-forest.feature_importances_)]

@@ -1,7 +1,7 @@
 """report.html: one file that opens offline, with its figures also as files and in TensorBoard."""
 
 from base64 import b64encode
-from dataclasses import astuple
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,17 @@ from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict import __version__
 from mlperf_predict.atomic import write_atomically
-from mlperf_predict.explain.explanation import Explanation, ScoredLaw, explain
-from mlperf_predict.explain.exponents import Exponents
+from mlperf_predict.errors import UserError
+from mlperf_predict.explain.explanation import Explanation, ScoredLaw, find_explanation
 from mlperf_predict.explain.law_notation import as_latex, as_python, as_text, coefficient_table
 from mlperf_predict.messages import Advance, format_cell
-from mlperf_predict.report.gallery import Gallery, draw_gallery
+from mlperf_predict.report.explanation_tables import exponent_table
+from mlperf_predict.report.figures.canvas import FORMATS, image
+from mlperf_predict.report.gallery import Gallery, chosen_slice, draw_gallery
+from mlperf_predict.report.settings import ReportSettings
 from mlperf_predict.report.tables import side_by_side, trial_rows
-from mlperf_predict.report.tensorboard import log_figures
 from mlperf_predict.report.verdict import findings, headline
-from mlperf_predict.report.wording import time_name, value_of
+from mlperf_predict.report.wording import target_name, value_of
 from mlperf_predict.runs.evaluation import Evaluation
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.summary import describe_skipped
@@ -35,16 +37,32 @@ def write_report(
     evaluation: Evaluation,
     cache: Path | None = None,
     advance: Advance = lambda done, total: None,
+    settings: ReportSettings | None = None,
+    path: Path | None = None,
 ) -> Path:
-    """Write into the run's folder, and return the page. `cache` keeps the fits that figures need."""
-    explanation = explain(run)
-    gallery = draw_gallery(run, evaluation, explanation, cache, advance)
-    images = {picture.name: picture.png for pictures in gallery.values() for picture in pictures}
-    for name, png in images.items():
-        write_atomically(run.folder / FIGURES / f"{name}.png", png)
-    log_figures(images, run.folder)
-    write_atomically(run.folder / PAGE, _render(run, evaluation, explanation, gallery))
-    return run.folder / PAGE
+    """Write the page to `path`, and return that. `cache` keeps the fits that figures need.
+
+    With no path it is the run's own report, whose figures also go to the run's folder and to TensorBoard.
+    """
+    settings = settings or ReportSettings()
+    for suffix in settings.figures:
+        if suffix not in FORMATS:
+            raise UserError(f"Figures cannot be saved as {suffix!r}. Give figures=pdf, svg or png.")
+    page = path or (run.folder and run.folder / PAGE)
+    if not page:
+        raise UserError("This run has no folder. Give the report a path.")
+    at, explanation = chosen_slice(run, settings), find_explanation(run, {})
+    gallery = draw_gallery(run, evaluation, explanation, at, cache, advance)
+    write_atomically(page, _render(run, evaluation, explanation, gallery))
+    pictures = [picture for section in gallery.values() for picture in section]
+    for picture, suffix in product(pictures, {*settings.figures, *([] if path else ["png"])}):
+        content = picture.png if suffix == "png" else image(picture.figure, suffix)
+        write_atomically(page.parent / FIGURES / f"{picture.name}.{suffix}", content)
+    if not path:
+        from mlperf_predict.report.tensorboard import log_figures  # slow to import
+
+        log_figures({picture.name: picture.png for picture in pictures}, page.parent)
+    return page
 
 
 def _render(run: TrainedRun, evaluation: Evaluation, explanation: Explanation, gallery: Gallery) -> str:
@@ -59,14 +77,14 @@ def _render(run: TrainedRun, evaluation: Evaluation, explanation: Explanation, g
     return environment.get_template(PAGE).render(
         version=__version__,
         run=run,
-        name=run.folder.resolve().name,
-        subject=time_name(run),
+        name=run.folder.resolve().name if run.folder else "",
+        subject=target_name(run),
         evaluation=evaluation,
         headline=headline(evaluation),
         findings=findings(run, evaluation),
         scores=_scores(evaluation),
         gallery=gallery,
-        exponents=_exponents(run, explanation),
+        exponents=exponent_table(run, explanation),
         law=_law(explanation.law),
         coefficients=run.predictor.coefficients(),
         outliers=_outliers(run, evaluation),
@@ -82,15 +100,6 @@ def _scores(evaluation: Evaluation) -> pd.DataFrame:
     if evaluation.scale_out:
         columns["scale-out"] = trial_rows(evaluation.scale_out.trial)
     return side_by_side(columns)
-
-
-def _exponents(run: TrainedRun, explanation: Explanation) -> pd.DataFrame:
-    def stretch(along: Exponents, which: int) -> str:
-        start, end, exponent = astuple(along.stretches[which])
-        return f"{exponent:z.2f} ({value_of(run, along.input, start)} to {value_of(run, along.input, end)})"
-
-    rows = [[e.input, f"{e.typical:z.2f}", stretch(e, 0), stretch(e, -1)] for e in explanation.exponents]
-    return pd.DataFrame(rows, columns=["input", "typical k", "at the small end", "at the large end"])
 
 
 def _law(scored: ScoredLaw) -> dict[str, Any]:

@@ -12,15 +12,15 @@ _TIMES = {"comp_time": "computation time", "comm_time": "communication time"}
 _DIRECTIONS = {0: "one-way", 1: "two-way"}
 
 
-def time_name(run: TrainedRun) -> str:
+def target_name(run: TrainedRun) -> str:
     """Not the column's own name, which may state a unit that the reader has since converted."""
-    return _TIMES.get(run.measurements.target, "time")
+    return _TIMES.get(run.measurements.target, run.measurements.label)
 
 
-def time_label(run: TrainedRun, name: str | None = None) -> str:
+def target_label(run: TrainedRun, name: str | None = None) -> str:
     """A figure gets passed on without its page, so it says itself if its times are not real ones."""
     kind = run.provenance.kind
-    return f"{'' if kind == 'measured' else f'{kind} '}{name or time_name(run)} (s)"
+    return f"{'' if kind == 'measured' else f'{kind} '}{name or target_name(run)} (s)"
 
 
 def unit_of(run: TrainedRun, name: str) -> str:

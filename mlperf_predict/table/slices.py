@@ -1,6 +1,6 @@
 """Lines through a table: one input moves, and the others stay at values that were measured together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,7 +60,11 @@ def evenly(count: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, _MOST_LINES)).round().astype(int)
 
 
-def rows_at(frame: pd.DataFrame, setting: Setting) -> pd.DataFrame:
-    for name, value in setting.items():
-        frame = frame[frame[name] == value]
+def rows_among(frame: pd.DataFrame, values: Mapping[str, Sequence[Any]]) -> pd.DataFrame:
+    for name, listed in values.items():
+        frame = frame[frame[name].isin(listed)]
     return frame
+
+
+def rows_at(frame: pd.DataFrame, setting: Setting) -> pd.DataFrame:
+    return rows_among(frame, {name: [value] for name, value in setting.items()})

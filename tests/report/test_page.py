@@ -13,7 +13,10 @@ from matplotlib.image import imread
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mlperf_predict.cli.main import main
+from mlperf_predict.errors import UserError
+from mlperf_predict.report.gallery import figures
 from mlperf_predict.report.page import write_report
+from mlperf_predict.report.settings import ReportSettings
 from mlperf_predict.report.tensorboard import log_figures
 from mlperf_predict.report.verdict import findings, headline
 from mlperf_predict.runs.evaluation import evaluate
@@ -163,3 +166,26 @@ def test_the_verdict_tells_a_cliff_from_a_law(tmp_path):
     (beyond,) = (finding for finding in findings(cliff, evaluation) if finding.topic == "Beyond the range")
     assert beyond.caution
     assert "size up to 32 and tested up to 40, it was off by 80%" in beyond.text
+
+
+def test_a_run_without_a_folder_gets_one_file_and_on_request_the_figures_of_a_slice(tmp_path):
+    table = pd.DataFrame(product([1, 2, 4, 8], [10, 20, 40]), columns=["processors", "size"])
+    run = fitted(table.assign(time=table["size"] / table["processors"]), None)
+    evaluation = evaluate(run, [])
+    with pytest.raises(UserError, match="no folder"):
+        write_report(run, evaluation)
+    with pytest.raises(UserError, match="figures=pdf"):
+        write_report(run, evaluation, settings=ReportSettings(figures=["gif"]), path=tmp_path / "no.html")
+    settings = ReportSettings(at={"size": 30}, figures=["svg"])
+    page = Page.read(write_report(run, evaluation, settings=settings, path=tmp_path / "mine.html"))
+    assert "size = 30" in page.sections["scaling"]
+    assert {file.name for file in tmp_path.iterdir()} == {"mine.html", "figures"}
+    assert {file.suffix for file in (tmp_path / "figures").iterdir()} == {".svg"}
+
+    figure = figures(run, evaluation, settings)["scaling-1"]
+    x, y = figure.axes[0].lines[0].get_data()
+    assert y[x <= 8] == pytest.approx(30 / x[x <= 8], rel=1e-3)
+    with matplotlib.rc_context({"text.usetex": True}):  # and no LaTeX to be found
+        assert figure._repr_png_().startswith(b"\x89PNG")
+        figure.savefig(tmp_path / "own.pdf")
+    assert (tmp_path / "own.pdf").read_bytes().startswith(b"%PDF")

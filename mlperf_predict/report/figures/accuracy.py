@@ -18,7 +18,7 @@ from mlperf_predict.report.figures.canvas import (
     relative_error,
 )
 from mlperf_predict.report.figures.scales import scale, signed_scale
-from mlperf_predict.report.wording import percent, time_label, time_name
+from mlperf_predict.report.wording import percent, target_label, target_name
 from mlperf_predict.runs.evaluation import Evaluation
 from mlperf_predict.runs.metrics import Trial
 from mlperf_predict.runs.trained_run import TrainedRun
@@ -38,9 +38,9 @@ def predicted_against_measured(run: TrainedRun, evaluation: Evaluation) -> Pictu
         dots(errors, group["measured"], relative_error(group), **look)
     span = lines[["measured", "predicted"]].to_numpy().ravel()
     (diagonal,) = times.plot(*[[span.min(), span.max()]] * 2, color=INK, linewidth=0.8)
-    measured = f"{run.provenance.kind} {time_name(run)} (s)"
+    measured = f"{run.provenance.kind} {target_name(run)} (s)"
     scale(times, "x", measured, span, most=5)
-    scale(times, "y", f"predicted {time_name(run)} (s)", span, most=5)
+    scale(times, "y", f"predicted {target_name(run)} (s)", span, most=5)
     scale(errors, "x", measured, lines["measured"], most=5)
     shown = np.concatenate([relative_error(group) for group, _, _ in groups])
     signed_scale(errors, "error of the prediction (%)", shown)
@@ -63,7 +63,10 @@ def errors_by_model(run: TrainedRun, evaluation: Evaluation) -> Picture:
         dots(axes, error, place + jitter, color=BLUE if trial.method == run.trial.method else GREY)
         axes.plot([error.mean()] * 2, [place - 0.38, place + 0.38], color=VERMILION, linewidth=2.5)
     scale(
-        axes, "x", f"size of the error in {time_label(run).removesuffix(' (s)')} (%)", np.concatenate(errors)
+        axes,
+        "x",
+        f"size of the error in {target_label(run).removesuffix(' (s)')} (%)",
+        np.concatenate(errors),
     )
     axes.set_yticks(range(len(trials)), [label for label, _ in trials])
     axes.set(ylim=(len(trials) - 0.5, -0.5), ylabel="method")

@@ -5,14 +5,15 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import style
+from matplotlib import rc_context, style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
@@ -27,7 +28,15 @@ WIDTH = 7.2  # inches: the text width of a printed page
 _DPI = 170
 _MOST_POINTS = 3000
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Droid Sans Fallback", "WenQuanYi Zen Hei", "Arial Unicode MS")
-_STYLE = {
+# Each with the metadata to leave out, so that the same figure gives the same file.
+FORMATS: dict[str, dict[str, Any]] = {
+    "png": {"Software": None},
+    "pdf": {"CreationDate": None},
+    "svg": {"Date": None},
+}
+_EXPORT: dict[Any, Any] = {"pdf.fonttype": 42, "svg.hashsalt": "fixed"}  # publishers refuse Type 3 fonts
+_STYLE: dict[Any, Any] = {
+    "text.usetex": False,
     "text.parse_math": False,  # a dollar sign in a column's name is a dollar sign
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -48,32 +57,60 @@ Look = dict[str, Any]  # Matplotlib's properties of a line
 Entries = list[tuple[Artist | tuple[Artist, ...], str]]  # of a legend: a sample and its label
 
 
+class _Figure(Figure):
+    """Matplotlib makes ticks as it draws, so the style must hold then too, wherever the figure has gone."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        with _styled():
+            super().draw(renderer)
+
+    def _repr_png_(self) -> bytes:
+        """A notebook shows it without pyplot."""
+        return image(self, "png")
+
+
 @dataclass(frozen=True)
 class Picture:
     name: str  # of its file and its TensorBoard tag; never taken from a user's text
     title: str
     caption: str
-    png: bytes
+    figure: Figure
 
     @classmethod
     def of(cls, figure: Figure, name: str, title: str, caption: str) -> "Picture":
-        file = io.BytesIO()
-        FigureCanvasAgg(figure).print_png(file, metadata={"Software": None})
-        return cls(name, title, caption, file.getvalue())
+        return cls(name, title, caption, figure)
+
+    @cached_property
+    def png(self) -> bytes:
+        return image(self.figure, "png")
+
+
+def image(figure: Figure, suffix: str) -> bytes:
+    """The content of a file in one of the `FORMATS`."""
+    file = io.BytesIO()
+    with house_style(), rc_context(_EXPORT):
+        figure.savefig(file, format=suffix, metadata=FORMATS[suffix])
+    return file.getvalue()
 
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Figures are drawn inside this, whatever the user's matplotlibrc says."""
+    """Figures are made inside this, whatever the user's matplotlibrc says."""
+    with style.context("default"), _styled():
+        yield
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
     installed = {font.name for font in fontManager.ttflist}
     fonts = ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]
-    with style.context(["default", _STYLE, {"font.family": fonts}]), warnings.catch_warnings():
+    with rc_context(_STYLE | {"font.family": fonts}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the caption has the name in the page's font
         yield
 
 
 def panels(height: float, rows: int = 1, columns: int = 1, **sharing: Any) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(WIDTH, height), dpi=_DPI, layout="constrained")
+    figure = _Figure(figsize=(WIDTH, height), dpi=_DPI, layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
 
 

@@ -18,7 +18,7 @@ from mlperf_predict.report.figures.canvas import (
     panels,
 )
 from mlperf_predict.report.figures.scales import signed_scale
-from mlperf_predict.report.wording import shortened, time_name
+from mlperf_predict.report.wording import shortened, target_name
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.checks import DataChecks
 from mlperf_predict.table.measurements import TIME
@@ -44,7 +44,7 @@ def contributions(run: TrainedRun, found: Contributions) -> Picture | None:
     axes.bar_label(drawn, [f"{share:.1%}" for share in shares], padding=3)
     axes.set_yticks(range(len(bars)), labels)
     axes.set(xlim=(0, 112 * max(shares)), ylim=(len(bars) - 0.4, -0.6))
-    axes.set_xlabel(f"share of the variation in {time_name(run)} (%)")
+    axes.set_xlabel(f"share of the variation in {target_name(run)} (%)")
     axes.grid(False, axis="y")
     caption = (
         "Shares of the variance of the logarithm of the predicted time, over the measured region. "

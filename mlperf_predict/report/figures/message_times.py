@@ -17,7 +17,7 @@ from mlperf_predict.report.figures.canvas import (
     series,
 )
 from mlperf_predict.report.figures.scales import input_scale, scale, signed_scale
-from mlperf_predict.report.wording import percent, setting_of, shortened, time_label, value_of
+from mlperf_predict.report.wording import percent, setting_of, shortened, target_label, value_of
 from mlperf_predict.runs.evaluation import Evaluation
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.measurements import TIME
@@ -47,7 +47,7 @@ def time_over(run: TrainedRun, pair: str) -> Picture | None:
         axes.set_title(", ".join(_names(run, direction)), loc="left")
         input_scale(axes, run, axis, plane[axis], most=9 // len(directions))
         # From zero, unless the times span decades, so that a flat line looks flat.
-        scale(axes, "y", time_label(run), plane[TIME])
+        scale(axes, "y", target_label(run), plane[TIME])
         if axes.get_yscale() == "linear":
             axes.set_ylim(bottom=0)
         axes.label_outer()

@@ -24,7 +24,7 @@ from mlperf_predict.report.figures.canvas import (
     series,
 )
 from mlperf_predict.report.figures.scales import input_scale, scale
-from mlperf_predict.report.wording import setting_of, shortened, time_label, time_name, value_of
+from mlperf_predict.report.wording import setting_of, shortened, target_label, target_name, value_of
 from mlperf_predict.runs.metrics import LEVEL
 from mlperf_predict.runs.parts import PARTS, measured_part
 from mlperf_predict.table.measurements import TIME
@@ -55,10 +55,10 @@ def scaling_curves(scaling: Scaling, number: int) -> Picture:
         )
     else:
         entries.append((key(marker="o", linestyle="", markeredgewidth=0), f"{run.provenance.kind} run"))
-    scale(axes, "y", time_label(run), _extent(curves, [own[TIME] for own in runs]))
+    scale(axes, "y", target_label(run), _extent(curves, [own[TIME] for own in runs]))
     _along(axes, scaling, curves, most=8)
     legend(figure, entries + _curve_entries(curves), _family_title(slices))
-    return Picture.of(figure, f"scaling-{number}", f"{time_name(run).capitalize()} along {axis}", caption)
+    return Picture.of(figure, f"scaling-{number}", f"{target_name(run).capitalize()} along {axis}", caption)
 
 
 def speed_up(scaling: Scaling, parts: Sequence[Model]) -> Picture:
@@ -84,7 +84,7 @@ def speed_up(scaling: Scaling, parts: Sequence[Model]) -> Picture:
     x = max((curve.x for curve in gains), key=len)
     (ideal,) = gain.plot(x, x / x[0], color=INK, linewidth=0.8, linestyle=":")
     efficiency.axhline(100, color=INK, linewidth=0.8, linestyle=":")
-    prefix = time_label(run).removesuffix(f"{time_name(run)} (s)")
+    prefix = target_label(run).removesuffix(f"{target_name(run)} (s)")
     reach = [1, scaling.measured_values[-1] / x[0]]
     scale(gain, "y", f"{prefix}speed-up (times)", _extent(gains, [*measured_gains, reach]))
     best = max(100, *(curve.time.max() for curve in efficiencies), *np.concatenate(measured_efficiencies))
@@ -94,7 +94,7 @@ def speed_up(scaling: Scaling, parts: Sequence[Model]) -> Picture:
     entries = [*_family_entries(scaling, slices), (ideal, "ideal"), *_curve_entries(gains)]
     legend(figure, entries, _family_title(slices))
     caption = _held_fixed(scaling, slices.fixed) + (
-        f"Of {'computation and communication together' if parts else f'the {time_name(run)}'}, against the "
+        f"Of {'computation and communication together' if parts else f'the {target_name(run)}'}, against the "
         f"predicted time at {setting_of(run, {axis: x[0]})}. Any markers are medians of runs. This takes "
         "the problem to stay the same. If an input is a size for each process, a flat speed-up of 1 is ideal."
     )
@@ -116,7 +116,7 @@ def computation_against_communication(scaling: Scaling, parts: Sequence[Model]) 
         _draw(seconds, curve, series(place)["color"])
         dots(seconds, own[axis].loc[spent.index], spent, zorder=3, **series(place))
         entries.append((key(**series(place)), label))
-    scale(seconds, "y", time_label(run, "time"), _extent(curves, shown))
+    scale(seconds, "y", target_label(run, "time"), _extent(curves, shown))
 
     shares = 100 * comm / (comp + comm)
     entries.append((dots(share, run.measurements.frame[axis], shares, hollow=True, color=GREY), "any run"))
