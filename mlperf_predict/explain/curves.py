@@ -60,6 +60,8 @@ class Scaling:
             main = slices.main | first
             if family := next((name for name in chosen if len(chosen[name]) > 1), None):
                 return Slices(self.axis, family, [main | {family: value} for value in chosen[family]], main)
+            if slices.family in chosen:
+                return Slices(self.axis, None, [main], main)
             return replace(slices, settings=[setting | first for setting in slices.settings], main=main)
         if self.runs_at(slices.main)[self.axis].nunique() >= min(_FEW_VALUES, len(self.measured_values)):
             return slices
