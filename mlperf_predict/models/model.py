@@ -9,6 +9,7 @@ from dataclasses import asdict
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from mlperf_predict.models.method import Estimate, Method, Training, TrainingSte
 from mlperf_predict.models.points import as_frame, as_times
 from mlperf_predict.models.registry import find_method
 from mlperf_predict.models.schema import Schema
-from mlperf_predict.models.storage import read_state, write_state
+from mlperf_predict.models.storage import MODEL_FILE, read_state, write_state
 from mlperf_predict.table.roles import guess_roles
 
 FEWEST_CONFIGURATIONS = 3  # two for a trend, and one to test it on
@@ -134,19 +135,27 @@ class Model:
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, whole or not at all."""
         self._require_fit()
-        state = {
+        write_state(Path(path), self._state())
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """The model in a file or in a run's folder, on the CPU whatever device trained it."""
+        path = Path(path)
+        return cls._from_state(read_state(path / MODEL_FILE if path.is_dir() else path))
+
+    def _state(self) -> dict[str, Any]:
+        return {
             "settings": self._fitted_settings,
             "schema": self._schema.state(),
             "method": self._method.state(),
             "calibration": self._calibration.state(),
             "history": [asdict(step) for step in self.history_],
         }
-        write_state(Path(path), state)
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
-        """The saved model, on the CPU whatever device trained it."""
-        state = read_state(Path(path))
+    def _from_state(cls, state: Mapping[str, Any]) -> Self:
+        if "groups" in state:  # a model for each value of a column
+            return resolve_name(f"{__package__}.by_group.model:ByGroup")._from_state(state)
         model = cls(**state["settings"] | {"device": "cpu"})
         return model._adopt(
             Schema.from_state(state["schema"]),

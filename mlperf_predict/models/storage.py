@@ -14,6 +14,7 @@ from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
 
 FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"  # in a run's folder
 _KEY = "mlperf_predict"
 _ARRAY = "$array"
 
