@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-_HEADROOM = 1e4  # a positive input stays exactly logarithmic this far below its smallest value
+from mlperf_predict.table.logarithm import find_knee, soft_log
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Features:
         categories = {name: list(c.cat.categories) for name, c in inputs.select_dtypes("category").items()}
         numbers = [name for name in inputs.columns if name not in categories]
         values = inputs[numbers].to_numpy(dtype=float)
-        knees = np.array([_knee(column) for column in values.T]) if log else None
+        knees = np.array([find_knee(column) for column in values.T]) if log else None
         if knees is not None:
             values = soft_log(values, knees)
         span = np.ptp(values, axis=0)
@@ -59,20 +59,3 @@ class Features:
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         return cls(**state)
-
-
-def soft_log(values: np.ndarray, knees: np.ndarray) -> np.ndarray:
-    """ln(x) from the knee upward; below it the tangent, down through zero to a mirrored logarithm.
-
-    So a power law is exactly a line wherever it can be, and every number has a finite image.
-    """
-    beyond = np.log(np.maximum(np.abs(values), knees)) - np.log(knees)
-    return np.log(knees) - 1 + np.clip(values, -knees, knees) / knees + np.sign(values) * beyond
-
-
-def _knee(values: np.ndarray) -> float:
-    if values.min() > 0:
-        return values.min() / _HEADROOM
-    if values.min() < 0:  # its zero is arbitrary, as after standardising, so the measured range stays linear
-        return np.abs(values).max()
-    return values[values > 0].min() if values.any() else 1.0

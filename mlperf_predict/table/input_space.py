@@ -11,6 +11,7 @@ from scipy.spatial import ConvexHull
 
 from mlperf_predict.table.dependent_inputs import find_followers
 from mlperf_predict.table.formulas import Formula, add_derived, satisfies
+from mlperf_predict.table.logarithm import log_scale
 
 _FOLLOWER_ROWS = 2000
 
@@ -102,9 +103,8 @@ class InputSpace:
         return points
 
     def coordinate(self, points: pd.DataFrame, name: str) -> np.ndarray:
-        """A number on the scale on which it acts: logarithmic, if all its measured values are positive."""
-        values = points[name].to_numpy(dtype=float)
-        return np.log(values.clip(min=1e-300)) if self.measured[name].min() > 0 else np.arcsinh(values)
+        """A number on the scale on which it acts."""
+        return log_scale(points[name], self.measured[name])
 
     def _slack(self, name: str) -> np.ndarray:
         """A follower's rule is approximate, so its range is too."""
