@@ -1,7 +1,7 @@
 """How unsure to be of a point, for a method that has no opinion of its own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +10,6 @@ import pandas as pd
 from mlperf_predict.models.features import Features
 
 _MOST_LEVELS = 256
-# Distances are shares of an input's measured range, on a logarithmic scale. Inside a gap the
-# measurements hold a fit from both sides, so doubt grows more slowly there than beyond the last one.
-_GROWTH_IN_GAPS = 2.0
-_GROWTH_OUTSIDE = 8.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +18,10 @@ class Distance:
 
     features: Features
     levels: list[np.ndarray]  # the measured values of each numeric input, normalised and sorted
+    # Distances are shares of an input's measured range, on a logarithmic scale. Inside a gap the
+    # measurements hold a fit from both sides, so the spread grows more slowly there than beyond them.
+    growth_in_gaps: float = 2.0
+    growth_outside: float = 8.0
 
     @classmethod
     def fit(cls, inputs: pd.DataFrame) -> Self:
@@ -39,13 +39,13 @@ class Distance:
             gaps[:, axis] = inside[:, axis] - levels[nearest]
         return (
             1
-            + _GROWTH_IN_GAPS * np.linalg.norm(gaps, axis=1)
-            + _GROWTH_OUTSIDE * np.linalg.norm(scaled - inside, axis=1)
+            + self.growth_in_gaps * np.linalg.norm(gaps, axis=1)
+            + self.growth_outside * np.linalg.norm(scaled - inside, axis=1)
         )
 
     def state(self) -> dict[str, Any]:
-        return {"features": self.features.state(), "levels": self.levels}
+        return asdict(self)
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        return cls(Features.from_state(state["features"]), list(state["levels"]))
+        return cls(**{**state, "features": Features.from_state(state["features"])})

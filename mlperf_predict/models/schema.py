@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -48,9 +49,13 @@ class CategoryInput:
         places = np.array([self._place(label) for label in labels], dtype=int)
         return pd.Categorical.from_codes(places[codes], self.categories)
 
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {label: place for place, label in enumerate(self.categories)}
+
     def _place(self, label: str) -> int:
-        if label in self.categories:
-            return self.categories.index(label)
+        if label in self._places:
+            return self._places[label]
         # A command line or a CSV file turns the label "true" into True, and "2.0" into a number.
         alike = [place for place, known in enumerate(self.categories) if _loosely(known) == _loosely(label)]
         if len(alike) != 1:

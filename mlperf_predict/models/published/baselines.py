@@ -23,6 +23,7 @@ class _Plane(Method):
     intercept: float
     shortest: float
     distance: Distance
+    floor: float = FLOOR
 
     @classmethod
     def fit(cls, training: Training) -> Self:
@@ -38,7 +39,7 @@ class _Plane(Method):
 
     def estimate(self, points: pd.DataFrame) -> Estimate:
         fitted = self.features.transform(points) @ self.weights + self.intercept
-        log_time = fitted if self.in_logs else np.log(np.maximum(fitted, FLOOR * self.shortest))
+        log_time = fitted if self.in_logs else np.log(np.maximum(fitted, self.floor * self.shortest))
         return Estimate(log_time, self.distance.spread(points))
 
     def state(self) -> dict[str, Any]:
@@ -46,13 +47,8 @@ class _Plane(Method):
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        return cls(
-            Features.from_state(state["features"]),
-            state["weights"],
-            state["intercept"],
-            state["shortest"],
-            Distance.from_state(state["distance"]),
-        )
+        features, distance = Features.from_state(state["features"]), Distance.from_state(state["distance"])
+        return cls(**{**state, "features": features, "distance": distance})
 
     def _slopes(self) -> dict[str, float]:
         """On the inputs' own scales."""

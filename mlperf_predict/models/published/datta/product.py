@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
 from mlperf_predict.models.method import Coefficient
 from mlperf_predict.models.published.datta.traffic import (
@@ -21,7 +20,6 @@ from mlperf_predict.models.published.datta.traffic import (
     Variables,
     Weights,
 )
-from mlperf_predict.optim import least_squares
 
 _MOST_ITERATIONS = 100  # where the counts barely matter, overhead and alpha can trade places for ever
 
@@ -29,6 +27,10 @@ _MOST_ITERATIONS = 100  # where the counts barely matter, overhead and alpha can
 class Product(TrafficModel):
     @staticmethod
     def solve(variables: Variables, times: np.ndarray) -> Weights:
+        import torch  # only training needs it
+
+        from mlperf_predict.optim import least_squares
+
         counts = [v for v in "npt" if v in variables]
         smallest = {f"smallest {v}": float(variables[v].min()) for v in counts}
         # The optimiser moves each weight in a unit of about its own size, from a start with positive times.

@@ -36,6 +36,7 @@ class TrafficModel(Method):
     kinds: list[Traffic]
     shortest: float
     distance: Distance
+    floor: float = FLOOR
 
     @staticmethod
     @abstractmethod
@@ -89,8 +90,7 @@ class TrafficModel(Method):
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         kinds = [Traffic(**kind) for kind in state["kinds"]]
-        distance = Distance.from_state(state["distance"])
-        return cls(state["columns"], state["direction"], kinds, state["shortest"], distance)
+        return cls(**{**state, "kinds": kinds, "distance": Distance.from_state(state["distance"])})
 
     def lone_message_time(self, kind: Traffic, megabytes: float) -> float:
         """With the fewest nodes, processes and threads that were measured."""
@@ -106,7 +106,7 @@ class TrafficModel(Method):
 
     def _log_time(self, kind: Traffic, variables: Variables, rows: np.ndarray) -> np.ndarray:
         time = self.time(kind.weights, {variable: variables[variable][rows] for variable in kind.ranges})
-        return np.log(np.maximum(time, FLOOR * self.shortest))
+        return np.log(np.maximum(time, self.floor * self.shortest))
 
     def _prefix(self, kind: Traffic) -> str:
         directions = {0: "one-way", 1: "two-way"}

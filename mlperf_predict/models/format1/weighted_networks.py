@@ -1,0 +1,139 @@
+"""Format 1's ensemble: a weighted trimmed mean of networks, each with a kriging of its residuals.
+
+Arrays have a column a point. Numbers are logarithms, scaled so that the measured range is [0, 1].
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.models.format1.kriging import Kriging
+from mlperf_predict.models.method import Estimate
+
+_STRETCH = 0.35  # the last part of the measured range, whose exponent is carried beyond it
+_TRIM = 0.3  # of the networks' weight, at each end
+_LEAN = 0.35  # of their disagreement: the most that the mean moves toward the last exponent
+_NEGLIGIBLE = -30.0  # ln of the least share that a term has in a sum
+_LARGEST_WHOLE = 2.0**52
+_POINTS = 2048  # at a time, which keeps the work in the cache
+
+
+class WeightedNetworks:
+    def __init__(self, state: Mapping[str, Any], error: Mapping[str, Any]) -> None:
+        self._state, self._error = state, error
+        self._features = state["coordinates"]["features"]
+        self._spans = self._features["span"]
+        self._width = len(self._spans) + sum(map(len, self._features["categories"].values()))
+        self._krigings = [Kriging(family["correction"]) for family in state["families"]]
+
+    def estimate(self, points: pd.DataFrame) -> Estimate:
+        places = np.vstack(
+            [self._encode(points), _powers_of_two(points, self._state["coordinates"]["counts"])]
+        )
+        parts = np.array_split(places, len(points) // _POINTS + 1, axis=1)
+        log_time, disagreement = np.hstack([self._combine(part) for part in parts])
+        return Estimate(self._state["mean_log_time"] + log_time, self._spread(places, disagreement))
+
+    def _encode(self, points: pd.DataFrame) -> np.ndarray:
+        values, knees = points[self._features["numbers"]].to_numpy(dtype=float), self._features["knees"]
+        beyond = np.log(np.maximum(np.abs(values), knees)) - np.log(knees)
+        logs = np.log(knees) - 1 + np.clip(values, -knees, knees) / knees + np.sign(values) * beyond
+        one_hot = [
+            points[name].cat.codes.to_numpy() == np.arange(len(labels))[:, None]
+            for name, labels in self._features["categories"].items()
+        ]
+        return np.vstack([((logs - self._features["low"]) / self._spans).T, *one_hot])
+
+    def _combine(self, places: np.ndarray) -> np.ndarray:
+        """ln(time) less its mean, and the networks' mean distance from it."""
+        numbers = len(self._spans)
+        excess = places[:numbers] - places[:numbers].clip(0, 1)
+        outside = np.flatnonzero(excess.any(axis=0))
+        excess = excess[:, outside]
+        # The way to a point outside leaves the measured range at `edge`; `inner` lies a stretch before that.
+        back = _STRETCH * excess / np.abs(excess).max(axis=0, initial=0)
+        edge, inner = places[:, outside], places[:, outside]
+        edge[:numbers] = edge[:numbers].clip(0, 1)
+        inner[:numbers] = edge[:numbers] - back
+        ahead, behind = self._spans @ np.abs(excess), self._spans @ np.abs(back)
+
+        outputs = self._outputs(places)
+        (at_edge, mean_at_edge), (at_inner, mean_at_inner) = self._anchors(edge), self._anchors(inner)
+        ceiling = _ceiling(at_edge, (at_edge - at_inner) / behind, self._state["leeway"], ahead)
+        outputs[:, outside] = np.minimum(outputs[:, outside], ceiling)
+        outputs += self._corrections(places)
+        mean = self._trimmed_mean(outputs)
+        disagreement = self._state["votes"] @ np.abs(outputs - mean)
+
+        straight_on = mean_at_edge + (mean_at_edge - mean_at_inner) / behind * ahead
+        room = _LEAN * disagreement[outside]
+        mean[outside] += np.clip(straight_on - mean[outside], -room, room)
+        return np.stack([mean, disagreement])
+
+    def _anchors(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The networks' outputs, and their mean once corrected."""
+        outputs = self._outputs(places)
+        return outputs, self._trimmed_mean(outputs + self._corrections(places))
+
+    def _outputs(self, places: np.ndarray) -> np.ndarray:
+        return np.vstack([_networks(family, places[: self._width]) for family in self._state["families"]])
+
+    def _corrections(self, places: np.ndarray) -> np.ndarray:
+        return np.vstack([kriging.at(places) for kriging in self._krigings])
+
+    def _trimmed_mean(self, outputs: np.ndarray) -> np.ndarray:
+        order = outputs.argsort(axis=0)
+        kept = np.diff(
+            self._state["votes"][order].cumsum(axis=0).clip(_TRIM, 1 - _TRIM), axis=0, prepend=_TRIM
+        )
+        return (kept * np.take_along_axis(outputs, order, axis=0)).sum(axis=0) / kept.sum(axis=0)
+
+    def _spread(self, places: np.ndarray, disagreement: np.ndarray) -> np.ndarray:
+        """The held-out error in that region, the disagreement, and a drift beyond the data, in squares."""
+        numbers, inside = len(self._spans), places[: self._width].clip(0, 1)
+        regions = np.vstack([inside, (2 * inside[:numbers] - 1) ** 2])
+        local = np.exp(self._error["slopes"] @ regions + self._error["intercept"])
+        distance = self._spans @ np.abs(places[:numbers] - inside[:numbers])
+        return np.sqrt(local**2 + disagreement**2 + (self._error["drift"] * distance) ** 2)
+
+
+def _powers_of_two(points: pd.DataFrame, counts: list[str]) -> np.ndarray:
+    """Whether each count is a power of two, and how often 2 divides it."""
+    whole = points[counts].to_numpy(dtype=float).T.clip(1, _LARGEST_WHOLE).round().astype(np.int64)
+    twos = whole & -whole
+    return np.vstack([twos == whole, np.log2(twos)])
+
+
+def _ceiling(at_edge: np.ndarray, exponent: np.ndarray, leeway: float, ahead: np.ndarray) -> np.ndarray:
+    """Beyond the data, an exponent above 1 counts only as far as the last stretch has kept it up."""
+    return at_edge + (np.maximum(exponent, 1) + leeway) * ahead
+
+
+def _networks(family: Mapping[str, Any], encoded: np.ndarray) -> np.ndarray:
+    """ln(a sum of power laws) + a sum of tanh units, as (networks, points)."""
+    inputs, units, bends = (family["network"][size] for size in ("inputs", "units", "head_weights"))
+    layer, head = np.hsplit(family["weights"], [inputs * units])
+    by_unit = layer.reshape(-1, inputs, units).transpose(2, 0, 1).reshape(-1, inputs)
+    z = (by_unit @ _design(family["design"], encoded)).reshape(units, len(layer), -1)
+    terms, hidden = z[: units - bends], z[units - bends :]
+    largest = terms.max(axis=0)
+    shares = np.exp(np.maximum(terms - largest, _NEGLIGIBLE))
+    return largest + np.log(shares.sum(axis=0)) + np.einsum("bu,ubn->bn", head, np.tanh(hidden))
+
+
+def _design(design: Mapping[str, Any], encoded: np.ndarray) -> np.ndarray:
+    """Numbers, labels, their products, a ln(ln) of each curved number, steps, and ones."""
+    spans = design["features"]["span"]
+    shares, labels = np.vsplit(encoded, [len(spans)])
+    numbers = 2 * shares - 1
+    crossings = [labels * numbers[axis] * min(spans[axis] / 2, 2) for axis in design["crossed"]]
+    octaves = spans[design["curved"], None] / np.log(2)
+    logarithms = _log_of_count(shares[design["curved"]] * octaves) - _log_of_count(octaves / 2)
+    steps = [np.interp(shares[axis], [below, above], [1, 0]) for axis, below, above in design["steps"]]
+    return np.vstack([numbers, labels, *crossings, logarithms, *steps, np.ones(encoded.shape[1])])
+
+
+def _log_of_count(doublings: np.ndarray) -> np.ndarray:
+    return np.where(doublings > 0, np.log1p(np.abs(doublings)), np.tanh(doublings))
