@@ -8,13 +8,12 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, execute, usable_cores
 from mlperf_predict.measure.launchers.link import link_mbit
-from mlperf_predict.measure.launchers.local import installed_mpiexecs, is_open_mpi
+from mlperf_predict.measure.launchers.local import WRONG_MPIEXEC, is_open_mpi, mpiexecs
 from mlperf_predict.measure.process import run_process
 from mlperf_predict.measure.world import first_that_joins
 
@@ -37,6 +36,22 @@ _MPICH_OVER_TCP = {
     "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
     "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "1",
 }
+_OPEN_MPI_OVER_TCP = {
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "tcp,self",
+    "OMPI_MCA_osc": "^sm,ucx",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    # Everyone is root in here, so two users' session folders in /tmp would collide.
+    "OMPI_MCA_orte_tmpdir_base": "/dev/shm",
+}
+# A rank reaches Open MPI's mpiexec by TCP, so that must listen on the switch.
+_OPEN_MPI_ON_NODES = {
+    "OMPI_MCA_btl_tcp_if_include": "eth0",
+    "PMIX_MCA_ptl_tcp_if_include": "switch",
+    "PMIX_MCA_ptl_tcp_remote_connections": "1",
+}
 # Pacing and slow starts would make a message's time depend on the messages before it.
 _STEADY_TCP = (
     "ip link set lo up; echo reno >/proc/sys/net/ipv4/tcp_congestion_control; "
@@ -51,6 +66,7 @@ class EmulatedLauncher(Launcher):
 
     link_mbit: float = 100
     mpiexec: str | None = None
+    _chosen: dict[str, str] = field(default_factory=dict, init=False)  # program: the mpiexec that suits it
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         tried = set()
@@ -65,24 +81,22 @@ class EmulatedLauncher(Launcher):
     def command(self, job: Job) -> list[str]:
         if job.ranks is None:
             return [*self._network(job), *job.argv]
+        command = self._starter(self._chosen.get(job.argv[0]) or mpiexecs(self.mpiexec)[0], job)
         if "nodes" not in job.point:
-            return [*self._network(job), *self._starter, "-n", str(job.ranks), *job.argv]
+            return [*command, "-n", str(job.ranks), *job.argv]
         nodes = _nodes(job)
-        command = [*self._network(job), *self._starter]
         for node in range(nodes):
             ranks = job.ranks // nodes + (node < job.ranks % nodes)
             command += ["-n", str(ranks), "nsenter", *_namespaces(node), *job.argv, ":"]
         return command[:-1]
 
-    @cached_property
-    def _starter(self) -> list[str]:
-        for mpiexec in [self.mpiexec] if self.mpiexec else installed_mpiexecs():
-            if shutil.which(mpiexec) and not is_open_mpi(mpiexec):
-                return [mpiexec, "-launcher", "fork", "-hosts", "127.0.0.1"]
-        raise UserError(
-            "launcher=emulated needs MPICH's mpiexec. Set launcher.mpiexec to its path, or install it with: "
-            "pip install 'mlperf-predict[mpi]'"
-        )
+    def _starter(self, mpiexec: str, job: Job) -> list[str]:
+        if not is_open_mpi(mpiexec):
+            return [*self._network(job), mpiexec, "-launcher", "fork", "-hosts", "127.0.0.1"]
+        variables = _OPEN_MPI_OVER_TCP | (_OPEN_MPI_ON_NODES if "nodes" in job.point else {})
+        words = [f"{name}={value}" for name, value in variables.items()]
+        options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        return [*self._network(job), "env", *words, mpiexec, *options]
 
     def _network(self, job: Job) -> list[str]:
         """The words that put the rest of a command line into its private network."""
@@ -113,9 +127,9 @@ class EmulatedLauncher(Launcher):
                 "kernel modules sch_tbf, veth and bridge. Allow those, or use launcher=local."
             )
         if job.ranks:
-            starter = [*self._network(replace(job, point={})), *self._starter, "-n", "2"]
-            remedy = "launcher=emulated runs programs built for MPICH; set launcher.mpiexec to its mpiexec."
-            first_that_joins({"MPICH": starter}, job, 2, remedy)
+            shared = replace(job, point={})
+            starters = {found: [*self._starter(found, shared), "-n", "2"] for found in mpiexecs(self.mpiexec)}
+            self._chosen[job.argv[0]] = first_that_joins(starters, job, 2, WRONG_MPIEXEC)
 
 
 def _nodes(job: Job) -> int:
@@ -135,7 +149,7 @@ def _shared(rate: float) -> list[str]:
 
 def _switched(nodes: int, rate: float) -> list[str]:
     """Each node has its own host name, and a full-duplex link to a bridge."""
-    steps = ["ip link add name switch up type bridge"]
+    steps = ["ip link add name switch up type bridge", "ip address add 10.0.0.254/24 dev switch"]
     for node in range(nodes):
         inside = [
             f"hostname node{node}",

@@ -14,11 +14,17 @@ from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, ex
 from mlperf_predict.measure.process import run_process
 from mlperf_predict.measure.world import MISSING_MPI, first_that_joins
 
+WRONG_MPIEXEC = "Set launcher.mpiexec to the mpiexec of the MPI library that the program uses."
+
 _NAMES = ("mpiexec", "mpiexec.hydra", "mpiexec.mpich", "mpiexec.openmpi", "mpirun")
 
 
-def installed_mpiexecs() -> list[str]:
-    """Those on the PATH, then the one that the mpich wheel puts beside Python."""
+def mpiexecs(setting: str | None) -> list[str]:
+    """The one that is set; or those on the PATH, then the one that the mpich wheel puts beside Python."""
+    if setting:
+        if not (found := shutil.which(setting)):
+            raise UserError(f"There is no program {setting!r}. Set launcher.mpiexec to its path.")
+        return [str(Path(found).absolute())]
     folders = [*os.get_exec_path(), str(Path(sys.executable).parent)]
     distinct: dict[Path, str] = {}
     for name in _NAMES:
@@ -47,8 +53,8 @@ class LocalLauncher(Launcher):
     _chosen: dict[str, str] = field(default_factory=dict, init=False)  # program: the mpiexec that suits it
 
     def __post_init__(self) -> None:
-        if self.mpiexec and not shutil.which(self.mpiexec):
-            raise UserError(f"There is no program {self.mpiexec!r}. Set launcher.mpiexec to its path.")
+        if self.mpiexec:
+            mpiexecs(self.mpiexec)
         if self.hostfile and not Path(self.hostfile).is_file():
             raise UserError(f"There is no host file {self.hostfile}. Set launcher.hostfile to its path.")
 
@@ -63,17 +69,12 @@ class LocalLauncher(Launcher):
     def command(self, job: Job) -> list[str]:
         if job.ranks is None:
             return list(job.argv)
-        mpiexec = self._chosen.get(job.argv[0]) or self._candidates()[0]
+        mpiexec = self._chosen.get(job.argv[0]) or mpiexecs(self.mpiexec)[0]
         return [*self._starter(mpiexec, job, job.ranks, job.point.get("ppn")), *job.argv]
 
-    def _candidates(self) -> list[str]:
-        return (
-            [str(Path(shutil.which(self.mpiexec) or "").absolute())] if self.mpiexec else installed_mpiexecs()
-        )
-
     def _choose(self, job: Job) -> str:
-        starters = {mpiexec: self._starter(mpiexec, job, ranks=2) for mpiexec in self._candidates()}
-        remedy = "Set launcher.mpiexec to the mpiexec of the MPI library that the program uses."
+        starters = {mpiexec: self._starter(mpiexec, job, ranks=2) for mpiexec in mpiexecs(self.mpiexec)}
+        remedy = WRONG_MPIEXEC
         if self.hostfile:
             remedy += " Check that every host of the host file can be reached and has the same files."
         return first_that_joins(starters, job, 2, remedy)

@@ -1,0 +1,80 @@
+"""What the files that a command names tell of its program: a binary or a script, and for which MPI."""
+
+import re
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.measure.launchers.launcher import Job
+from mlperf_predict.measure.process import run_process
+
+_MOST_WORDS = 200
+_LIBRARIES = {"Open MPI": r"libmpi\.so\.[24]0\b", "MPICH": r"libmpich\.so|libmpi\.so\.12\b"}
+
+
+def program_files(job: Job) -> list[Path]:
+    """The files that the command and its scripts name. Any may be the program: think of `nice ./solver`."""
+    return _files([*job.argv, *_wrapped_words(job)], job)
+
+
+def mpi4py_interpreter(job: Job) -> list[str] | None:
+    """The words that start the job's Python, if it is a Python program that uses mpi4py."""
+    heads = [_head(path) for path in _files(job.argv, job)]
+    if not any("mpi4py" in word for word in job.argv) and not any(b"mpi4py" in head for head in heads):
+        return None
+    first_line = heads[0].partition(b"\n")[0].decode(errors="replace") if heads else ""
+    for words in (job.argv, first_line[2:].split() if first_line.startswith("#!") else []):
+        for position, word in enumerate(words):
+            if re.fullmatch(r"python[\d.]*", Path(word).name):
+                return list(words[: position + 1])
+    return None
+
+
+def linked_family(job: Job) -> str | None:
+    """`Open MPI` or `MPICH`, if the program is a binary that is linked to one."""
+    for path in program_files(job):
+        if _head(path).startswith(b"\x7fELF"):
+            libraries = run_process(
+                ["ldd", str(path)], environment=job.environment, directory=job.directory
+            ).stdout
+            if missing := re.search(r"(libmpi\S*) => not found", libraries):
+                raise UserError(
+                    f"{path} needs the MPI library {missing[1]}, which cannot be found. "
+                    "Load the MPI module that it was built with, or set LD_LIBRARY_PATH under `environment`."
+                )
+            for family, library in _LIBRARIES.items():
+                if re.search(library, libraries):
+                    return family
+    return None
+
+
+def _wrapped_words(job: Job) -> list[str]:
+    """The words of the shell scripts that the command runs, among which the real program will be."""
+    inline = [
+        script for flag, script in pairwise(job.argv[:3]) if flag == "-c" and job.argv[0].endswith("sh")
+    ]
+    heads = [(path.suffix, _head(path).decode(errors="replace")) for path in _files(job.argv, job)]
+    scripts = [head for suffix, head in heads if suffix == ".sh" or re.match(r"#!.*sh\b", head)]
+    code = re.sub(r"(^|\s)#.*", " ", "\n".join([*inline, *scripts]))
+    return list(dict.fromkeys(re.findall(r"[\w./+-]+", code)))[:_MOST_WORDS]
+
+
+def _files(words: Iterable[str], job: Job) -> list[Path]:
+    found = []
+    for word in words:
+        with suppress(OSError, ValueError):
+            path = (job.directory or Path()) / word
+            if path.is_file():
+                found.append(path.absolute())
+            elif program := shutil.which(word, path=job.environment.get("PATH")):
+                found.append(Path(program))
+    return found
+
+
+def _head(path: Path) -> bytes:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(2**16)
+    return b""
