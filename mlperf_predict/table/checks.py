@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from mlperf_predict.table.configurations import medians, number_configurations
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.neighbours import SIGMA_PER_MAD, neighbours_expectations, order_follows_inputs
 
@@ -118,21 +119,17 @@ def check_measurements(measurements: Measurements) -> DataChecks:
     frame = measurements.frame
     times = frame[TIME].to_numpy(dtype=float)
     inputs = frame[measurements.inputs]
-    configuration = np.zeros(len(frame), dtype=int)
-    if measurements.inputs:
-        groups = inputs.groupby(measurements.inputs, sort=False, observed=True, dropna=False)
-        configuration = groups.ngroup().to_numpy()
+    configuration, first_run = number_configurations(inputs)
     log_times = np.log(times)
     counts = np.bincount(configuration)[configuration]
-    medians = pd.Series(log_times).groupby(configuration).median().to_numpy()
-    deviations = log_times - medians[configuration]
+    log_medians = medians(log_times, configuration)
+    deviations = log_times - log_medians[configuration]
 
-    expected = medians[configuration]
+    expected = log_medians[configuration]
     flagged = (counts >= 3) & _far_from_repetitions(deviations, configuration, counts)
     runs_test = RunsTest.of(deviations)
     if (counts < 3).any():
-        first_run = np.unique(configuration, return_index=True)[1]
-        if (opinions := neighbours_expectations(inputs.iloc[first_run], medians)) is not None:
+        if (opinions := neighbours_expectations(inputs.iloc[first_run], log_medians)) is not None:
             consensus = np.median(opinions, axis=1)[configuration]
             flagged |= (counts < 3) & _far_from_neighbours(log_times, opinions[configuration], deviations)
             expected = np.where(counts < 3, consensus, expected)

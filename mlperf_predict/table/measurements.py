@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from mlperf_predict.table.configurations import medians, number_configurations
 from mlperf_predict.table.provenance import Provenance
 from mlperf_predict.table.quantity import Quantity
 
@@ -40,5 +41,6 @@ class Measurements:
 
     def configurations(self) -> pd.DataFrame:
         """A row for each distinct set of inputs, with the median time of its runs."""
-        runs = self.frame.groupby(self.inputs, sort=False, observed=True, dropna=False)
-        return runs[TIME].median().reset_index()
+        configuration, first_run = number_configurations(self.frame[self.inputs])
+        inputs = self.frame[self.inputs].iloc[first_run].reset_index(drop=True)
+        return inputs.assign(**{TIME: medians(self.frame[TIME], configuration)})
