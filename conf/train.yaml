@@ -9,7 +9,9 @@ defaults:
 out: null # the run's folder; by default a new one under runs/
 seed: 0 # decides the split and the initial weights
 device: cpu # or cuda
-drop_outliers: false # leave out the runs that the outlier screen reports
+drop_outliers: false # do not learn from the runs that the outlier screen reports
+scaling: null # weak or strong; worked out where the table shows it
+by: null # an input to fit each value of by itself; by default a profile's regions
 roles: {} # which column plays which part, as in roles.processors=np; guessed from the usual names
 
 data: # `convert --help` lists all of these

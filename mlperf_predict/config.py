@@ -1,5 +1,6 @@
 """A command's typed settings: its files in conf/, which hold every default, under the user's values."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -27,16 +28,44 @@ Settings = TypeVar("Settings")
 OmegaConf.register_new_resolver("shipped", lambda name: str(TABLES / f"{name}.csv"), replace=True)
 
 
-def configure(
-    command: str, schema: type[Settings], values: Mapping[str, Any], choices: Mapping[str, str] | None = None
-) -> Settings:
-    """The settings of a call from Python. `choices` picks files, as method=mlp does."""
-    for group, option in (choices or {}).items():
-        check_choice(group, option, None)
-    files = compose(command, [f"{group}={option}" for group, option in (choices or {}).items()])
+def configure(command: str, schema: type[Settings], keywords: Mapping[str, Any]) -> Settings:
+    """The settings of a call from Python. A key is a name, as in `split={...}`, or a dotted path."""
+    choices: list[str] = []
+    values: dict[str, Any] = {}
+    for key, value in _dotted(schema, keywords):
+        if is_group(command, key) and isinstance(value, str | None):
+            check_choice(key, value or "null", None)
+            choices.append(f"{key}={value or 'null'}")
+        else:
+            steps, hint = locate(schema, key)
+            alone = get_origin(hint) is list and isinstance(value, str)
+            put(values, steps, [value] if alone else value)
+    files = compose(command, choices)
     with open_dict(files):
         files.pop("run", None)  # the caller has one already
     return complete(schema, files, values)
+
+
+def _dotted(schema: type, keywords: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in keywords.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and is_dataclass(locate(schema, key)[1]):
+            yield from _dotted(schema, value, f"{key}.")
+        else:
+            yield key, value
+
+
+def is_group(command: str, key: str) -> bool:
+    """Whether the setting is a choice among files, as `method` is."""
+    defaults = yaml.safe_load((CONF / f"{command}.yaml").read_bytes()) or {}
+    entries = [name for entry in defaults.get("defaults", []) if isinstance(entry, dict) for name in entry]
+    return key in [entry.split()[-1].partition("@")[0] for entry in entries]
+
+
+def put(values: dict[str, Any], steps: list[str], value: Any) -> None:
+    for step in steps[:-1]:
+        values = values.setdefault(step, {})
+    values[steps[-1]] = value
 
 
 def compose(command: str, overrides: list[str]) -> DictConfig:
@@ -63,7 +92,9 @@ def complete(schema: type[Settings], composed: DictConfig, values: Mapping[str, 
 
 
 def as_yaml(config: Any) -> str:
-    return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(
+        json.loads(json.dumps(asdict(config), default=os.fspath)), sort_keys=False, allow_unicode=True
+    )
 
 
 @contextmanager

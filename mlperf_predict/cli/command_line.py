@@ -16,11 +16,11 @@ from hydra.core.override_parser.types import Override, Transformer
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
-from mlperf_predict.config import check_choice, complete, compose, literal, locate
+from mlperf_predict.config import check_choice, complete, compose, is_group, literal, locate, put
 from mlperf_predict.errors import UserError
 from mlperf_predict.resources import CONF
 
-PATH_KEYS = {"out", "run", "study", "data.path"}
+PATH_KEYS = {"out", "run", "study", "data.path", "data.pattern"}  # taken as they are written
 INPUT_VALUES = {"at", "region"}  # mappings from inputs to their values
 _STRUCTURED = re.compile(r"""\{|range\(|(?:\[|.*,)?\s*['"]""")  # a range, or a list with quoted items
 
@@ -48,7 +48,7 @@ class Request:
             if key.startswith(("hydra.", "hydra/")):
                 _check_hydra_key(key, sweeping)
                 overrides.append(setting)
-            elif _is_group(command, key):
+            elif is_group(command, key):
                 if not sweeping:
                     check_choice(key, text, config_dir)
                 overrides.append(f"{key}={text}")
@@ -56,12 +56,9 @@ class Request:
                 locate(schema, key)
                 overrides.append(f"++{key}={swept}")
             else:
-                (*parents, leaf), hint = locate(schema, key)
-                branch = values
-                for parent in parents:
-                    branch = branch.setdefault(parent, {})
-                as_written = parents and parents[-1] in INPUT_VALUES and not _STRUCTURED.match(text)
-                branch[leaf] = _split_list(text) if as_written else _read_value(key, text, hint)
+                steps, hint = locate(schema, key)
+                as_written = len(steps) > 1 and steps[-2] in INPUT_VALUES and not _STRUCTURED.match(text)
+                put(values, steps, _split_list(text) if as_written else _read_value(key, text, hint))
         return cls(command, schema, overrides, values)
 
     def compose(self) -> Any:
@@ -90,12 +87,6 @@ def _check_hydra_key(key: str, sweeping: bool) -> None:
         raise UserError(f"{key} is not used. Name the folder with out=DIR.")
     if not sweeping:
         raise UserError(f"{key} applies only to a sweep. Use it with `train -m`.")
-
-
-def _is_group(command: str, key: str) -> bool:
-    defaults = yaml.safe_load((CONF / f"{command}.yaml").read_bytes()) or {}
-    entries = [name for entry in defaults.get("defaults", []) if isinstance(entry, dict) for name in entry]
-    return key in [entry.split()[-1].partition("@")[0] for entry in entries]
 
 
 def _swept(key: str, text: str) -> str | None:

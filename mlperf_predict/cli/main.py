@@ -1,7 +1,7 @@
 """The `mlperf-predict` command.
 
-A command is a module `cli/NAME.py` with a dataclass `Config` and a function `run(config)`,
-its defaults in `conf/NAME.yaml`, and a line in `COMMANDS`.
+A command is a module `cli/NAME.py` with a dataclass `Config` and a function `run(config)`, which may
+return an exit status, its defaults in `conf/NAME.yaml`, and a line in `COMMANDS`.
 """
 
 import argparse
@@ -33,7 +33,7 @@ PIPE_CLOSED = 141
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     try:
-        _dispatch(list(sys.argv[1:] if argv is None else argv))
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader left, as `head` does. Python flushes once more at exit, so give it somewhere to write.
@@ -47,10 +47,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)
         return INTERRUPTED
-    return 0
+    return status or 0
 
 
-def _dispatch(argv: list[str]) -> None:
+def _dispatch(argv: list[str]) -> int | None:
     if not argv or argv[0].startswith("-"):
         parser = _program_parser()
         parser.parse_args(argv)
@@ -73,7 +73,8 @@ def _dispatch(argv: list[str]) -> None:
     elif arguments.cfg:
         print(as_yaml(request.compose()), end="")
     else:
-        command.run(request.compose())
+        return command.run(request.compose())
+    return None
 
 
 def _program_parser() -> argparse.ArgumentParser:

@@ -1,26 +1,26 @@
 """`train -m`: a run for each combination of settings, side by side in one folder."""
 
-import fcntl
 import logging
 import os
 import re
 import shutil
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import cycle
 from pathlib import Path
 
 import hydra
+from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from joblib import cpu_count, effective_n_jobs
 from omegaconf import DictConfig
 from submitit.core.utils import FailedSubmissionError, UncompletedJobError
 from threadpoolctl import threadpool_limits
 
+from mlperf_predict.api.train import make_run
 from mlperf_predict.cli.command_line import Request, quoted
-from mlperf_predict.cli.train import make_run, say_where
+from mlperf_predict.cli.train import say_where
 from mlperf_predict.config import plain_errors
 from mlperf_predict.errors import UserError
 from mlperf_predict.messages import say
@@ -110,13 +110,9 @@ def _job_name(number: int, overrides: list[str]) -> str:
 
 @contextmanager
 def _one_of(slots: int, folder: Path) -> Iterator[None]:
-    folder.mkdir(exist_ok=True)
     for slot in cycle(range(slots)):
-        with (folder / f"slot-{slot}").open("w") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                time.sleep(0.1)
-                continue
-            yield
-            return
+        with suppress(Timeout):
+            turn = FileLock(folder / f"slot-{slot}").acquire(timeout=0.1)
+            break
+    with turn:
+        yield

@@ -1,5 +1,6 @@
 """Scores as labelled rows, in the order of Yavuz's Table 2."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,12 +13,33 @@ from mlperf_predict.runs.trained_run import TrainedRun
 Rows = dict[str, Any]  # label: value
 
 
+def score_table(runs: Sequence[TrainedRun], evaluations: Sequence[Evaluation] = ()) -> pd.DataFrame:
+    """A column a run."""
+    further = [evaluation_rows(evaluation) for evaluation in evaluations] or [{}] * len(runs)
+    table = side_by_side(
+        {
+            heading: score_rows(run) | rows | coefficient_rows(run)
+            for heading, run, rows in zip(headings(runs), runs, further, strict=True)
+        }
+    )
+    unseen = "runs" if any(run.trial.tests_repetitions for run in runs) else "configurations"
+    table.attrs["title"] = f"Errors on {unseen} that the model never saw"
+    return table
+
+
 def score_rows(run: TrainedRun) -> Rows:
-    folds = run.trial.scores.folds
+    folds, measurements = run.trial.scores.folds, run.measurements
+    tested_by = "held-out set" if folds == 1 else f"{folds}-fold cross-validation"
+    unit = measurements.quantity.unit
     return {
         "Method": run.recipe.method,
+        **(
+            {}
+            if measurements.quantity.is_time
+            else {"Target": measurements.label + f" ({unit})" * bool(unit)}
+        ),
         "Times are": run.provenance.kind,
-        "Tested by": "held-out set" if folds == 1 else f"{folds}-fold cross-validation",
+        "Tested by": "each configuration's latest runs" if run.trial.tests_repetitions else tested_by,
         **trial_rows(run.trial),
     }
 
@@ -48,9 +70,20 @@ def evaluation_rows(evaluation: Evaluation) -> Rows:
             "Scale-out: along": check.axis,
             "Scale-out: trained up to": check.cut,
             "Scale-out: tested up to": check.reach,
+            "Scale-out: test configurations": check.trial.scores.test_rows,
             "Scale-out: average error (%)": check.trial.scores.average_error_percent,
             "Scale-out: inside the interval (%)": check.trial.scores.coverage_percent,
         }
+    if machines := evaluation.new_machine:
+        scores = machines.trial.scores
+        rows |= {
+            "New machine: along": machines.column,
+            "New machine: test configurations": scores.test_rows,
+            "New machine: average error (%)": scores.average_error_percent,
+            "New machine: inside the interval (%)": scores.coverage_percent,
+        }
+        for name, trial in machines.trials.items():
+            rows[f"New machine {name}: average error (%)"] = trial.scores.average_error_percent
     test = evaluation.checks.runs_test
     rows["Outliers (runs)"] = len(evaluation.checks.outliers)
     rows["Drift (runs test)"] = "not tested" if test is None else "found" if test.drifts else "none found"
@@ -59,15 +92,17 @@ def evaluation_rows(evaluation: Evaluation) -> Rows:
 
 def coefficient_rows(run: TrainedRun) -> Rows:
     """Those of the saved model, which has learnt from every row. A network has none."""
-    return {
-        f"Coefficient: {name}{f' ({unit})' if unit else ''}": value
-        for name, value, unit in run.predictor.coefficients().itertuples(index=False)
-    }
+    quantity, rows = run.measurements.quantity, {}
+    for name, value, unit in run.predictor.coefficients().itertuples(index=False):
+        if not quantity.is_time:
+            unit = re.sub(r"^s\b", lambda _: quantity.unit, unit).strip()
+        rows[f"Coefficient: {name}{f' ({unit})' if unit else ''}"] = value
+    return rows
 
 
 def headings(runs: Sequence[TrainedRun]) -> list[str]:
     """The shortest names that tell the runs apart."""
-    choices = [run.recipe.model for run in runs], [run.folder.name for run in runs]
+    choices = [run.recipe.model for run in runs], [run.name for run in runs]
     numbered = [f"{number}: {run.folder}" for number, run in enumerate(runs, start=1)]
     return next((names for names in choices if len(set(names)) == len(runs)), numbered)
 
@@ -82,4 +117,4 @@ def side_by_side(columns: Mapping[str, Rows]) -> pd.DataFrame:
 def run_by_run(runs: Sequence[TrainedRun]) -> pd.DataFrame:
     """A line a run, for a sweep."""
     shown = "Times are", "Test MSE", "Average error (%)", "Standard deviation (%)"
-    return pd.DataFrame({"run": run.folder.name} | {k: score_rows(run)[k] for k in shown} for run in runs)
+    return pd.DataFrame({"run": run.name} | {k: score_rows(run)[k] for k in shown} for run in runs)

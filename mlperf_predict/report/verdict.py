@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+from scipy.special import stdtrit
+
 from mlperf_predict.report.wording import percent, value_of
 from mlperf_predict.runs.evaluation import Evaluation
-from mlperf_predict.runs.metrics import LEVEL, Scores
+from mlperf_predict.runs.metrics import LEVEL, Scores, Trial
 from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.splits import RUNS_ON_A_NEW_MACHINE
 
 # The largest average error, in percent, that earns each description.
 _GRADES = (
@@ -14,6 +17,7 @@ _GRADES = (
     (40, "only a rough guide"),
     (float("inf"), "not to be relied on"),
 )
+_FEWEST_TO_GRADE = 5
 _FEW_TESTS = 15
 _CLEARLY = 0.8  # of this model's error: where another method's is worth a mention
 _LOW_COVERAGE = 100 * LEVEL - 12  # chance alone often takes a few dozen test rows this far below the level
@@ -31,19 +35,24 @@ class Finding:
 
 
 def headline(evaluation: Evaluation) -> str:
-    inside = _grade(evaluation.trial.scores)
-    if evaluation.scale_out is None:
-        return f"Within the measured range, predictions are {inside}. Beyond it they are untested."
-    beyond = _grade(evaluation.scale_out.trial.scores)
-    if beyond == inside:
+    trial, check = evaluation.trial, evaluation.scale_out
+    where = "At the measured configurations" if trial.tests_repetitions else "Within the measured range"
+    inside, beyond = _grade(trial.scores), check and _grade(check.trial.scores)
+    if inside and beyond == inside:
         return f"Predictions are {inside}, both within the measured range and one step beyond it."
-    return f"Within the measured range, predictions are {inside}. One step beyond it they are {beyond}."
+    first = f"{where}, predictions are {inside}." if inside else f"{where}, {_too_few(trial.scores)}."
+    if check is None:
+        return f"{first} Beyond that they are untested."
+    if beyond is None:
+        return f"{first} One step beyond it, {_too_few(check.trial.scores)}."
+    return f"{first} One step beyond it they are {beyond}."
 
 
 def findings(run: TrainedRun, evaluation: Evaluation) -> list[Finding]:
     found = [
-        _inside(evaluation.trial.scores),
+        _inside(evaluation.trial),
         _beyond(run, evaluation),
+        _new_machine(evaluation),
         _intervals(evaluation.trial.scores),
         _rivals(evaluation),
         _data(evaluation),
@@ -53,14 +62,28 @@ def findings(run: TrainedRun, evaluation: Evaluation) -> list[Finding]:
     return [finding for finding in found if finding]
 
 
-def _grade(scores: Scores) -> str:
-    return next(words for limit, words in _GRADES if not scores.average_error_percent > limit)
+def _grade(scores: Scores) -> str | None:
+    """By an upper 90% confidence bound on the average error. A few tests can condemn, but not commend."""
+    error = scores.average_error_percent
+    if scores.test_rows < _FEWEST_TO_GRADE:
+        return _GRADES[-1][1] if error > _GRADES[-2][0] else None
+    error += stdtrit(scores.test_rows - 1, 0.9) * (scores.stdev_error_percent or 0) / scores.test_rows**0.5
+    return next(words for limit, words in _GRADES if not error > limit)
 
 
-def _inside(scores: Scores) -> Finding:
+def _too_few(scores: Scores) -> str:
+    return (
+        f"only {_configurations(scores.test_rows)} could be tested (off by "
+        f"{percent(scores.average_error_percent)}), which is too few to judge by"
+    )
+
+
+def _inside(trial: Trial) -> Finding:
+    scores = trial.scores
+    tested = _configurations(scores.test_rows)
     text = (
-        f"On {_configurations(scores.test_rows)} that it had not seen, the model was off by "
-        f"{percent(scores.average_error_percent)} on average, and by at most "
+        f"On {f'the latest runs of {tested}, which' if trial.tests_repetitions else f'{tested} that'} it had "
+        f"not seen, the model was off by {percent(scores.average_error_percent)} on average, and by at most "
         f"{percent(scores.median_error_percent)} on half of them."
     )
     if few := scores.test_rows < _FEW_TESTS:
@@ -72,16 +95,37 @@ def _beyond(run: TrainedRun, evaluation: Evaluation) -> Finding:
     if (check := evaluation.scale_out) is None:
         return Finding("Beyond the range", f"Not tested. {evaluation.skipped['scale-out']}", caution=True)
     scores = check.trial.scores
-    held = round(scores.coverage_percent * scores.test_rows / 100)
     cut, reach = (value_of(run, check.axis, value) for value in (check.cut, check.reach))
     text = (
-        f"Trained with {check.axis} up to {cut} and tested up to {reach}, it was off by "
-        f"{percent(scores.average_error_percent)} on average, and its intervals held for "
-        f"{held:,} of {_configurations(scores.test_rows)}. A limit that no run "
-        "has met, such as full memory, cannot be foreseen."
+        f"Trained with {check.axis} up to {cut} and tested up to {reach}, {_outcome(scores)} "
+        "A limit that no run has met, such as full memory, cannot be foreseen."
     )
-    doubtful = scores.average_error_percent > _GRADES[1][0] or scores.coverage_percent < _LOW_COVERAGE
-    return Finding("Beyond the range", text, doubtful)
+    return Finding("Beyond the range", text, _is_doubtful(scores))
+
+
+def _new_machine(evaluation: Evaluation) -> Finding | None:
+    if (check := evaluation.new_machine) is None:
+        return None
+    errors = {name: trial.scores.average_error_percent for name, trial in check.trials.items()}
+    worst = max(errors, key=errors.__getitem__)
+    text = (
+        f"Knowing only {RUNS_ON_A_NEW_MACHINE} small configurations of each {check.column} in turn, "
+        f"{_outcome(check.trial.scores)} It did worst on {worst}, at {percent(errors[worst])}."
+    )
+    return Finding("A new machine", text, _is_doubtful(check.trial.scores))
+
+
+def _outcome(scores: Scores) -> str:
+    held = round(scores.coverage_percent * scores.test_rows / 100)
+    return (
+        f"it was off by {percent(scores.average_error_percent)} on average, and its intervals held for "
+        f"{held:,} of {_configurations(scores.test_rows)}."
+    )
+
+
+def _is_doubtful(scores: Scores) -> bool:
+    few, rough = scores.test_rows < _FEWEST_TO_GRADE, scores.average_error_percent > _GRADES[1][0]
+    return few or rough or scores.coverage_percent < _LOW_COVERAGE
 
 
 def _intervals(scores: Scores) -> Finding:

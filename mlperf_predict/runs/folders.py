@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from os import PathLike, fspath
 from pathlib import Path
 from uuid import uuid4
 
@@ -16,27 +17,29 @@ RUNS = Path("runs")
 HALVES = ("comm", "comp")  # the models whose times add up to a total
 
 
-def find_runs(run: str | None) -> list[TrainedRun]:
+def find_runs(run: str | PathLike[str] | None, model_is_enough: bool = False) -> list[TrainedRun]:
     """The runs that `run=` names: a folder, several with commas between them, or a folder of runs.
 
     With no name, the latest comm and comp runs under `runs/`, or else the latest run there.
     """
     if run is None:
-        folders = _latest()
-        say(f"Using {' and '.join(map(str, folders))}; run=DIR picks another.")
+        paths = _latest()
+        say(f"Using {' and '.join(map(str, paths))}; run=DIR picks another.")
     else:
-        folders = [folder for named in _named(run) for folder in _runs_in(named) or [named]]
-    return [TrainedRun.load(folder) for folder in folders]
+        paths = [path for named in _named(fspath(run)) for path in _runs_in(named) or [named]]
+    paths = [
+        path.parent if path.name == MODEL and (path.parent / RECORD).exists() else path for path in paths
+    ]
+    runs = [TrainedRun.of_model(path) if path.is_file() else TrainedRun.load(path) for path in paths]
+    return runs if model_is_enough else require_measurements(runs)
 
 
-def find_run(run: str | None) -> TrainedRun:
-    """The one run that `run=` names; with no name, the latest under `runs/`."""
-    first, *others = find_runs(run if run is not None else str(_by_age()[-1][0]))
-    if others:
-        raise UserError(f"{run} holds {len(others) + 1} runs. Name one, as in run={first.folder}.")
-    if run is None:
-        say(f"Using {first.folder}; run=DIR picks another.")
-    return first
+def require_measurements(runs: list[TrainedRun]) -> list[TrainedRun]:
+    if not all(run.has_measurements for run in runs):
+        raise UserError(
+            "A model file holds no measurements, so it can only predict. Name a run's folder instead."
+        )
+    return runs
 
 
 def choose_folder(out: str | None, label: str) -> Path:

@@ -57,6 +57,11 @@ class Trial:
             for _, lines in self.predictions.groupby("fold")
         ]
 
+    @property
+    def tests_repetitions(self) -> bool:
+        """Whether the test runs are later runs of configurations that were trained on."""
+        return bool(self.predictions.duplicated(["fold", "row"]).any())
+
     @cached_property
     def scores(self) -> Scores:
         lines, test = self.predictions, self.test

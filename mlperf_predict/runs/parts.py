@@ -1,53 +1,59 @@
 """Computation and communication, each with a model of its own."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 
-from mlperf_predict.errors import UserError
 from mlperf_predict.models.model import FEWEST_CONFIGURATIONS, Model
-from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.runs.recipe import Recipe
+from mlperf_predict.runs.trained_run import PARTS, TrainedRun
+from mlperf_predict.table.measurements import TIME, Measurements
 
-PARTS = ("comp_time", "comm_time")
+__all__ = ["PARTS", "find_parts", "fit_parts", "measured_part", "with_all_inputs"]
 
 
-def find_parts(runs: Sequence[TrainedRun], cache: Path | None = None) -> list[Model] | None:
-    """A model of each of `PARTS`: a run's own, or one fitted now, which `cache` keeps. None if not known."""
-    trained = {run.measurements.target: run.predictor for run in runs}
-    missing = {part: measured_part(runs[0], part) for part in PARTS if part not in trained}
-    inputs = runs[0].measurements.frame[runs[0].measurements.inputs]
-    if any(len(inputs[times > 0].drop_duplicates()) < FEWEST_CONFIGURATIONS for times in missing.values()):
-        return None
-    for part, times in missing.items():
-        trained[part] = _fit(runs[0], times, cache and cache / f"{part}.safetensors")
-    return [trained[part] for part in PARTS]
+def fit_parts(measurements: Measurements, recipe: Recipe) -> dict[str, Model]:
+    """A model of each part that is not the target itself, if the table has enough of both."""
+    whole = _with_all_inputs(measurements)
+    tables = {}
+    for part in (part for part in PARTS if part != whole.target):
+        runs = whole.frame.assign(**{TIME: _seconds(whole, part)})
+        runs = runs[runs[TIME] > 0]  # one rank may send nothing
+        if not whole.quantity.is_time or len(runs[whole.inputs].drop_duplicates()) < FEWEST_CONFIGURATIONS:
+            return {}
+        tables[part] = replace(whole, frame=runs, target=part, lower_bounds=pd.DataFrame())
+    return {part: recipe.fit(table) for part, table in tables.items()}
+
+
+def find_parts(runs: Sequence[TrainedRun], cache: object = None) -> list[Model] | None:
+    """A model of each of `PARTS`, or None if they are not known apart."""
+    models = {run.measurements.target: run.predictor for run in runs}
+    if not models.keys() >= set(PARTS):
+        first = runs[0]
+        if first.parts is None:  # a run of format 1
+            models = fit_parts(first.measurements, replace(first.recipe, device="cpu")) | models
+        else:
+            models = first.parts | models
+    return [models[part] for part in PARTS] if models.keys() >= set(PARTS) else None
 
 
 def with_all_inputs(run: TrainedRun) -> TrainedRun:
     """A run of one part, with the study's inputs that only the other part needs, such as the bandwidth."""
-    measurements = run.measurements
-    if measurements.target not in PARTS:
-        return run
-    recorded = [name for name in run.provenance.inputs if name in measurements.frame]
-    inputs = list(dict.fromkeys([*measurements.inputs, *recorded]))
-    return replace(run, measurements=replace(measurements, inputs=inputs))
+    return replace(run, measurements=_with_all_inputs(run.measurements))
 
 
 def measured_part(run: TrainedRun, part: str) -> pd.Series:
     """Each run's seconds in that part; NaN where the table does not say."""
-    return pd.to_numeric(run.measurements.frame.reindex(columns=[part])[part], errors="coerce").astype(float)
+    return _seconds(run.measurements, part)
 
 
-def _fit(run: TrainedRun, times: pd.Series, file: Path | None) -> Model:
-    if file and file.exists():
-        with suppress(UserError):  # only a cache
-            return Model.load(file)
-    spent = times > 0  # one rank may send nothing
-    predictor = replace(run.recipe, device="cpu").predictor(run.measurements)
-    predictor.fit(run.measurements.frame.loc[spent, run.measurements.inputs], times[spent])
-    if file:
-        predictor.save(file)
-    return predictor
+def _seconds(measurements: Measurements, part: str) -> pd.Series:
+    return pd.to_numeric(measurements.frame.reindex(columns=[part])[part], errors="coerce").astype(float)
+
+
+def _with_all_inputs(measurements: Measurements) -> Measurements:
+    if measurements.target not in PARTS:
+        return measurements
+    recorded = [name for name in measurements.provenance.inputs if name in measurements.frame]
+    return replace(measurements, inputs=list(dict.fromkeys([*measurements.inputs, *recorded])))

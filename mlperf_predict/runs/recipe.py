@@ -1,10 +1,16 @@
-"""The choices that decide a run."""
+"""The choices that decide a run, and one fit by them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.models.method import TrainingStep
 from mlperf_predict.models.model import Model
-from mlperf_predict.table.measurements import Measurements
+from mlperf_predict.table.checks import check_measurements
+from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.roles import USUAL_NAMES
 from mlperf_predict.table.splits import SplitSettings
 
@@ -18,6 +24,7 @@ class Recipe:
     options: dict[str, Any] = field(default_factory=dict)  # the method's own settings
     roles: dict[str, str] = field(default_factory=dict)  # role: column
     split: SplitSettings = field(default_factory=SplitSettings)
+    drop_outliers: bool = False
     scaling: str | None = None  # weak or strong; None in a run of format 1
     by: str | None = None  # the input for each of whose values there is a model
 
@@ -31,3 +38,30 @@ class Recipe:
             roles=dict.fromkeys(USUAL_NAMES) | self.roles,  # so that a role left empty is not guessed again
             options=self.options,
         )
+
+    def fit(
+        self,
+        measurements: Measurements,
+        validation: np.ndarray | None = None,
+        on_step: Callable[[TrainingStep], None] | None = None,
+    ) -> Model:
+        """All that is chosen from the data is chosen here, so that test rows have no say in it."""
+        kept = _inliers(measurements) if self.drop_outliers else np.ones(len(measurements.frame), dtype=bool)
+        runs, stopped, inputs = measurements.frame[kept], measurements.lower_bounds, measurements.inputs
+        return self.predictor(measurements).fit(
+            runs[inputs],
+            runs[TIME],
+            validation=None if validation is None else validation[kept],
+            lower_bounds=(stopped[inputs], stopped[TIME]) if len(stopped) else None,
+            on_step=on_step,
+        )
+
+
+def _inliers(measurements: Measurements) -> np.ndarray:
+    """The runs that pass the outlier screen, and those without which a category would be unknown."""
+    kept = np.ones(len(measurements.frame), dtype=bool)
+    kept[[outlier.row for outlier in check_measurements(measurements).outliers]] = False
+    for _, values in measurements.frame[measurements.inputs].items():
+        if not pd.api.types.is_numeric_dtype(values):
+            kept |= ~values.isin(values[kept]).to_numpy()
+    return kept

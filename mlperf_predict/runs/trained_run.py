@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,14 +15,16 @@ from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
 from mlperf_predict.models.method import TrainingStep
 from mlperf_predict.models.model import Model
+from mlperf_predict.models.schema import CategoryInput
 from mlperf_predict.runs.metrics import Trial
 from mlperf_predict.runs.recipe import Recipe
-from mlperf_predict.table.measurements import Measurements, SkippedRow
+from mlperf_predict.table.measurements import TIME, Measurements, SkippedRow
 from mlperf_predict.table.provenance import Provenance
 from mlperf_predict.table.quantity import Quantity
 from mlperf_predict.table.splits import SplitSettings
 
 FORMAT_VERSION = 2
+PARTS = ("comp_time", "comm_time")  # the times that add up to a total
 RECORD = "run.json"
 MODEL = "model.safetensors"
 MEASUREMENTS = "measurements.parquet"
@@ -37,12 +40,22 @@ class TrainedRun:
     trial: Trial  # of the scored model, which never saw its test rows
     history: list[TrainingStep]  # of the scored model; of its first fold under cross-validation
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
-    folder: Path = Path()  # where it was loaded from
+    folder: Path | None = None  # where it is kept
+    # The models of the `PARTS` other than the target; None in a run of format 1, which kept none.
+    parts: dict[str, Model] | None = field(default_factory=dict)
 
     @cached_property
     def configurations(self) -> pd.DataFrame:
         """The inputs and the median `time`; `trial` numbers its rows."""
         return self.measurements.configurations()
+
+    @property
+    def name(self) -> str:
+        return self.folder.resolve().name if self.folder else self.recipe.model
+
+    @property
+    def has_measurements(self) -> bool:
+        return not self.trial.predictions.empty
 
     @property
     def roles(self) -> dict[str, str]:
@@ -60,9 +73,12 @@ class TrainedRun:
             "created": self.created,
             "recipe": asdict(self.recipe),
             "measurements": described,
+            "parts": None if self.parts is None else list(self.parts),
             "history": [asdict(step) for step in self.history],
         }
         self.predictor.save(folder / MODEL)
+        for part, model in (self.parts or {}).items():
+            model.save(folder / f"{part}.safetensors")
         write_table(folder / MEASUREMENTS, self.measurements.frame)
         if len(self.measurements.lower_bounds):
             write_table(folder / LOWER_BOUNDS, self.measurements.lower_bounds)
@@ -84,7 +100,33 @@ class TrainedRun:
         if (folder / LOWER_BOUNDS).exists():
             measurements = replace(measurements, lower_bounds=read_table(folder / LOWER_BOUNDS))
         trial = Trial(recipe.method, predictions)
-        return cls(recipe, measurements, predictor, trial, history, record["created"], folder)
+        parts = None
+        if (kept := record.get("parts")) is not None:
+            parts = {part: Model.load(folder / f"{part}.safetensors") for part in PARTS if part in kept}
+        return cls(recipe, measurements, predictor, trial, history, record["created"], folder, parts)
+
+    @classmethod
+    def of_model(cls, file: Path) -> Self:
+        """Enough of a run to predict with. Its table only shows the inputs' ranges and categories."""
+        model = Model.load(file)
+        examples = {
+            column.name: pd.Series(
+                column.categories if isinstance(column, CategoryInput) else [column.low, column.high]
+            )
+            for column in model._schema.inputs
+        }
+        measurements = Measurements(
+            pd.DataFrame(examples).ffill().assign(**{TIME: float("nan")}),
+            list(examples),
+            target="The model's target",
+            provenance=Provenance(derived=model._schema.derived),
+            quantity=Quantity("other", ""),
+        )
+        return cls(Recipe(method=model.method), measurements, model, Trial(model.method, pd.DataFrame()), [])
+
+
+def input_names(runs: Sequence[TrainedRun]) -> list[str]:
+    return list(dict.fromkeys(name for run in runs for name in run.measurements.inputs))
 
 
 def read_record(folder: Path) -> dict[str, Any]:

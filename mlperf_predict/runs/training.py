@@ -1,6 +1,7 @@
 """Score a method on rows that it never saw, then teach it every row."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,10 +9,11 @@ import pandas as pd
 
 from mlperf_predict.messages import Advance
 from mlperf_predict.models.method import TrainingStep
-from mlperf_predict.models.model import Model
 from mlperf_predict.runs.metrics import LEVEL, Trial
+from mlperf_predict.runs.parts import fit_parts
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.configurations import medians, number_configurations
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.splits import Fold, split
 
@@ -23,7 +25,9 @@ def train(
     watch: Callable[[TrainingStep], None] = lambda step: None,
 ) -> TrainedRun:
     """`watch` gets each step of the run's history as it is taken."""
-    folds = split(measurements.configurations()[measurements.inputs], recipe.split, recipe.seed)
+    runs = measurements.frame[measurements.inputs]
+    configuration, first_run = number_configurations(runs)
+    folds = split(runs.iloc[first_run], recipe.split, recipe.seed, np.bincount(configuration))
 
     def on_step(fit: int, step: TrainingStep) -> None:
         if fit == 0:
@@ -31,9 +35,8 @@ def train(
         advance(100 * (fit + min(step.iteration / max(step.limit, 1), 1)) // (len(folds) + 1), 100)
 
     trial, history = hold_out(measurements, recipe, folds, on_step)
-    runs, predictor = measurements.frame, recipe.predictor(measurements)
-    predictor.fit(runs[measurements.inputs], runs[TIME], on_step=partial(on_step, len(folds)))
-    return TrainedRun(recipe, measurements, predictor, trial, history)
+    predictor = recipe.fit(measurements, on_step=partial(on_step, len(folds)))
+    return TrainedRun(recipe, measurements, predictor, trial, history, parts=fit_parts(measurements, recipe))
 
 
 def hold_out(
@@ -42,36 +45,39 @@ def hold_out(
     folds: Sequence[Fold],
     on_step: Callable[[int, TrainingStep], None] = lambda fit, step: None,
 ) -> tuple[Trial, list[TrainingStep]]:
-    """Fit each fold without any run of its test configurations. The history is the first fold's."""
-    inputs, configurations = measurements.inputs, measurements.configurations()
-    row_of_run = measurements.frame.groupby(inputs, sort=False, observed=True, dropna=False).ngroup()
+    """Fit each fold without any of its test runs. The history is the first fold's."""
+    runs = measurements.frame
+    configuration, _ = number_configurations(runs[measurements.inputs])
+    points = measurements.configurations().drop(columns=TIME)
     lines, histories = [], []
     for number, fold in enumerate(folds):
-        seen = row_of_run.isin(np.concatenate([fold.train, fold.validation]))
-        runs = measurements.frame[seen]
-        predictor = recipe.predictor(measurements).fit(
-            runs[inputs],
-            runs[TIME],
-            validation=row_of_run[seen].isin(fold.validation).to_numpy(),
-            on_step=partial(on_step, number),
+        parts = fold.runs(configuration)
+        seen = parts["train"] | parts["validation"]
+        known = replace(
+            measurements, frame=runs[seen], lower_bounds=_lower_bounds(measurements, points, fold)
         )
-        lines.append(_predictions(predictor, configurations, fold).assign(fold=number))
+        predictor = recipe.fit(known, parts["validation"][seen], partial(on_step, number))
+        measured = [
+            pd.DataFrame({"row": np.unique(configuration[these]), "part": part}).assign(
+                measured=medians(runs[TIME][these], configuration[these])
+            )
+            for part, these in parts.items()
+        ]
+        table = pd.concat(measured, ignore_index=True)
+        predicted, low, high = predictor.predict_with_interval(points.iloc[table["row"]], LEVEL)
+        lines.append(table.assign(predicted=predicted, low=low, high=high, fold=number))
         histories.append(predictor.history_)
     return Trial(recipe.method, pd.concat(lines, ignore_index=True)), histories[0]
 
 
-def _predictions(predictor: Model, configurations: pd.DataFrame, fold: Fold) -> pd.DataFrame:
-    parts = {"train": fold.train, "validation": fold.validation, "test": fold.test}
-    rows = np.concatenate(list(parts.values()))
-    chosen = configurations.iloc[rows]
-    predicted, low, high = predictor.predict_with_interval(chosen.drop(columns=TIME), LEVEL)
-    return pd.DataFrame(
-        {
-            "row": rows,
-            "part": np.repeat(list(parts), [len(part) for part in parts.values()]),
-            "measured": chosen[TIME].to_numpy(),
-            "predicted": predicted,
-            "low": low,
-            "high": high,
-        }
-    )
+def _lower_bounds(measurements: Measurements, points: pd.DataFrame, fold: Fold) -> pd.DataFrame:
+    """The timed-out runs that a fold may learn from: none at a test point, none beyond its training range."""
+    stopped = measurements.lower_bounds
+    if stopped.empty:
+        return stopped
+    tested = pd.MultiIndex.from_frame(points.iloc[np.setdiff1d(fold.test, fold.train)])
+    usable = ~pd.MultiIndex.from_frame(stopped[measurements.inputs]).isin(tested)
+    for name, values in points.iloc[fold.train].select_dtypes("number").items():
+        if points[name].iloc[fold.test].min() > values.max():
+            usable &= (stopped[name] <= values.max()).to_numpy()
+    return stopped[usable]

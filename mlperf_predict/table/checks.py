@@ -128,14 +128,14 @@ def check_measurements(measurements: Measurements) -> DataChecks:
     expected = log_medians[configuration]
     flagged = (counts >= 3) & _far_from_repetitions(deviations, configuration, counts)
     runs_test = RunsTest.of(deviations)
-    if (counts < 3).any():
-        if (opinions := neighbours_expectations(inputs.iloc[first_run], log_medians)) is not None:
-            consensus = np.median(opinions, axis=1)[configuration]
-            flagged |= (counts < 3) & _far_from_neighbours(log_times, opinions[configuration], deviations)
-            expected = np.where(counts < 3, consensus, expected)
-            # In a sorted table, whatever the neighbours fail to explain would pass for drift.
-            if np.mean(counts == 1) > 0.5 and not order_follows_inputs(inputs):
-                runs_test = RunsTest.of(log_times - consensus)
+    opinions = neighbours_expectations(inputs.iloc[first_run], log_medians) if (counts < 3).any() else None
+    if opinions is not None:
+        consensus = np.median(opinions, axis=1)[configuration]
+        flagged |= (counts < 3) & _far_from_neighbours(log_times, opinions[configuration], deviations)
+        expected = np.where(counts < 3, consensus, expected)
+        # In a sorted table, whatever the neighbours fail to explain would pass for drift.
+        if np.mean(counts == 1) > 0.5 and not order_follows_inputs(inputs):
+            runs_test = RunsTest.of(log_times - consensus)
 
     rows = sorted(np.flatnonzero(flagged).tolist(), key=lambda row: -abs(log_times[row] - expected[row]))
     outliers = [Outlier(row, float(times[row]), float(np.exp(expected[row]))) for row in rows]

@@ -5,6 +5,8 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 from scipy.spatial import KDTree
 
+from mlperf_predict.table.logarithm import log_scale
+
 SIGMA_PER_MAD = 1.4826  # for normal noise
 _FEWEST_CONFIGURATIONS = 6
 _NEIGHBOURS = 6
@@ -40,8 +42,7 @@ def _coordinates(inputs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     numbers, labels = [], []
     for _, column in inputs.loc[:, inputs.nunique() > 1].items():
         if is_numeric_dtype(column) and np.isfinite(values := column.to_numpy(float, na_value=np.nan)).all():
-            if values.min() >= 0:
-                values = np.log(np.maximum(values, values[values > 0].min() / 2))
+            values = log_scale(values)
             numbers.append(np.interp(values, [values.min(), values.max()], [-1, 1]))
         else:
             labels.append(pd.factorize(column, use_na_sentinel=False)[0])

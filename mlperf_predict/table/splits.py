@@ -1,6 +1,7 @@
 """Which configurations a model learns from, and which it is scored on.
 
-Everything here counts configurations, never runs, so no repetition of a test point is ever trained on.
+Everything here counts configurations, so no repetition of a test point is trained on. The exception is a
+table in which no configuration can be predicted from the others, such as job names that ran at one size each.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +16,8 @@ FEWEST_CONFIGURATIONS = 4
 FEWEST_TO_HOLD_OUT = 25  # below this, a fifth is too few test points to mean much
 FEWEST_TO_TRAIN = 3
 FOLDS = 5
+TEST_SHARE = 0.2
+RUNS_ON_A_NEW_MACHINE = 3
 
 
 @dataclass
@@ -35,10 +38,22 @@ class Fold:
     validation: np.ndarray
     test: np.ndarray
 
+    def runs(self, configuration: np.ndarray) -> dict[str, np.ndarray]:
+        """Marks each part's runs. A configuration both trained and tested on is tested on its latest runs."""
+        train, validation, test = (np.isin(configuration, rows) for rows in vars(self).values())
+        later_runs = pd.Series(configuration).groupby(configuration).cumcount(ascending=False).to_numpy()
+        test &= ~train | (later_runs < TEST_SHARE * np.bincount(configuration)[configuration])
+        return {"train": train & ~test, "validation": validation, "test": test}
 
-def split(inputs: pd.DataFrame, settings: SplitSettings, seed: int) -> list[Fold]:
+
+def split(
+    inputs: pd.DataFrame, settings: SplitSettings, seed: int, repetitions: np.ndarray | None = None
+) -> list[Fold]:
     """One fold for a held-out test set; several, which test each configuration once, to cross-validate."""
     count = len(inputs)
+    repeated = np.flatnonzero([] if repetitions is None else repetitions > 1)
+    if len(repeated) and count >= FEWEST_TO_TRAIN and _each_has_its_own_label(inputs):
+        return [Fold(np.arange(count), repeated[:0], repeated)]
     if count < FEWEST_CONFIGURATIONS:
         raise UserError(
             f"Too few rows: the table has {count} distinct configurations, and training and testing need "
@@ -52,7 +67,9 @@ def split(inputs: pd.DataFrame, settings: SplitSettings, seed: int) -> list[Fold
     sized = settings.test is not None or settings.train is not None
     if settings.folds is None and (sized or count >= FEWEST_TO_HOLD_OUT):
         tests = [
-            order[: _size("test", 0.2 if settings.test is None else settings.test, count, round_up=True)]
+            order[
+                : _size("test", TEST_SHARE if settings.test is None else settings.test, count, round_up=True)
+            ]
         ]
     else:
         pieces = min(FOLDS, count) if settings.folds is None else settings.folds
@@ -75,10 +92,24 @@ def split_at_scale(inputs: pd.DataFrame, axis: str) -> Fold | None:
     if len(levels) < 3:  # two for a trend, and one beyond
         return None
     beyond = 1 - np.cumsum(counts) / len(values)
-    cut = levels[1 + np.argmin(np.abs(beyond[1:-1] - 0.2))]
+    cut = levels[1 + np.argmin(np.abs(beyond[1:-1] - TEST_SHARE))]
     small = np.flatnonzero(values <= cut)
     fold = _answerable(Fold(small, small[:0], np.flatnonzero(values > cut)), inputs)
     return fold if len(fold.train) >= FEWEST_TO_TRAIN and len(fold.test) else None
+
+
+def split_by_machine(
+    inputs: pd.DataFrame, machine: str, label: object, axis: str | None, seed: int
+) -> Fold | None:
+    """Train on the other machines and on three configurations from the smaller half of this one's."""
+    own = np.random.default_rng(seed).permutation(np.flatnonzero(inputs[machine] == label))
+    if len(own) <= RUNS_ON_A_NEW_MACHINE:
+        return None
+    by_scale = own if axis is None else own[np.argsort(inputs[axis].to_numpy()[own], kind="stable")]
+    smaller_half = by_scale[: max(ceil(len(own) / 2), RUNS_ON_A_NEW_MACHINE)]
+    test = np.setdiff1d(own, own[np.isin(own, smaller_half)][:RUNS_ON_A_NEW_MACHINE])
+    fold = _answerable(Fold(np.setdiff1d(np.arange(len(inputs)), test), test[:0], test), inputs)
+    return fold if len(fold.test) else None
 
 
 def _fold(order: np.ndarray, test: np.ndarray, settings: SplitSettings) -> Fold:
@@ -97,6 +128,11 @@ def _fold(order: np.ndarray, test: np.ndarray, settings: SplitSettings) -> Fold:
 
 def _categories(inputs: pd.DataFrame) -> list[str]:
     return [name for name in inputs if not pd.api.types.is_numeric_dtype(inputs[name])]
+
+
+def _each_has_its_own_label(inputs: pd.DataFrame) -> bool:
+    lone = [~inputs[name].duplicated(keep=False).to_numpy() for name in _categories(inputs)]
+    return bool(lone and np.any(lone, axis=0).all())
 
 
 def _last_of_a_category(inputs: pd.DataFrame) -> np.ndarray:

@@ -10,7 +10,7 @@ from mlperf_predict.runs import evaluation
 @pytest.fixture(autouse=True)
 def _no_page(monkeypatch):
     """The page has tests of its own, and its figures take seconds."""
-    monkeypatch.setattr("mlperf_predict.cli.evaluate.write_report", lambda run, *_: run.folder)
+    monkeypatch.setattr("mlperf_predict.api.evaluate.write_report", lambda run, *_, **__: run.folder)
 
 
 def test_with_no_run_it_says_what_to_run(cli):
@@ -88,3 +88,27 @@ def test_a_damaged_file_is_named(cli, train_solver, name):
 def test_a_newer_run_asks_for_an_upgrade(cli, tmp_path):
     (tmp_path / "run.json").write_text('{"format_version": 99}')
     assert "Upgrade" in cli("evaluate", "run=.").error
+
+
+def test_one_test_point_earns_no_praise(cli):
+    nodes = [1, 2, 4, 8, 16, 32]
+    pd.DataFrame({"nodes": nodes, "time": [64 / count for count in nodes]}).to_csv("short.csv", index=False)
+    cli("train", "data.path=short.csv", "method=log", "out=run")
+    said = cli("evaluate", "run=run").stderr
+    assert "One step beyond it, only 1 configuration could be tested" in said
+    assert "too few to judge" in said
+
+
+def test_a_new_machine_is_known_by_three_of_its_small_runs_only(cli):
+    """The third machine is as the others up to 8 nodes, and twice as slow beyond."""
+    rows = [
+        (machine, nodes, speed * 100 / nodes * (2 if machine == "c" and nodes > 8 else 1))
+        for machine, speed in {"a": 1, "b": 3, "c": 5}.items()
+        for nodes in (1, 2, 4, 8, 16, 32, 64, 128)
+    ]
+    pd.DataFrame(rows, columns=["Site", "nodes", "time"]).to_csv("sites.csv", index=False)
+    cli("train", "data.path=sites.csv", "method=log", "out=run")
+    shown = dict(cli("evaluate", "run=run", "machine=site").table.to_numpy())
+    assert float(shown["New machine c: average error (%)"]) == pytest.approx(4 / 5 * 50)
+    assert json.loads(Path("run/metrics.json").read_text())["new_machine"]["test_rows"] == 15
+    assert "no category" in cli("evaluate", "run=run", "machine=nodes").error

@@ -93,3 +93,19 @@ def test_bad_points_get_a_message(predict):
     assert "must be a number, not 'big'" in predict(*POINT, "at.size=big").error
     assert "between 0 and 1" in predict(*POINT, "level=90").error
     assert "gone.csv" in predict("data.path=gone.csv").error
+
+
+def test_inputs_named_like_answers_keep_their_names(cli):
+    rows = [(low, high, low * high) for low in (1, 2, 4) for high in (10, 20, 40)]
+    pd.DataFrame(rows, columns=["low", "high", "time"]).to_csv("bounds.csv", index=False)
+    cli("train", "data.path=bounds.csv", "method=log")
+    first = cli("predict", "at.low=3", "at.high=30")
+    assert first.stdout.startswith("low,high,predicted,predicted_low,predicted_high,extrapolated\n")
+    assert first.table["predicted"][0] == pytest.approx(90)
+    Path("again.csv").write_text(first.stdout)
+    assert cli("predict", "data.path=again.csv").stdout == first.stdout
+
+
+def test_an_endless_grid_is_refused_at_once(predict):
+    endless = "{from: 1, to: 9000, step: 1}"
+    assert "limit is" in predict(*POINT, f"at.processors={endless}", f"at.size={endless}").error

@@ -105,10 +105,27 @@ def test_outliers_are_reported_and_dropped_only_when_asked(train_solver, solver)
     solver.to_csv("solver.csv", index=False)
     assert "row 6" in train_solver("out=kept").stderr
     train_solver("out=dropped", "drop_outliers=true")
-    assert len(TrainedRun.load("kept").measurements.frame) == len(solver)
-    assert (
-        TrainedRun.load("dropped").measurements.frame["time"].tolist() == solver["comp_time"].drop(5).tolist()
+    assert len(TrainedRun.load("dropped").measurements.frame) == len(solver)
+
+
+def test_a_full_disk_is_one_plain_error(train_solver, monkeypatch):
+    real_open = Path.open
+    monkeypatch.setattr(
+        Path,
+        "open",
+        lambda path, *a, **k: real_open(Path("/dev/full") if "tfevents" in path.name else path, *a, **k),
     )
+    assert "No space left" in train_solver("out=run").error
+    assert not Path("run").exists()
+
+
+def test_names_that_ran_at_one_size_each_are_tested_on_their_latest_runs(cli):
+    jobs = pd.DataFrame({"job": ["mesh", "solve", "plot"] * 10, "time": [10, 300, 2] * 8 + [20, 600, 4] * 2})
+    jobs.to_csv("jobs.csv", index=False)
+    shown = dict(cli("train", "data.path=jobs.csv", "method=log", "out=run").table.to_numpy())
+    assert shown["Tested by"] == "each configuration's latest runs"
+    assert float(shown["Average error (%)"]) == pytest.approx(50)
+    assert cli("predict", "run=run", "at.job=solve").table["predicted"][0] == pytest.approx(300)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +164,6 @@ def test_tensorboard_sees_a_training_that_is_still_going(train_solver, monkeypat
     def look_after_the_first(log, step):
         add_step(log, step)
         if not seen:
-            log.flush()
             (file,) = Path("run").rglob("events.*")
             events = EventAccumulator(os.fspath(file)).Reload()
             seen.extend([len(events.Scalars("error/train")), Path("run/run.json").exists()])

@@ -68,3 +68,14 @@ def test_cross_validation_agrees_with_least_squares_by_numpy():
         line = np.polyfit(np.delete(x, fold.test), np.delete(y, fold.test), 1)
         predicted = run.trial.test["predicted"][fold.test]
         np.testing.assert_allclose(predicted, np.exp(np.polyval(line, x[fold.test])), rtol=1e-6)
+
+
+def test_outliers_are_screened_among_the_training_rows_only():
+    sizes = np.arange(1, 61)
+    frame = pd.DataFrame({"size": sizes, "time": sizes * np.random.default_rng(0).lognormal(0, 0.001, 60)})
+    recipe = Recipe(method="log", drop_outliers=True)
+    (fold,) = train(Measurements(frame, ["size"]), recipe).trial.folds
+    frame.loc[[fold.train[20], fold.test[5]], "time"] *= 10
+    run = train(Measurements(frame, ["size"]), recipe)
+    assert run.trial.scores.average_error_percent == pytest.approx(90 / 12, abs=0.2)
+    assert run.predictor.predict({"size": 30})[0] == pytest.approx(30, rel=0.002)

@@ -1,0 +1,1 @@
+"""`train` and `Run`: all that the commands do, from Python."""

@@ -1,0 +1,49 @@
+"""Judge a run, and keep the verdict in its folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlperf_predict.atomic import write_atomically
+from mlperf_predict.messages import progress, say, warn
+from mlperf_predict.report.page import write_report
+from mlperf_predict.report.settings import ReportSettings
+from mlperf_predict.runs.evaluation import Evaluation, evaluate
+from mlperf_predict.runs.trained_run import TrainedRun
+
+METRICS = "metrics.json"
+TRIALS = "trials"
+
+
+@dataclass(kw_only=True)
+class EvaluateSettings(ReportSettings):
+    baselines: list[str] | None = None
+    axis: str | None = None
+    machine: str | None = None
+
+
+def judge(run: TrainedRun, settings: EvaluateSettings) -> Evaluation:
+    cache = run.folder and run.folder / TRIALS
+    with progress(f"Baselines and checks for {run.name}") as advance:
+        evaluation = evaluate(run, settings.baselines, settings.axis, cache, advance, settings.machine)
+    for name, reason in evaluation.skipped.items():
+        warn(f"{run.name}: {name} was skipped. {reason}")
+    for warning in evaluation.checks.warnings:
+        warn(f"{run.name}: {warning}")
+    return evaluation
+
+
+def keep_metrics(run: TrainedRun, evaluation: Evaluation) -> None:
+    if run.folder:
+        record = {"model": run.recipe.model, "seed": run.recipe.seed} | evaluation.record()
+        write_atomically(run.folder / METRICS, json.dumps(record, indent=1) + "\n")
+        say(f"Wrote {run.folder / METRICS}")
+
+
+def keep_report(
+    run: TrainedRun, evaluation: Evaluation, settings: ReportSettings, path: Path | None = None
+) -> Path:
+    with progress(f"The report for {run.name}") as advance:
+        page = write_report(run, evaluation, advance=advance, settings=settings, path=path)
+    say(f"Wrote {page}")
+    return page

@@ -1,0 +1,148 @@
+"""A trained run, with a method for each command.
+
+Each method imports what it needs, so that a prediction waits for neither Matplotlib nor SciPy.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from mlperf_predict.config import Settings, configure
+from mlperf_predict.errors import UserError
+from mlperf_predict.runs.folders import find_runs, require_measurements
+from mlperf_predict.runs.prediction import PredictSettings, prediction_table
+from mlperf_predict.runs.trained_run import TrainedRun, input_names
+from mlperf_predict.table.names import match
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from mlperf_predict.api.evaluate import EvaluateSettings
+    from mlperf_predict.runs.evaluation import Evaluation
+
+
+class Run:
+    """A model with its measurements, from `train` or `Run.load`.
+
+    The methods take their commands' settings as keywords. An input may stand by itself, so that
+    `run.advise(size=4000)` is `run.advise(at={"size": 4000})`.
+    """
+
+    def __init__(self, parts: Sequence[TrainedRun]) -> None:
+        self._parts = list(parts)  # several add up to a total, as comp and comm do
+        self._evaluations: dict[str, list[Evaluation]] = {}
+
+    @classmethod
+    def load(cls, *paths: str | PathLike[str]) -> Self:
+        """What `run=` takes: a run's folder or a model file; a comp and a comm run; by default the latest."""
+        return cls([run for path in paths or [None] for run in find_runs(path, model_is_enough=True)])
+
+    def __repr__(self) -> str:
+        return f"<Run: {'; '.join(map(_summary, self._parts))}>"
+
+    def predict(self, points: Any = None, /, **settings: Any) -> pd.DataFrame:
+        """At `points` (a DataFrame, a dict of lists or a path), or at every combination of the keywords."""
+        return prediction_table(self._parts, self._configure("predict", PredictSettings, settings, points))
+
+    def evaluate(self, **settings: Any) -> pd.DataFrame:
+        """The scores, beside baselines and beyond the data. A run with a folder gets its metrics.json."""
+        from mlperf_predict.api.evaluate import keep_metrics
+        from mlperf_predict.report.tables import score_table
+
+        evaluations, _ = self._evaluate(settings)
+        for run, evaluation in zip(self._runs, evaluations, strict=True):
+            keep_metrics(run, evaluation)
+        return score_table(self._runs, evaluations)
+
+    def explain(self, **settings: Any) -> pd.DataFrame:
+        """Each input's share of the variation, scaling exponents, and a short law."""
+        from mlperf_predict.explain.findings import ExplainSettings, explain
+
+        return explain(self._runs, self._configure("explain", ExplainSettings, settings))
+
+    def advise(self, **settings: Any) -> pd.DataFrame:
+        """The configuration and the wall-time to ask for."""
+        from mlperf_predict.planning.advice import AdviceSettings, advise
+
+        return advise(self._runs, self._configure("advise", AdviceSettings, settings))
+
+    def suggest(self, **settings: Any) -> pd.DataFrame:
+        """The points that are best measured next."""
+        from mlperf_predict.planning.suggestion import SuggestSettings, suggest
+
+        return suggest(self._runs, self._configure("suggest", SuggestSettings, settings))
+
+    def figures(self, **settings: Any) -> dict[str, "Figure"]:
+        """The report's Matplotlib figures by name. It takes the settings of `evaluate`."""
+        from mlperf_predict.report.gallery import figures
+
+        run, ((evaluation,), config) = self._only_run(), self._evaluate(settings)
+        return figures(run, evaluation, config)
+
+    def report(self, path: str | PathLike[str] | None = None, **settings: Any) -> Path:
+        """Write the HTML report, by default into the run's folder. It takes the settings of `evaluate`."""
+        from mlperf_predict.api.evaluate import keep_report
+
+        run, ((evaluation,), config) = self._only_run(), self._evaluate(settings)
+        return keep_report(run, evaluation, config, None if path is None else Path(path).expanduser())
+
+    @property
+    def _runs(self) -> list[TrainedRun]:
+        return require_measurements(self._parts)
+
+    def _only_run(self) -> TrainedRun:
+        if len(self._runs) > 1:
+            raise UserError(
+                f"Figures and reports show one run. Load one, as in Run.load('{self._runs[0].folder}')."
+            )
+        return self._runs[0]
+
+    def _evaluate(self, settings: Mapping[str, Any]) -> tuple[list["Evaluation"], "EvaluateSettings"]:
+        from mlperf_predict.api.evaluate import EvaluateSettings, judge
+
+        config = self._configure("evaluate", EvaluateSettings, settings)
+        key = repr((config.baselines, config.axis, config.machine))
+        if key not in self._evaluations:
+            self._evaluations[key] = [judge(run, config) for run in self._runs]
+        return self._evaluations[key], config
+
+    def _configure(
+        self, command: str, schema: type[Settings], keywords: Mapping[str, Any], table: Any = None
+    ) -> Settings:
+        own = {field.name for field in fields(schema)}  # type: ignore[arg-type]
+        inputs = input_names(self._parts) if "at" in own else []
+        if command == "predict":  # without this input there is no prediction, but `level` has a default
+            own -= set(inputs)
+        config: Any = configure(
+            command,
+            schema,
+            {
+                f"at.{key}" if key not in own and match(key, inputs) else key: value
+                for key, value in keywords.items()
+            },
+        )
+        if table is not None:
+            config.data.path = _as_table(table)
+        return config
+
+
+def _as_table(table: Any) -> Any:
+    """Paths and DataFrames stay as they are; a dict of columns and a list of rows become a DataFrame."""
+    if isinstance(table, Mapping):
+        return pd.DataFrame(table if any(map(pd.api.types.is_list_like, table.values())) else [table])
+    return (
+        pd.DataFrame(table)
+        if isinstance(table, list) and all(isinstance(row, Mapping) for row in table)
+        else table
+    )
+
+
+def _summary(run: TrainedRun) -> str:
+    text = f"{run.measurements.target} from {', '.join(run.measurements.inputs)}, by {run.recipe.method}"
+    if run.has_measurements:
+        text += f", off by {run.trial.scores.average_error_percent:.3g}% on held-out rows"
+    return text

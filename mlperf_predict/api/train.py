@@ -1,0 +1,66 @@
+"""From measurements to a run, and to its folder if it is to have one."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mlperf_predict.api.run import Run
+from mlperf_predict.atomic import write_atomically
+from mlperf_predict.config import as_yaml, configure
+from mlperf_predict.io.read_settings import ReadSettings
+from mlperf_predict.messages import progress
+from mlperf_predict.models.method import TrainingStep
+from mlperf_predict.report.tensorboard import TrainingLog
+from mlperf_predict.resources import CONF
+from mlperf_predict.runs import training
+from mlperf_predict.runs.folders import new_run_folder
+from mlperf_predict.runs.preparation import prepare
+from mlperf_predict.runs.train_settings import TrainSettings
+from mlperf_predict.runs.trained_run import TrainedRun
+
+SETTINGS = "settings.yaml"
+
+
+def train(measurements: Any = None, /, **settings: Any) -> Run:
+    """Learn from measurements, and score the model on rows that it never saw.
+
+    Args:
+        measurements: A DataFrame, or what `data.path` takes. By default a shipped table.
+        settings: Those of the command, as in `method="log"` or `split={"test": 0.3}`. The `data.*` settings
+            may stand alone, as in `target="energy"`. Without `out`, nothing is written.
+    """
+    if measurements is None and _names_measurements(settings.get("data")):
+        measurements = settings.pop("data")
+    alone = {field.name for field in fields(ReadSettings)} - {field.name for field in fields(TrainSettings)}
+    keywords = {f"data.{key}" if key in alone else key: value for key, value in settings.items()}
+    config = configure("train", TrainSettings, keywords)
+    if measurements is not None:
+        config.data.path = measurements
+    return Run([make_run(config, Path(config.out).expanduser() if config.out else None)])
+
+
+def make_run(settings: TrainSettings, out: Path | None) -> TrainedRun:
+    if out is None:
+        return _train(settings, lambda step: None)
+    with new_run_folder(out) as draft, TrainingLog(draft) as log:
+        trained = _train(settings, log.add_step)
+        log.add_result(trained)
+        trained.save(draft)
+        path = None if isinstance(settings.data.path, pd.DataFrame) else settings.data.path
+        write_atomically(draft / SETTINGS, as_yaml(replace(settings, data=replace(settings.data, path=path))))
+    return replace(trained, folder=out)
+
+
+def _train(settings: TrainSettings, watch: Callable[[TrainingStep], None]) -> TrainedRun:
+    measurements, recipe = prepare(settings)
+    with progress(f"Training {recipe.method}") as advance:
+        return training.train(measurements, recipe, advance, watch)
+
+
+def _names_measurements(data: Any) -> bool:
+    """`data` is otherwise a group of settings, or the name of a shipped table."""
+    shipped = isinstance(data, str) and (CONF / "data" / f"{data}.yaml").is_file()
+    return not (data is None or shipped or isinstance(data, dict))

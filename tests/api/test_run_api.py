@@ -1,0 +1,115 @@
+import io
+import shutil
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hydra import compose, initialize_config_dir
+from matplotlib.figure import Figure
+
+from mlperf_predict import Predictor, Run, UserError, train
+from mlperf_predict.cli.main import main
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture(autouse=True)
+def runs(tmp_path, monkeypatch):
+    """time = size / nodes, with 1% of noise."""
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame(product([1, 2, 4, 8, 16], [100, 200, 400, 800, 1600]), columns=["nodes", "size"])
+    table["time"] = table["size"] / table["nodes"] * np.random.default_rng(0).lognormal(0, 0.01, len(table))
+    table.to_csv("runs.csv", index=False)
+    return table
+
+
+def test_without_out_nothing_is_written_and_the_law_comes_back():
+    run = train("runs.csv", method="log")
+    table = run.predict(nodes=np.array([64, 128]), size=1280)
+    assert table["predicted"].tolist() == pytest.approx([20, 10], rel=0.03)
+    assert table["extrapolated"].tolist() == ["nodes", "nodes"]
+    run.evaluate()
+    assert [path.name for path in Path().iterdir()] == ["runs.csv"]
+
+
+@pytest.mark.parametrize(
+    ("command", "keywords", "words"),
+    [
+        (
+            "predict",
+            {"nodes": [3, 64], "size": 500, "level": 0.5},
+            ["at.nodes=3,64", "at.size=500", "level=0.5"],
+        ),
+        ("advise", {"size": 500, "deadline": 90}, ["at.size=500", "deadline=90"]),
+        ("suggest", {"space": {"nodes": [3, 6]}, "count": 2}, ["space.nodes=[3,6]", "count=2"]),
+        ("explain", {}, []),
+    ],
+)
+def test_a_method_gives_its_commands_table(command, keywords, words, capsys):
+    trained = train(Path("runs.csv"), method="log", out=Path("run"))
+    assert main([command, "run=run", *words]) == 0
+    printed = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    for run in trained, Run.load("run"):
+        table = getattr(run, command)(**keywords)
+        pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(table.to_csv(index=False))), printed)
+
+
+def test_settings_are_keywords_groups_or_dotted_keys():
+    for settings in (
+        {
+            "split": {"test": 4},
+            "inputs": "nodes",
+            "data": {"where": {"size": [100, 200, 400]}},
+            "split.validation": 0,
+        },
+        {"split.test": 4, "data.inputs": ["nodes"], "where": {"size": [100, 200, 400]}},
+    ):
+        with pytest.raises(UserError, match="4 test configurations from 5"):
+            train("runs.csv", method="log", **settings)
+    with pytest.raises(UserError, match="Did you mean 'seed'"):
+        train("runs.csv", sed=1)
+    with pytest.raises(UserError, match="Did you mean 'log'"):
+        train("runs.csv", method="lg")
+
+
+def test_points_may_be_a_frame_a_dict_rows_or_a_file():
+    run, points = train(data="runs.csv", method="log"), pd.DataFrame({"nodes": [2, 5], "size": [300, 300]})
+    points.to_csv("new.csv", index=False)
+    for given in points, points.to_dict("list"), points.to_dict("records"), "new.csv":
+        assert run.predict(given)["predicted"].tolist() == pytest.approx([150, 60], rel=0.02)
+    assert list(points) == ["nodes", "size"]
+
+
+def test_a_model_file_predicts_and_says_what_else_needs_a_run(runs, capsys):
+    Predictor("log").fit(runs[["nodes", "size"]], runs["time"]).save("model.file")
+    assert Run.load("model.file").predict(nodes=4, size=1000)["predicted"][0] == pytest.approx(250, rel=0.02)
+    assert main(["predict", "run=model.file", "at.nodes=4", "at.size=1000"]) == 0
+    assert main(["evaluate", "run=model.file"]) == 1
+    assert "can only predict" in capsys.readouterr().err
+    with pytest.raises(UserError, match="can only predict"):
+        Run.load("model.file").explain()
+
+
+def test_figures_and_a_report_need_no_folder():
+    run = train("runs.csv", method="log")
+    figures = run.figures()
+    assert len(figures) > 3
+    assert all(isinstance(figure, Figure) for figure in figures.values())
+    assert "nodes" in run.report("page.html").read_text(encoding="utf-8")
+
+
+def test_the_callers_own_hydra_is_left_as_it_was(tmp_path):
+    Path("mine.yaml").write_text("answer: 42")
+    with initialize_config_dir(str(tmp_path), version_base="1.3"):
+        train("runs.csv", method="log")
+        assert compose("mine").answer == 42
+
+
+def test_a_released_run_answers_every_question():
+    run = Run.load(shutil.copytree(FIXTURES / "run-v1-parts", "old"))
+    stored = pd.read_csv(FIXTURES / "run-v1-parts.csv", keep_default_na=False)
+    pd.testing.assert_frame_equal(run.predict(stored[["processors", "size"]]), stored, rtol=1e-9)
+    assert run.advise(size=400).set_index("question").loc["crossover", "processors"] == 16
+    assert dict(run.evaluate(baselines=["log"]).to_numpy())["Method"] == "ensemble"
