@@ -10,6 +10,8 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 from scipy.linalg import cholesky, solve_triangular
 
+from mlperf_predict.table.logarithm import log_scale
+
 _MOST_MEASURED = 1000
 _MOST_CANDIDATES = 3000
 _MOST_REGION = 400
@@ -102,5 +104,5 @@ class _Prior:
 
 
 def _scaled(values: np.ndarray) -> np.ndarray:
-    values = np.log(values) if values.min() > 0 else np.arcsinh(values)
+    values = log_scale(values)
     return (values - values.min()) / np.ptp(values) - 0.5

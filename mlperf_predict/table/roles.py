@@ -19,8 +19,11 @@ USUAL_NAMES = {
     "message_bytes": "messagebytes messagesize msgbytes msgsize messagelength msglen bytes sizebytes "
     "messagesizebytes messagesizeb msgsizebytes",
     "direction": "direction twoway bidirectional",
+    "gpus": "gpus",
+    "size": "",  # it has too many names, so the times tell which input it is
 }
-_COUNT_WORDS = {"number", "num", "no", "nr", "nb", "n", "of", "count", "total", "mpi"}
+RESOURCES = ("nodes", "processors", "ppn", "threads", "gpus")  # the roles that a scheduler is asked for
+_COUNT_WORDS = {"number", "num", "no", "nr", "nb", "n", "of", "count", "total", "mpi", "req", "requested"}
 
 
 def guess_roles(columns: Iterable[str], given: Mapping[str, str | None] | None = None) -> dict[str, str]:
@@ -44,23 +47,63 @@ def guess_roles(columns: Iterable[str], given: Mapping[str, str | None] | None =
     return roles
 
 
+def resource_columns(columns: Iterable[str], roles: Mapping[str, str]) -> list[str]:
+    """The columns that say how much of a machine a run asks for."""
+    names = list(columns)
+    found = [*(roles.get(role) for role in RESOURCES), _per_node(names, "gpus")]
+    return [name for name in dict.fromkeys(found) if name is not None and name in names]
+
+
 def cores(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray:
     """The cores that each row's run occupies; ones where the table does not say."""
-
-    def count(role: str) -> np.ndarray | None:
-        column = roles.get(role)
-        if column not in frame or not pd.api.types.is_numeric_dtype(frame[column]):
-            return None
-        return frame[column].to_numpy(dtype=float)
-
-    processors, threads = count("processors"), count("threads")
-    if processors is None:
-        factors = [count("nodes"), count("ppn"), threads]
-    elif _stem(roles["processors"]).endswith(("cores", "cpus")):
-        factors = [processors]  # a count of cores already includes the threads
+    processors, nodes, ppn, threads = (
+        _numbers(frame, roles.get(role)) for role in ("processors", "nodes", "ppn", "threads")
+    )
+    node_size = _numbers(frame, _per_node(frame, "cores") or _per_node(frame, "cpus"))
+    if processors is not None:
+        # A count of cores already includes the threads.
+        includes_threads = _stem(roles["processors"]).endswith(("cores", "cpus"))
+        factors = [processors] if includes_threads else [processors, threads]
+    elif ppn is None and nodes is not None and node_size is not None:
+        factors = [nodes, node_size]
     else:
-        factors = [processors, threads]
+        factors = [nodes, ppn, threads]
     return np.prod([np.ones(len(frame)), *(factor for factor in factors if factor is not None)], axis=0)
+
+
+def nodes(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray | None:
+    """The whole nodes that each row's run occupies, if the table says."""
+    stated, processors, ppn = (_numbers(frame, roles.get(role)) for role in ("nodes", "processors", "ppn"))
+    if stated is not None:
+        return stated
+    if processors is not None and ppn is not None:
+        return np.ceil(processors / ppn)
+    node_size = _numbers(frame, _per_node(frame, "cores") or _per_node(frame, "cpus"))
+    return None if node_size is None else np.ceil(cores(frame, roles) / node_size)
+
+
+def gpus(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray | None:
+    """The GPUs that each row's run occupies, if the table says."""
+    stated = _numbers(frame, roles.get("gpus") or guess_roles(frame).get("gpus"))  # older runs lack the role
+    if stated is not None or (each := _numbers(frame, _per_node(frame, "gpus"))) is None:
+        return stated
+    return each if (count := nodes(frame, roles)) is None else each * count
+
+
+def workers(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray:
+    """What shares each run's work, and so what speed-up is measured against: its GPUs, or else its cores."""
+    count = gpus(frame, roles)
+    return count if count is not None and (count > 0).all() else cores(frame, roles)
+
+
+def _numbers(frame: pd.DataFrame, column: str | None) -> np.ndarray | None:
+    if column not in frame or not pd.api.types.is_numeric_dtype(frame[column]):
+        return None
+    return frame[column].to_numpy(dtype=float)
+
+
+def _per_node(columns: Iterable[str], thing: str) -> str | None:
+    return next((name for name in columns if _stem(name) == f"{thing}pernode"), None)
 
 
 def _stem(name: str) -> str:
