@@ -23,7 +23,7 @@ class Predictor(Model, RegressorMixin, BaseEstimator):
     of pandas categories are categories; all others are numbers.
 
     Args:
-        method: ensemble, mlp, linear, log, piecewise or product.
+        method: ensemble, mlp, linear, log, ernest, piecewise or product.
         seed: The same seed gives the same model.
         device: Where torch trains, such as "cuda". Predictions are made on the CPU.
         derived: Formulas of inputs that follow from others, such as {"cells": "n ** 2"}. The training

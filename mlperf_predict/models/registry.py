@@ -12,6 +12,7 @@ METHODS = {
     "mlp": "published.mlp:PublishedNetwork",
     "linear": "published.baselines:Linear",
     "log": "published.baselines:PowerLaw",
+    "ernest": "published.ernest:Ernest",
     "piecewise": "published.datta.piecewise:Piecewise",
     "product": "published.datta.product:Product",
 }

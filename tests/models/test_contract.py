@@ -83,7 +83,7 @@ def test_a_refit_gives_the_same_model_whatever_torch_is_set_to_and_leaves_it_so(
 
 @every_variant
 def test_three_rows_are_enough(variant):
-    table = {"bytes": [1e3, 1e4, 1e5]}
+    table = {"nodes" if variant == "ernest" else "bytes": [1e3, 1e4, 1e5]}
     predicted, low, high = answers(clone(VARIANTS[variant]).fit(table, [2, 3, 9]), table)
     assert np.all((low < predicted) & (predicted < high))
 
