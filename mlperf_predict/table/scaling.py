@@ -25,7 +25,7 @@ WEAK, STRONG = "weak", "strong"
 # Exponents k of time ~ workers^k, over the smaller counts, where strong scaling has not yet run out.
 _FALLS = -0.3  # more than noise or caches could give a fixed share of work
 _FLAT = -0.15
-_RISES = 0.5  # along a size
+_RISES = 0.3  # along a size
 _SAME_SHARE = 0.06  # in ln(work a worker), which allows for edges that were rounded to whole numbers
 _PER_WORKER = re.compile(r"\b(per (proc\w*|rank|task|core|cpu|gpu|node|worker|device|thread)|local)\b")
 _NO_SIZE = re.compile(
