@@ -1,0 +1,45 @@
+"""Fits that do not depend on one another, spread by joblib where there are enough of them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from joblib.parallel import get_active_backend
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.messages import Advance
+from mlperf_predict.models.model import Model
+
+# A task takes about a second, and a worker spends several on its imports.
+_FEWEST_TO_SPREAD = 48
+
+
+def run_tasks(function: Callable[..., Any], tasks: Iterable[Any], count: int, advance: Advance) -> list[Any]:
+    """`function(task)` for each. A caller's `joblib.parallel_config` decides where, if there is one."""
+    workers = get_active_backend()[1] or (-1 if count >= _FEWEST_TO_SPREAD else None)
+    pool, results = Parallel(n_jobs=workers, return_as="generator"), []
+    for result in pool(map(delayed(function), tasks)):
+        results.append(result)
+        advance(len(results), count)
+    return results
+
+
+def fit_each(
+    settings: Mapping[str, Any],
+    tables: Mapping[int, tuple[pd.DataFrame, np.ndarray, np.ndarray]],
+    advance: Advance,
+) -> dict[int, Model]:
+    """An ordinary model of each group that has the rows for one, from its inputs, times and stopped runs."""
+    models = run_tasks(_fit_one, ((settings, *table) for table in tables.values()), len(tables), advance)
+    return {group: model for group, model in zip(tables, models, strict=True) if model is not None}
+
+
+def _fit_one(task: tuple[Mapping[str, Any], pd.DataFrame, np.ndarray, np.ndarray]) -> Model | None:
+    settings, runs, times, stopped = task
+    bounds = (runs[stopped], times[stopped]) if stopped.any() else None
+    try:
+        return Model(**settings).fit(runs[~stopped], times[~stopped], lower_bounds=bounds)
+    except UserError:
+        return None

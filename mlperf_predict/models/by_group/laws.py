@@ -1,0 +1,139 @@
+"""Short laws, as functions of their weights.
+
+    ln t = a + c . labels + ln sum_k exp(b_k + w_k . ln x + l_k . ln log2 x)
+
+A law's weights are a, b, w and c, in that order. The powers l of the logarithms are fixed.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from mlperf_predict.models.by_group.priors import Priors
+from mlperf_predict.models.by_group.sample import Points
+
+FIXED = 1e-5  # the prior scale of a weight that a law does not fit
+_ABSENT = -300.0  # the b of a term that a law does not have
+_LEVEL_SCALE = 10.0  # of a, about the group's mean: next to no prior
+
+# The terms of each form of law, by what they do along the axis of scale, and its prior probability.
+# A flat term may still depend on the other inputs; a constant depends on none.
+_FORMS = {
+    ("flat",): 0.25,
+    ("power",): 0.15,
+    ("log",): 0.05,
+    ("flat", "log"): 0.15,
+    ("flat", "rising"): 0.1,
+    ("flat", "rising log"): 0.03,
+    ("falling",): 0.05,
+    ("flat", "falling"): 0.1,
+    ("falling", "rising"): 0.05,
+}
+_FORMS_OF_SEVERAL_INPUTS = {
+    ("constant",): 0.1,
+    ("constant", "power"): 0.1,
+    ("constant", "flat", "rising"): 0.05,
+}
+# Round exponents, and the stretch of the number line that each stands for in the prior.
+_ROUND = {1.0: 0.6, 1 / 2: 0.25, 1 / 3: 0.1, 1 / 4: 0.07}
+_LARGEST_EXPONENT = 6
+
+
+@dataclass(frozen=True)
+class Laws:
+    """Any number of laws, over the leading axes of each array."""
+
+    weights: np.ndarray
+    prior_mean: np.ndarray
+    prior_scale: np.ndarray
+    logs: np.ndarray  # l: terms by inputs
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(*(getattr(self, each.name)[index] for each in fields(self)))
+
+    @property
+    def exponents(self) -> slice:
+        """Where w lies among the weights."""
+        terms, inputs = self.logs.shape[-2:]
+        return slice(1 + terms, 1 + terms + terms * inputs)
+
+    @property
+    def present(self) -> np.ndarray:
+        """Whether the law has each of the terms."""
+        return self.prior_mean[..., 1 : self.exponents.start] > _ABSENT
+
+    def log_time(self, points: Points) -> np.ndarray:
+        return self._evaluate(points)[0]
+
+    def linearised(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        """ln t, and its Jacobian: weights by points."""
+        log_time, shares = self._evaluate(points)
+        jacobian = np.empty((*log_time.shape[:-1], self.weights.shape[-1], log_time.shape[-1]))
+        by_exponent = shares[..., None, :] * points.offsets.mT[..., None, :, :]
+        jacobian[..., 0, :] = 1
+        jacobian[..., 1 : self.exponents.start, :] = shares
+        jacobian[..., self.exponents, :] = by_exponent.reshape(jacobian[..., self.exponents, :].shape)
+        jacobian[..., self.exponents.stop :, :] = points.labels.mT
+        return log_time, jacobian
+
+    def _evaluate(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        """ln t, and each term's share of t."""
+        weights = self.weights
+        terms = (
+            weights[..., 1 : self.exponents.start, None]
+            + weights[..., self.exponents].reshape(self.logs.shape) @ points.offsets.mT
+            + self.logs @ points.log_offsets.mT
+        )
+        largest = terms.max(axis=-2)
+        sizes = np.exp(np.maximum(terms - largest[..., None, :], -100))  # denormal numbers are slow
+        total = sizes.sum(axis=-2)
+        labels = (weights[..., None, self.exponents.stop :] * points.labels).sum(axis=-1)
+        return weights[..., :1] + labels + largest + np.log(total), sizes / total[..., None, :]
+
+
+def all_forms(inputs: int, labels: int, priors: Priors) -> tuple[Laws, np.ndarray]:
+    """A law of each form at its prior mean, and the forms' probabilities. The first does not scale."""
+    forms = _FORMS | (_FORMS_OF_SEVERAL_INPUTS if inputs > 1 else {})
+    shape = (len(forms), max(map(len, forms)))
+    sizes, exponents = np.tile([_ABSENT, FIXED], (*shape, 1)), np.tile([0, FIXED], (*shape, inputs, 1))
+    logs = np.zeros((*shape, inputs))
+    along_axis = {"power": priors.power, "rising": priors.rising, "falling": priors.falling}
+    for form, terms in enumerate(forms):
+        for term, kind in enumerate(terms):
+            sizes[form, term] = 0, priors.term_scale
+            exponents[form, term, 0] = along_axis.get(kind.removesuffix(" log"), (0, FIXED))
+            exponents[form, term, 1:] = (0, FIXED) if kind == "constant" else priors.other_inputs
+            logs[form, term, 0] = kind.endswith("log")
+    parts = (
+        np.tile([0, _LEVEL_SCALE], (len(forms), 1, 1)),
+        sizes,
+        exponents.reshape(len(forms), -1, 2),
+        np.tile([0, priors.label_scale], (len(forms), labels, 1)),
+    )
+    mean, scale = np.moveaxis(np.concatenate(parts, axis=1), -1, 0)
+    return Laws(mean.copy(), mean, scale, logs), np.array(list(forms.values()))
+
+
+def rounded(laws: Laws, variances: np.ndarray) -> tuple[Laws, np.ndarray]:
+    """Each law with its exponents fixed at their likeliest round values, and ln of those values' prior.
+
+    `variances` are the weights' posterior ones.
+    """
+    widths: dict[float, float] = {}
+    for step, width in _ROUND.items():
+        for value in np.arange(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + step / 2, step):
+            widths.setdefault(round(value, 12) + 0.0, width)
+    values, log_width = np.array(list(widths)), np.log(list(widths.values()))
+    weights, mean, scale = laws.weights.copy(), laws.prior_mean.copy(), laws.prior_scale.copy()
+    free = np.zeros(weights.shape, dtype=bool)
+    free[:, laws.exponents] = scale[:, laws.exponents] > FIXED
+    best = np.argmax(log_width - (values - weights[free, None]) ** 2 / (2 * variances[free, None]), axis=1)
+    log_density = (
+        -(((values[best] - mean[free]) / scale[free]) ** 2 + np.log(2 * np.pi * scale[free] ** 2)) / 2
+    )
+    log_prior = np.zeros(weights.shape)
+    log_prior[free] = np.minimum(log_width[best] + log_density, 0)
+    weights[free] = mean[free] = values[best]
+    scale[free] = FIXED
+    return Laws(weights, mean, scale, laws.logs), log_prior.sum(axis=1)

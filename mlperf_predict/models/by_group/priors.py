@@ -1,0 +1,36 @@
+"""What is believed of a group before its measurements are seen. A saved model keeps its own copy."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Priors:
+    """Scales are standard deviations in ln time, and distances are in ln input."""
+
+    # Laws. An exponent's prior is a mean and a standard deviation.
+    power: tuple[float, float] = (0.0, 0.7)  # of a term that stands alone
+    rising: tuple[float, float] = (1.0, 0.6)  # of an overhead that grows beside a constant
+    falling: tuple[float, float] = (-1.0, 0.2)  # of work that is shared out
+    other_inputs: tuple[float, float] = (0.0, 1.5)
+    term_scale: float = 1.5  # how far a law's terms differ at the largest measured point
+    label_scale: float = 1.0  # how far the labels of a category differ
+    round_share: float = 0.5  # of laws, whose exponents are whole numbers or simple fractions
+
+    # Discrepancy: for each kernel, its smoothness, its settling and its prior probability (see kernels.py).
+    kernels: tuple[tuple[float, float, float], ...] = ((0, 0, 0.2), (2, 0, 0.2), (0, 4, 0.2), (2, 2, 0.2))
+    discrepancy: float = 0.05
+    discrepancy_freedom: float = 1.0
+    interaction: float = 1.0  # how far the discrepancy along one input depends on the others
+
+    # Noise
+    least_noise: float = 0.005  # of a configuration's median
+    noise_freedom: float = 1.0
+    pooled_freedom: float = 2.0  # the other groups' repetitions count as this many of a group's own
+
+    # Beyond a group's data, an error that grows with the distance whatever the fit was like
+    drift: float = 0.05
+    blind_drift: float = 0.5  # along an input at too few values to show a trend
+    fewest_values: int = 3
+    walk: float = 0.1  # the same, growing with the root of the distance
+    tempering: float = 0.5  # the power of the evidence: no hypothesis is true, so none should win outright
+    kept: int = 8  # hypotheses a group
