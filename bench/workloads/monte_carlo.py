@@ -3,6 +3,7 @@
     mpiexec -n 4 python monte_carlo.py --trials 100000 --variates 16 --strikes 1000
 
 Prints a JSON line for each repetition, with computation and communication time apart.
+Given lists of equal length, it prices one book after another.
 With MLPERF_PREDICT_TRACE=RANKS it prints what each rank would do instead, for a simulator to replay.
 """
 
@@ -12,6 +13,7 @@ import argparse
 import json
 import math
 import os
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,14 +46,21 @@ class Problem:
         return SPOT * (1 + 0.4 * (np.arange(self.strikes) - self.strikes // 2) / self.strikes)
 
 
+def work_array(rows: int, columns: int) -> np.ndarray:
+    """Filled, so that no page fault is timed, and on a cache line's edge, so that every run is alike."""
+    spare = np.ones(rows * columns + 8)
+    return spare[-spare.ctypes.data % 64 // 8 :][: rows * columns].reshape(rows, columns)
+
+
 class Trajectories:
     """One rank's simulation. Its memory is allocated once and does not grow with the trials."""
 
-    def __init__(self, problem: Problem, seed: int, rank: int) -> None:
+    def __init__(self, problem: Problem, seed: int, rank: int, gauge: SpeedGauge | None = None) -> None:
+        self.gauge = gauge
         self._random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(rank,)))
         self._book = problem.book()
-        self._steps = np.empty((max(1, BLOCK // problem.variates), problem.variates))
-        self._payoffs = np.empty((max(1, BLOCK // problem.strikes), problem.strikes))
+        self._steps = work_array(max(1, BLOCK // problem.variates), problem.variates)
+        self._payoffs = work_array(max(1, BLOCK // problem.strikes), problem.strikes)
 
     def simulate(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """For each strike, the sum of `count` payoffs and the sum of their squares."""
@@ -63,6 +72,8 @@ class Trajectories:
                 np.maximum(payoffs, 0.0, out=payoffs)
                 sums += payoffs.sum(axis=0)
                 squares += np.einsum("ij,ij->j", payoffs, payoffs)
+                if self.gauge:
+                    self.gauge.sample()
         return sums, squares
 
     def _final_prices(self, count: int) -> Iterator[np.ndarray]:
@@ -86,6 +97,61 @@ class Stopwatch:
         start = self._clock()
         yield
         self.seconds += self._clock() - start
+
+
+class SpeedGauge:
+    """Times a small fixed kernel between blocks of the work. A shared CPU's speed changes all the time."""
+
+    VARIATES, STRIKES, PRICES = 2048, 2048, 3
+    OPERATIONS = 10 * VARIATES + 6 * STRIKES * PRICES  # counted as in `trace`
+    INTERVAL = 3e-4  # seconds of work between samples
+    ENOUGH = 50  # samples
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._random = np.random.default_rng(0)
+        self._steps, self._payoffs = work_array(1, self.VARIATES)[0], work_array(self.PRICES, self.STRIKES)
+        self._clock = clock
+        self.reset()
+
+    def reset(self) -> None:
+        self.samples, self.seconds, self._due = 0, 0.0, 0.0
+
+    def sample(self) -> None:
+        if time.perf_counter() < self._due:
+            return
+        start = self._clock()
+        steps = self._random.standard_normal(out=self._steps)
+        payoffs = np.subtract(steps[: self.PRICES, None], steps[: self.STRIKES], out=self._payoffs)
+        np.maximum(payoffs, 0.0, out=payoffs).sum(axis=0)
+        np.einsum("ij,ij->j", payoffs, payoffs)
+        self.seconds += self._clock() - start
+        self.samples += 1
+        self._due = time.perf_counter() + self.INTERVAL
+
+    @property
+    def pace(self) -> float:
+        """Microseconds an operation."""
+        return 1e6 * self.seconds / (self.samples * self.OPERATIONS)
+
+
+def timed_simulation(
+    trajectories: Trajectories, count: int, clock: Callable[[], float]
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The sums, the squares and the seconds. Work too short for its gauge is repeated, for the mean time."""
+    gauge, passes, start = trajectories.gauge, 0, clock()
+    if gauge is None:
+        return *trajectories.simulate(count), clock() - start
+    gauge.reset()
+    while gauge.samples < gauge.ENOUGH:
+        gauge.sample()
+        sums, squares = trajectories.simulate(count)
+        passes += 1
+    return sums, squares, (clock() - start - gauge.seconds) / passes
+
+
+def computing_clock(oversubscribed: bool) -> Callable[[], float]:
+    """Where ranks take turns on a core, the wall clock would measure the scheduler."""
+    return time.thread_time if oversubscribed else time.perf_counter
 
 
 def is_oversubscribed(world: Intracomm) -> bool:
@@ -131,12 +197,10 @@ def price_book(
 ) -> dict[str, float]:
     """One timed run. The result is the master's; the price is that of the option at the money."""
     count = problem.share(world.rank, world.size)
-    # Where ranks take turns on a core, the wall clock would measure the scheduler.
-    clock = time.thread_time if oversubscribed else time.perf_counter
-    simulating, combining, exchanging = Stopwatch(clock), Stopwatch(clock), Stopwatch(time.perf_counter)
+    clock, gauge = computing_clock(oversubscribed), trajectories.gauge
+    combining, exchanging = Stopwatch(clock), Stopwatch(time.perf_counter)
     world.Barrier()
-    with simulating.running():
-        sums, squares = trajectories.simulate(count)
+    sums, squares, seconds = timed_simulation(trajectories, count, clock)
     wait_for_all(world)  # waiting for a slower rank is not communication
     with exchanging.running():
         world.Bcast(bytearray(1))  # no worker may send before the master's clock has started
@@ -147,9 +211,10 @@ def price_book(
             local_error = squares - mean * (2 * sums - count * mean)  # the sum of (payoff - mean)^2
         error = sum_on_master(world, local_error, combining)
     world.Bcast(bytearray(1))  # nor may anything else be sent until that clock has stopped
-    shares = world.allgather(simulating.seconds)
     # Ranks that share cores do the same work on the same hardware: only noise tells them apart.
-    slowest = float(np.mean(shares)) if oversubscribed else max(shares)
+    over_ranks = statistics.fmean if oversubscribed else max
+    slowest = over_ranks(world.allgather(seconds))
+    speed = {"cpu_speed": 1 / over_ranks(world.allgather(gauge.pace))} if gauge else {}
     discount, at_the_money = math.exp(-RATE * YEARS), problem.strikes // 2
     variance = max(error[at_the_money], 0.0) / (problem.trials - 1)
     return {
@@ -157,6 +222,7 @@ def price_book(
         "comm_time": exchanging.seconds - combining.seconds,
         "price": discount * mean[at_the_money],
         "standard_error": discount * math.sqrt(variance / problem.trials),
+        **speed,
     }
 
 
@@ -181,35 +247,40 @@ def trace(problem: Problem, rank: int, ranks: int) -> list[list[str | int]]:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--trials", type=int, default=100_000, help="trajectories, over all ranks")
-    parser.add_argument("--variates", type=int, default=16, help="time steps in a trajectory")
-    parser.add_argument("--strikes", type=int, default=100, help="options in the book")
+    parser.add_argument("--trials", type=int, nargs="+", default=[100_000], help="trajectories of all ranks")
+    parser.add_argument("--variates", type=int, nargs="+", default=[16], help="time steps in a trajectory")
+    parser.add_argument("--strikes", type=int, nargs="+", default=[100], help="options in the book")
     parser.add_argument("--warmup", type=int, default=1, help="runs before the timed ones")
-    parser.add_argument("--repetitions", type=int, default=1, help="timed runs")
+    parser.add_argument("--repetitions", type=int, default=1, help="timed runs of each book")
+    parser.add_argument("--speed", action="store_true", help="measure cpu_speed beside each run")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     least = {"trials": 2, "variates": 1, "strikes": 1, "warmup": 0, "repetitions": 1, "seed": 0}
     for name, bound in least.items():
-        if getattr(arguments, name) < bound:
+        if np.min(getattr(arguments, name)) < bound:
             parser.error(f"--{name} must be at least {bound}")
+    if not len(arguments.trials) == len(arguments.variates) == len(arguments.strikes):
+        parser.error("--trials, --variates and --strikes need as many values each")
     return arguments
 
 
 def main() -> None:
     arguments = parse_arguments()
-    problem = Problem(arguments.trials, arguments.variates, arguments.strikes)
+    problems = list(map(Problem, arguments.trials, arguments.variates, arguments.strikes))
     if ranks := int(os.environ.get("MLPERF_PREDICT_TRACE", 0)):
-        print(json.dumps({"trace": [trace(problem, rank, ranks) for rank in range(ranks)]}))
+        print(json.dumps({"trace": [trace(problems[0], rank, ranks) for rank in range(ranks)]}))
         return
 
     from mpi4py.MPI import COMM_WORLD as world  # importing starts MPI, which a trace does not need
 
+    np.setbufsize(256)  # or NumPy copies rows of up to 2,700 strikes through a buffer, and longer ones not
     oversubscribed = is_oversubscribed(world)
-    trajectories = Trajectories(problem, arguments.seed, world.rank)
-    runs = [
-        price_book(world, problem, trajectories, oversubscribed)
-        for _ in range(arguments.warmup + arguments.repetitions)
-    ]
+    gauge = SpeedGauge(computing_clock(oversubscribed)) if arguments.speed else None
+    runs = []
+    for place, problem in enumerate(problems):
+        trajectories = Trajectories(problem, arguments.seed, world.rank, gauge)
+        for _ in range(arguments.repetitions + (arguments.warmup if place == 0 else 0)):
+            runs.append(price_book(world, problem, trajectories, oversubscribed))
     if world.rank == MASTER:
         for run in runs[arguments.warmup :]:
             print(json.dumps({**run, "ranks": world.size, "oversubscribed": oversubscribed}))

@@ -1,0 +1,84 @@
+"""Measure the shipped table `monte_carlo`: the emulated study, in shuffled rounds, with the CPU's speed.
+
+    python bench/workloads/monte_carlo_table.py runs.csv TABLE.csv
+
+`runs.csv` holds the runs as they are made, so that the same command goes on after a stop.
+"""
+
+import argparse
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from mlperf_predict.measure.campaign import Campaign
+from mlperf_predict.measure.design import design
+from mlperf_predict.measure.launchers.emulated import EmulatedLauncher
+from mlperf_predict.measure.launchers.launcher import Job, Outcome
+from mlperf_predict.measure.study import Study
+from mlperf_predict.measure.study_file import read_workload
+
+PROBLEM = ("trials", "variates", "strikes")
+COMMAND = (
+    "{python} {workloads}/monte_carlo.py --speed --trials {trials} --variates {variates} --strikes {strikes}"
+)
+
+
+class SharedLaunches(EmulatedLauncher):
+    """A launch costs ten times as much as a run, so a round's runs on one link and rank count share one."""
+
+    name = "emulated"
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
+        launches: dict[tuple[int, int, int | None], list[Job]] = defaultdict(list)
+        rounds: Counter[str] = Counter()
+        for job in jobs:
+            if "--speed" not in job.argv:  # a probe
+                yield from super().run([job])
+                continue
+            rounds[str(job.point)] += 1
+            launches[rounds[str(job.point)], job.point["link_mbit"], job.ranks].append(job)
+        merged = (_as_one(batch) for batch in launches.values())
+        for batch, outcome in zip(launches.values(), super().run(merged), strict=True):
+            lines = [""] * len(batch) if outcome.failure else outcome.stdout.splitlines()
+            for job, line in zip(batch, lines, strict=True):
+                yield replace(outcome, job=job, stdout=line)
+
+
+def _as_one(batch: list[Job]) -> Job:
+    lists = [word for name in PROBLEM for word in (f"--{name}", *(str(job.point[name]) for job in batch))]
+    return replace(batch[0], argv=[*batch[0].argv[:3], *lists])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("runs", type=Path)
+    parser.add_argument("table", type=Path)
+    parser.add_argument("--rounds", type=int, default=7)
+    arguments = parser.parse_args()
+
+    keys = read_workload("monte_carlo", "emulated")
+    del keys["probes"]["cpu_speed"], keys["units"]["cpu_speed"]
+    study = Study.parse(keys | {"command": COMMAND, "repetitions": arguments.rounds})
+    with Campaign(study, SharedLaunches(), arguments.runs, extend=True).opened() as campaign:
+        if failures := campaign.measure(design(study)).failures:
+            raise SystemExit(f"{len(failures)} runs failed; the first at {failures[0]}")
+
+    # A configuration has one value of each input: its speed is the median over its runs, as its time is.
+    runs = pd.read_csv(arguments.runs).rename(columns={"cpu_speed": "cpu_speed_of_run"})
+    speed = runs.groupby(["processors", *PROBLEM])["cpu_speed_of_run"].transform("median")
+    runs.insert(runs.columns.get_loc("bandwidth"), "cpu_speed", speed)
+    runs.to_csv(arguments.table, index=False, float_format="%.7g")
+    record = campaign.provenance
+    replace(
+        record,
+        inputs=[name for name in runs if name in (*record.inputs, "cpu_speed")],
+        command=f"python bench/workloads/monte_carlo_table.py runs.csv monte_carlo.csv --rounds {arguments.rounds}",
+        study=record.study | {"units": {"cpu_speed": "Mop/s", **study.units}},
+    ).save_beside(arguments.table)
+
+
+if __name__ == "__main__":
+    main()
