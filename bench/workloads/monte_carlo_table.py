@@ -75,7 +75,7 @@ def main() -> None:
     replace(
         record,
         inputs=[name for name in runs if name in (*record.inputs, "cpu_speed")],
-        command=f"python bench/workloads/monte_carlo_table.py runs.csv monte_carlo.csv --rounds {arguments.rounds}",
+        command=f"python monte_carlo_table.py runs.csv {arguments.table.name} --rounds {arguments.rounds}",
         study=record.study | {"units": {"cpu_speed": "Mop/s", **study.units}},
     ).save_beside(arguments.table)
 

@@ -1,0 +1,155 @@
+"""Find the MPI library that a program uses, and compile the profiler for it, once."""
+
+import os
+import platform
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.measure.launchers.launcher import Job
+from mlperf_predict.measure.process import Finished, run_process
+from mlperf_predict.measure.profiler import calls
+from mlperf_predict.measure.program import mpi4py_interpreter, program_files
+
+_SOURCE = Path(__file__).with_name("profiler.c")
+_COMPILERS = ("mpicc", "mpicc.openmpi", "mpicc.mpich", "mpiicx", "cc")  # on a Cray, cc knows MPI
+_SMALLEST_PROGRAM = "#include <mpi.h>\nint main(void) { return MPI_Init(0, 0); }\n"
+_PRINT_LIBRARIES = (
+    "import mpi4py; mpi4py.rc.initialize = False; import mpi4py.MPI; print(open('/proc/self/maps').read())"
+)
+_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What decides which MPI library and which compiler a job finds."""
+
+    environment: tuple[tuple[str, str], ...]
+    directory: Path
+
+    def get(self, name: str) -> str:
+        return dict(self.environment).get(name, "")
+
+    def run(self, *argv: str | Path) -> Finished:
+        words = [str(word) for word in argv]
+        return run_process(
+            words, environment=dict(self.environment), timeout=_SECONDS, directory=self.directory
+        )
+
+
+def library_for(job: Job) -> Path:
+    """The compiled profiler that suits the job's program."""
+    if sys.platform != "linux":
+        raise UserError("`profile` needs Linux. Remove it from the study to measure the total time alone.")
+    programs = tuple(path for path in program_files(job) if os.access(path, os.X_OK))
+    pythons = [[str(path)] for path in programs if re.fullmatch(r"python[\d.]*", path.name)]
+    python = mpi4py_interpreter(job) or next(iter(pythons), [])
+    environment = tuple({**os.environ, **job.environment}.items())
+    return _library(programs, tuple(python), Surroundings(environment, (job.directory or Path()).absolute()))
+
+
+@cache
+def _library(programs: tuple[Path, ...], python: tuple[str, ...], surroundings: Surroundings) -> Path:
+    mpi = _mpi_of_program(programs, python, surroundings)
+    if mpi is None:  # it may be loaded at run time. The profiler itself refuses a wrong guess
+        mpi = _matching_compiler(None, surroundings)[1]
+    origin = (
+        _SOURCE.read_bytes(),
+        Path(calls.__file__).read_bytes(),
+        mpi,
+        mpi.stat().st_mtime,
+        platform.machine(),
+    )
+    folder = Path(surroundings.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "mlperf-predict"
+    library = folder / f"profiler-{sha256(repr(origin).encode()).hexdigest()[:16]}.so"
+    if not library.exists():
+        try:
+            _compile(_matching_compiler(mpi, surroundings)[0], library, surroundings)
+        except OSError as error:
+            raise UserError(
+                f"Cannot keep the profiler in {folder}: {error.strerror}. "
+                "Set XDG_CACHE_HOME to a folder that you can write to and that every node sees."
+            ) from error
+    return library
+
+
+def _mpi_of_program(
+    programs: Sequence[Path], python: Sequence[str], surroundings: Surroundings
+) -> Path | None:
+    for program in programs:
+        if mpi := _mpi_among(surroundings.run("ldd", program).stdout):
+            return mpi
+    return _mpi_among(surroundings.run(*python, "-c", _PRINT_LIBRARIES).stdout) if python else None
+
+
+def _mpi_among(listing: str) -> Path | None:
+    """The core library has the shortest name: libmpi, and not libmpi_usempif08 or libmpifort."""
+    paths = re.findall(r"(?:=> |  )(/.*/libmpi[^/\s]*\.so[.\d]*)", listing)
+    shortest = min(map(Path, paths), key=lambda path: path.name.index(".so"), default=None)
+    return shortest.resolve() if shortest else None
+
+
+def _matching_compiler(mpi: Path | None, surroundings: Surroundings) -> tuple[str, Path]:
+    """The first compiler that links to `mpi`, or to any MPI library, with that library."""
+    findings = []
+    with TemporaryDirectory() as folder:
+        source, program = Path(folder, "smallest.c"), Path(folder, "smallest")
+        source.write_text(_SMALLEST_PROGRAM)
+        for compiler in dict.fromkeys(_compilers(mpi, surroundings)):
+            trial = surroundings.run(compiler, source, "-o", program)
+            linked = None if trial.failure else _mpi_among(surroundings.run("ldd", program).stdout)
+            if linked and mpi in (None, linked):
+                return compiler, linked
+            if linked or Path(compiler).name != "cc":
+                findings.append(
+                    f"{compiler} " + (f"is for {linked}" if linked else f"fails: {_cause(trial)}")
+                )
+    raise UserError(
+        f"`profile` needs a C compiler and the mpicc of the program's MPI{f' ({mpi})' if mpi else ''}, but "
+        f"{'; '.join(findings) or 'there is no mpicc'}. Load that MPI's module or install its development "
+        "package and gcc, or name its mpicc as MPICC under the study's `environment`."
+    )
+
+
+def _compilers(mpi: Path | None, surroundings: Surroundings) -> Iterator[str]:
+    if chosen := surroundings.get("MPICC"):
+        yield shutil.which(chosen, path=surroundings.get("PATH")) or chosen
+        return
+    folders = [*surroundings.get("PATH").split(os.pathsep), str(Path(sys.executable).parent)]
+    for name in _COMPILERS:
+        for folder in [str(mpi.parents[1] / "bin"), *folders] if mpi else folders:
+            if found := shutil.which(name, path=folder):
+                yield str(Path(found).parent.resolve() / name)
+
+
+def _compile(compiler: str, library: Path, surroundings: Surroundings) -> None:
+    """Aside, and then moved into place: several jobs may be at it."""
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=library.parent) as name:
+        folder = Path(name)
+        (folder / "header.c").write_text("#include <mpi.h>\n")
+        header = surroundings.run(compiler, "-E", folder / "header.c").stdout
+        (folder / "wrappers.h").write_text(calls.wrappers(re.sub(r"(?m)^#.*\n", "", header)))
+        options = ["-O1", "-shared", "-fPIC", "-pthread", "-I", folder, "-o", folder / "profiler.so"]
+        build = surroundings.run(compiler, *options, _SOURCE, "-ldl")
+        if build.failure:
+            raise UserError(
+                f"{compiler} cannot compile the profiler: {_cause(build)}. It needs MPI 3 or later, "
+                "and GCC or Clang behind mpicc (OMPI_CC or MPICH_CC chooses it)."
+            )
+        (folder / "profiler.so").replace(library)
+
+
+def _cause(run: Finished) -> str:
+    lines = [line.strip() for line in run.stderr.splitlines() if line.strip("- ")]
+    errors = [line for line in lines if "error" in line]
+    return (errors[0] if errors else " ".join(lines) or run.failure or "it links no shared MPI")[:200].rstrip(
+        "."
+    )
