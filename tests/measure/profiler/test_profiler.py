@@ -1,0 +1,129 @@
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.measure import profiler
+from mlperf_predict.resources import WORKLOADS
+
+both = pytest.mark.parametrize("mpi", ["mpich", "open_mpi"], indirect=True)
+
+
+def counts(profile):
+    return [profile["mpi_calls"], profile["mpi_bytes"]]
+
+
+@pytest.mark.parametrize(("mpi", "compiler"), [("mpich", "mpicc"), ("open_mpi", "mpicxx")], indirect=["mpi"])
+def test_every_family_of_call_is_counted_exactly(mpi, compiler):
+    profile = mpi.profile(3, mpi.build("traffic.c", "-DOMPI_SKIP_MPICXX", compiler=compiler))
+    assert counts(profile) == [int(word) for word in profile["stdout"].split()]
+
+
+@pytest.mark.parametrize("binding", [77, 90, 2008])
+@pytest.mark.parametrize("mpi", ["debian_mpich", "open_mpi"], indirect=True)
+def test_each_fortran_binding_is_counted_once(mpi, binding):
+    options = [f"-DBINDING={binding}", "-fallow-argument-mismatch"]
+    assert counts(mpi.profile(2, mpi.build("traffic.F90", *options, compiler="mpifort"))) == [16, 1040]
+
+
+@pytest.mark.parametrize(
+    ("mpi", "library"), [("mpich", "libmpi.so.12"), ("open_mpi", "libmpi.so.40")], indirect=["mpi"]
+)
+def test_mpi4py_is_counted(mpi, library):
+    program = (
+        "from mpi4py.MPI import COMM_WORLD as world; world.Bcast(bytearray(1000)); "
+        "world.Sendrecv(bytearray(70), 1 - world.rank, recvbuf=bytearray(70))"
+    )
+    chosen = {"MPI4PY_LIBMPI": library} if library.endswith("40") else {}
+    assert counts(mpi.profile(2, sys.executable, "-c", program, **chosen)) == [4, 1140]
+
+
+@both
+def test_waiting_is_communication_and_the_times_add_up_to_the_longest_rank(mpi):
+    profile = mpi.profile(2, mpi.build("timed.c"), "wait")
+    planted = {"comp_time": 0.8, "comm_time": 0.6, "MPI_Barrier_time": 0.4, "MPI_Finalize_time": 0.2}
+    assert {name: profile[name] for name in planted} == pytest.approx(planted, abs=0.03)
+    assert profile["imbalance"] == pytest.approx(1.0 / 0.8 - 1, abs=0.04)
+
+
+def test_threads_that_wait_together_count_once(mpich):
+    profile = mpich.profile(2, mpich.build("timed.c"), "threads")
+    assert counts(profile) == [3000, 6000]
+    # One of the two ranks computes for 0.4 s, and the other waits throughout, in three threads.
+    assert profile["comp_time"] == pytest.approx(0.2, abs=0.05)
+    kinds = sum(seconds for name, seconds in profile.items() if name.startswith("MPI_"))
+    assert kinds == pytest.approx(profile["comm_time"])
+
+
+def test_peak_memory_is_the_largest_ranks(mpich):
+    assert 200 < mpich.profile(2, mpich.build("timed.c"), "memory")["peak_memory"] / 2**20 < 260
+
+
+def test_one_rank_need_not_communicate_but_two_must(mpich):
+    program = mpich.build("timed.c")
+    assert counts(profile := mpich.profile(1, program, "nothing")) == [0, 0]
+    assert profile["comm_time"] == profile["imbalance"] == 0 < profile["comp_time"]
+    with pytest.raises(UserError, match="saw no MPI call"):
+        mpich.profile(2, program, "nothing")
+
+
+def test_a_job_script_may_redirect_all_output(mpich, tmp_path):
+    script = tmp_path / "job.sh"
+    script.write_text(f"exec {mpich.build('timed.c')} memory >/dev/null 2>&1\n")
+    assert mpich.profile(2, "sh", str(script))["mpi_calls"] == 2
+
+
+def test_a_program_that_fails_has_no_profile_and_keeps_its_status(mpich):
+    outcome = mpich.run(1, "sh", "-c", "exit 7")
+    assert (outcome.failure, profiler.columns(outcome, "mpi")) == ("exit status 7", {})
+
+
+def test_a_static_binary_is_refused(mpich, tmp_path):
+    program = str(tmp_path / "static")
+    subprocess.run(["cc", "-static", "-xc", "-", "-o", program], input=b"int main() {}", check=True)
+    with pytest.raises(UserError, match="A static binary cannot be profiled"):
+        mpich.profile(2, program)
+
+
+def test_a_program_of_another_mpi_is_stopped_before_it_crashes(mpich, open_mpi):
+    hidden = {"PROGRAM": open_mpi.build("timed.c"), "MPICC": mpich.tool("mpicc")}
+    with pytest.raises(UserError, match=r"another MPI library .* MPICC"):
+        open_mpi.profile(2, "sh", "-c", "$PROGRAM wait", **hidden)
+
+
+@pytest.mark.parametrize(
+    ("environment", "cause"),
+    [({"MPICC": "mpicc.openmpi"}, "is for /.*libmpi.so.40"), ({"MPICH_CC": "no-compiler"}, "no-compiler")],
+)
+def test_without_the_right_compiler_the_message_says_what_was_found(
+    mpich, open_mpi, tmp_path, environment, cause
+):
+    open_mpi.tool("mpicc")
+    with pytest.raises(UserError, match=f"needs a C compiler .*{cause}.* MPICC"):
+        mpich.run(2, mpich.build("timed.c"), XDG_CACHE_HOME=str(tmp_path), **environment)
+
+
+def test_a_cached_profiler_needs_no_compiler(mpich):
+    program = mpich.build("timed.c")
+    mpich.profile(1, program, "nothing")
+    assert mpich.profile(1, program, "nothing", MPICC="none")
+
+
+def test_lammps_sends_what_open_mpis_own_monitoring_sees(open_mpi, tmp_path):
+    if not shutil.which("lmp"):
+        pytest.skip("LAMMPS is not installed (Debian: lammps)")
+    monitoring = {
+        "OMPI_MCA_pml": "ob1,monitoring",
+        "OMPI_MCA_pml_monitoring_enable": "2",  # apart from the messages that make up collectives
+        "OMPI_MCA_pml_monitoring_enable_output": "3",
+        "OMPI_MCA_pml_monitoring_filename": str(tmp_path / "seen"),
+    }
+    lammps = ["lmp", "-in", str(WORKLOADS / "lammps" / "in.argon"), "-log", "none", "-var", "cells", "6"]
+    profile = open_mpi.profile(2, *lammps, **monitoring)
+    seen = "".join(file.read_text() for file in tmp_path.glob("seen*"))
+    sent = sum(map(int, re.findall(r"^E\t\d\t\d\t(\d+) bytes", seen, re.MULTILINE)))
+    in_collectives = sum(map(int, re.findall(r"^C\t\d\t\d\t(\d+) bytes", seen, re.MULTILINE)))
+    assert 0 < profile["mpi_bytes"] - sent <= in_collectives < 0.001 * sent
