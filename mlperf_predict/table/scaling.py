@@ -25,7 +25,7 @@ WEAK, STRONG = "weak", "strong"
 # Exponents k of time ~ workers^k, over the smaller counts, where strong scaling has not yet run out.
 _FALLS = -0.3  # more than noise or caches could give a fixed share of work
 _FLAT = -0.15
-_RISES = 0.3  # along a size
+_RISES = 0.4  # along a size
 _SAME_SHARE = 0.06  # in ln(work a worker), which allows for edges that were rounded to whole numbers
 _PER_WORKER = re.compile(r"\b(per (proc\w*|rank|task|core|cpu|gpu|node|worker|device|thread)|local)\b")
 _NO_SIZE = re.compile(
@@ -153,13 +153,22 @@ class _Table:
 
     def _size(self) -> tuple[str | None, int]:
         """The input with the role, or else the one that raises the time most steeply; and its power."""
-        slopes = pd.Series(self._exponents(self.time, self.free)[1:], list(self.free), dtype=float)
-        if (name := self.roles.get("size")) not in slopes:
-            sizes = [n for n in self.free if _may_be_size(n) and n != self.roles.get("message_bytes")]
-            if not (slopes[sizes] > _RISES).any():
-                return None, 1
-            name = slopes[sizes].idxmax()
-        return name, max(1, round(np.nan_to_num(slopes[name])))
+        if (given := self.roles.get("size")) in self.free:
+            names = [given]
+        else:
+            names = [
+                name for name in self.free if _may_be_size(name) and name != self.roles.get("message_bytes")
+            ]
+        slopes = pd.Series({name: self._along_size(name) for name in names}, dtype=float).fillna(0)
+        if given not in slopes and not (slopes > _RISES).any():
+            return None, 1
+        return str(slopes.idxmax()), max(1, round(slopes.max()))
+
+    def _along_size(self, name: str) -> float:
+        """Over its larger values, where overheads hide the work least."""
+        sizes = np.unique(self.free[name][self.few])
+        larger = self.free[name] >= sizes[(len(sizes) - 1) // 2]
+        return float(self._exponents(self.time, self.free, larger)[1 + list(self.free).index(name)])
 
     def _shrinks(self, name: str) -> bool:
         return bool(self._exponents(self.free[name], self.free[[]])[0] < _FALLS)
