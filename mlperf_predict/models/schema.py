@@ -1,7 +1,7 @@
 """The inputs that a model was trained on, and new points brought into line with them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.models.points import as_frame, as_labels, as_numbers, holds_labels, position_names
+from mlperf_predict.models.support import Support
 from mlperf_predict.table.formulas import Formula
 
 MOST_CATEGORIES = 1000  # each one becomes a feature
@@ -70,13 +71,15 @@ class CategoryInput:
 class Schema:
     inputs: list[NumberInput | CategoryInput]
     derived: dict[str, str]  # name: formula
+    support: Support = field(default_factory=Support)  # format 1 saved none
 
     @classmethod
     def of(cls, frame: pd.DataFrame, derived: Mapping[str, str]) -> Self:
         formulas = {name: str(text) for name, text in derived.items()}
-        for text in formulas.values():
-            Formula(text)  # a faulty one is refused now, not at the first prediction
-        return cls([_describe(frame[name]) for name in frame.columns], formulas)
+        computed = [name for name, text in formulas.items() if set(Formula(text).names) <= set(frame.columns)]
+        schema = cls([_describe(frame[name]) for name in frame.columns], formulas)
+        chosen = [name for name in schema.varying if name not in computed]
+        return replace(schema, support=Support.fit(schema.conform(frame)[chosen].drop_duplicates()))
 
     @property
     def names(self) -> list[str]:
@@ -106,21 +109,37 @@ class Schema:
         return pd.DataFrame({column.name: column.conform(frame[column.name]) for column in self.inputs})
 
     def extrapolated(self, points: Any) -> list[list[str]]:
-        frame = self.conform(points)
-        names: list[list[str]] = [[] for _ in range(len(frame))]
-        for column in self.inputs:
-            if isinstance(column, NumberInput):
-                for row in np.flatnonzero(column.outside(frame[column.name].to_numpy())).tolist():
-                    names[row].append(column.name)
+        """For each point, the inputs outside their ranges, then those whose values never came together."""
+        flags = self._flags(self.conform(points))
+        names: list[list[str]] = [[] for _ in range(len(flags))]
+        for name, is_flagged in flags.items():
+            for row in np.flatnonzero(is_flagged).tolist():
+                names[row].append(name)
         return names
 
     def state(self) -> dict[str, Any]:
-        return asdict(self)
+        state = {"inputs": [asdict(column) for column in self.inputs], "derived": self.derived}
+        return state | (
+            {"support": self.support.state()} if self.support.relations or self.support.pairs else {}
+        )
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         inputs = [CategoryInput(**c) if "categories" in c else NumberInput(**c) for c in state["inputs"]]
-        return cls(inputs, state["derived"])
+        return cls(
+            inputs,
+            state["derived"],
+            Support.from_state(state["support"]) if "support" in state else Support(),
+        )
+
+    def _flags(self, frame: pd.DataFrame) -> pd.DataFrame:
+        numbers = [column for column in self.inputs if isinstance(column, NumberInput)]
+        flags = {column.name: column.outside(frame[column.name].to_numpy()) for column in numbers}
+        for names, distance in self.support.departures(frame):
+            together = " with ".join(sorted(names, key=self.names.index))
+            is_named = np.any([flags[name] for name in names if name in flags], axis=0)
+            flags[together] = flags.get(together, False) | ((distance > 0) & ~is_named)
+        return pd.DataFrame(flags, frame.index)
 
     def _named_by_position(self, frame: pd.DataFrame) -> bool:
         """A model trained on a bare array has no names to match a DataFrame's against."""

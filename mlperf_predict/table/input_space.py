@@ -9,18 +9,16 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 from scipy.spatial import ConvexHull
 
-from mlperf_predict.table.dependent_inputs import find_followers
+from mlperf_predict.table.dependent_inputs import find_dependent_inputs
 from mlperf_predict.table.formulas import Formula, add_derived, satisfies
 from mlperf_predict.table.logarithm import log_scale
-
-_FOLLOWER_ROWS = 2000
 
 
 class InputSpace:
     """The inputs of a table: those that are free to choose, and how the others follow from them.
 
     `derived` and `constraints` are a study's formulas; any that needs a column other than the inputs
-    is left out. The inputs in `keep_free` are never taken for followers on the table's evidence alone.
+    is left out. The inputs in `keep_free` are never taken for dependent on the table's evidence alone.
     """
 
     def __init__(
@@ -37,8 +35,8 @@ class InputSpace:
         chosen = [name for name in measured if name not in self.derived]
         self.constants = {name: measured[name].iloc[0] for name in chosen if measured[name].nunique() == 1}
         varying = self.measured[[name for name in chosen if name not in self.constants]]
-        self.followers = find_followers(varying.sample(frac=1, random_state=0)[:_FOLLOWER_ROWS], keep_free)
-        self.free = [name for name in varying if name not in self.followers]
+        self.dependent = find_dependent_inputs(varying, keep_free)
+        self.free = [name for name in varying if name not in self.dependent]
         self._hull = cache(self._find_hull)
 
     def complete(self, points: pd.DataFrame) -> pd.DataFrame:
@@ -47,14 +45,14 @@ class InputSpace:
         for name, value in self.constants.items():
             if name not in points:
                 points[name] = value
-        for name, follower in self.followers.items():
+        for name, dependence in self.dependent.items():
             if name not in points:
-                points[name] = follower.values_at(points)
+                points[name] = dependence.values_at(points)
         return add_derived(points, self.derived)[list(self.measured)]
 
     def allows(self, points: pd.DataFrame) -> np.ndarray:
         """Which complete points meet the constraints, and have a whole number for each count."""
-        counts = points[[name for name, follower in self.followers.items() if follower.whole]]
+        counts = points[[name for name, dependence in self.dependent.items() if dependence.whole]]
         whole = (counts.to_numpy(dtype=float) % 1 == 0).all(axis=1)
         return whole & satisfies(add_derived(points, self.derived), self.constraints)
 
@@ -62,8 +60,8 @@ class InputSpace:
         """The free inputs that decide this one."""
         if name in self.derived:
             direct = Formula(self.derived[name]).names
-        elif name in self.followers:
-            direct = list(self.followers[name].leaders)
+        elif name in self.dependent:
+            direct = list(self.dependent[name].determinants)
         else:
             return (name,) if name in self.free else ()
         found = {source for other in direct for source in self.sources(other)}
@@ -73,13 +71,25 @@ class InputSpace:
         """The inputs that this free one alone decides. No table can tell their effect from its own."""
         return tuple(other for other in self.measured if other != name and self.sources(other) == (name,))
 
+    def confounded(self) -> list[tuple[str, ...]]:
+        """The sets of inputs that moved together in the table, so that their effects cannot be told apart."""
+        groups: dict[tuple[str, ...], tuple[str, ...]] = {}
+        for name in self.dependent:
+            sources = self.sources(name)
+            groups[sources] = (*groups.get(sources, sources), name)
+        return list(groups.values())
+
+    @property
+    def followers(self) -> Collection[str]:
+        return self.dependent
+
     def resembles_measured(self, points: pd.DataFrame, changed: Collection[str]) -> np.ndarray:
         """Which complete points are allowed, and lie among the measured ones along the `changed` inputs."""
         inside = self.allows(points)
         for pair in combinations(self.free, 2):
             if any(name in changed for name in pair):
                 inside &= self.among_measured(points, *pair)
-        for name in self.followers:
+        for name in self.dependent:
             if is_numeric_dtype(known := self.measured[name]):
                 inside &= points[name].between(*np.array([known.min(), known.max()]) + self._slack(name))
         return inside
@@ -107,7 +117,7 @@ class InputSpace:
         return log_scale(points[name], self.measured[name])
 
     def _slack(self, name: str) -> np.ndarray:
-        """A follower's rule is approximate, so its range is too."""
+        """A dependent input's rule is approximate, so its range is too."""
         return 0.1 * np.array([-abs(self.measured[name].min()), abs(self.measured[name].max())])
 
     def among_measured(self, points: pd.DataFrame, first: str, second: str) -> np.ndarray:

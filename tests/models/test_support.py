@@ -1,0 +1,99 @@
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mlperf_predict import Predictor
+from mlperf_predict.models.schema import Schema
+
+DOUBLINGS = np.array([1, 2, 4, 8, 16, 32, 64])
+
+
+def grid(**axes):
+    return pd.DataFrame(product(*axes.values()), columns=list(axes))
+
+
+def flags(table, *points, derived=None):
+    found = Schema.of(table, derived or {}).extrapolated(pd.DataFrame(points, columns=list(table)))
+    return [", ".join(names) for names in found]
+
+
+@pytest.mark.parametrize("runs", [3, 4, 7])
+def test_a_size_that_rose_with_the_processors_is_known_only_along_that_line(runs):
+    table = pd.DataFrame({"p": DOUBLINGS, "size": 1000 * DOUBLINGS})[:runs]
+    off, on = [(1, 4000), (4, 2000)], [(3, 3000), (2, 2050)]
+    assert flags(table, *off, *on, (128, 128_000)) == ["p with size"] * 2 + ["", "", "p, size"]
+
+
+def test_the_distance_is_the_factor_by_which_an_input_is_off():
+    schema = Schema.of(pd.DataFrame({"p": DOUBLINGS, "size": 1000 * DOUBLINGS}), {})
+    points = schema.conform({"p": [1, 8, 8], "size": [64_000, 4000, 8000]})
+    assert np.exp(schema.support.distance(points)) == pytest.approx([64, 2, 1], rel=0.01)
+
+
+def test_inputs_that_rose_together_by_no_law():
+    table = pd.DataFrame({"p": DOUBLINGS, "size": [10, 11, 13, 40, 45, 300, 310]})
+    assert flags(table, (1, 310), (64, 10), (6, 25), (32, 310)) == ["p with size"] * 2 + [""] * 2
+
+
+def test_a_relation_among_three_inputs_that_no_pair_shows():
+    table = grid(nodes=[1, 2, 4, 8], ppn=[1, 2, 4, 8]).eval("cells = 100 * nodes * ppn")
+    assert flags(table, (2, 4, 1600), (3, 3, 900)) == ["nodes with ppn with cells", ""]
+
+
+def test_weak_scaling_from_a_different_size_for_each_label():
+    table = grid(app=["a", "b"], p=DOUBLINGS)
+    table["size"] = table.p * table.app.map({"a": 100, "b": 400})
+    assert flags(table, ("a", 8, 3200), ("b", 8, 3200)) == ["app with p with size", ""]
+
+
+def test_a_label_is_known_only_where_it_ran():
+    parts = grid(app=["a", "b"], n=DOUBLINGS), grid(app=["once"], n=[1]), grid(app=["small"], n=[1, 2, 4])
+    far, near = [("once", 2), ("once", 64), ("small", 32)], [("once", 1), ("small", 3), ("a", 48)]
+    assert flags(pd.concat(parts), *far, *near, ("once", 99)) == ["app with n"] * 3 + [""] * 3 + ["n"]
+
+
+def test_labels_that_never_met():
+    table = grid(app=["a", "b"], machine=["x", "y"], n=DOUBLINGS).query("app == 'a' or machine == 'x'")
+    assert flags(table, ("b", "y", 4), ("a", "y", 4)) == ["app with machine", ""]
+
+
+@pytest.mark.parametrize("layouts", ["nodes * ppn <= 64", "nodes == 1 or ppn == 1", "nodes * ppn == 64"])
+def test_a_layout_that_never_ran(layouts):
+    table = grid(nodes=DOUBLINGS, ppn=DOUBLINGS).query(layouts)
+    assert flags(table, (64, 64), (32, 32)) == ["nodes with ppn"] * 2
+    assert not any(flags(table, *table.to_numpy()))
+
+
+def test_a_derived_input_adds_no_flag_of_its_own():
+    table = grid(nodes=DOUBLINGS, ppn=DOUBLINGS).eval("ranks = nodes * ppn")
+    assert Schema.of(table, {"ranks": "nodes * ppn"}).support.state() == Schema([], {}).support.state()
+
+
+def test_gaps_and_holes_in_a_grid_are_interpolation():
+    table = grid(p=[1, 2, 3, 4, 5, 1000], threads=[-1, 0, 1, 16], run=range(20))
+    table = table.query("not (1 < p < 5 and 0 <= threads <= 1)")
+    assert not any(flags(table, (60, 4, 3), (3, 0, 3), (500, -0.5, 7.5)))
+
+
+@pytest.mark.parametrize(("rows", "inputs"), [(8, 2), (20, 3), (40, 6), (3000, 4)])
+def test_random_designs_flag_hardly_any_point_like_their_own(rows, inputs):
+    random, shares = np.random.default_rng(0), []
+    for draw in (random.uniform, random.lognormal, lambda size: random.choice(DOUBLINGS, size)):
+        table = pd.DataFrame(draw(size=(rows + 500, inputs))).rename(columns=str)
+        if rows >= 20:
+            table["label"] = random.choice(["a", "b", "c"], len(table))
+        schema = Schema.of(table[:rows], {})
+        shares.append(np.mean(schema.support.distance(schema.conform(table[rows:])) > 0))
+    assert np.mean(shares) < 0.03
+
+
+def test_the_flags_are_saved_in_a_space_that_does_not_grow_with_the_table(tmp_path):
+    size = np.geomspace(1, 1e6, 20_000)
+    table = pd.DataFrame({"size": size, "p": np.ceil(size**0.4), "kind": np.where(size > 99, "big", "small")})
+    Predictor("log").fit(table, size).save(tmp_path / "model")
+    points = {"size": [1e5, 1e5], "p": [100, 2], "kind": ["small", "big"]}
+    first, second = Predictor.load(tmp_path / "model").extrapolated(points)
+    assert ("size with kind" in first, "size with p" in second) == (True, True)
+    assert (tmp_path / "model").stat().st_size < 80_000

@@ -1,0 +1,18 @@
+from itertools import product
+
+import pandas as pd
+
+from mlperf_predict.table.input_space import InputSpace
+
+GRID = pd.DataFrame(product([1, 2, 4, 8], [1, 2, 3]), columns=["p", "threads"])
+
+
+def test_inputs_that_rose_together_cannot_be_told_apart():
+    table = GRID.assign(size=1000 * GRID.p, memory=7 * GRID.p**2)
+    assert [set(names) for names in InputSpace(table).confounded()] == [{"p", "size", "memory"}]
+
+
+def test_a_grid_and_its_derived_inputs_are_not_confounded():
+    table = GRID.assign(cores=GRID.p * GRID.threads, constant=1)
+    assert InputSpace(table, {"cores": "p * threads"}).confounded() == []
+    assert InputSpace(table).confounded() == [("p", "threads", "cores")]
