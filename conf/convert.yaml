@@ -2,8 +2,8 @@ keep: [] # columns to print besides the inputs and the time, as in keep=[repetit
 
 data: # every command that reads a table takes these
   path: null # a file, a folder, a glob, or a pattern such as 'np{processors}/run.log'
-  target: null # the time column, where there are several or none is named like one
-  unit: null # of times that state none: s, ms, us, ns, min or h; by default seconds
+  target: null # the column to predict, where it is no time, or not the one named most like a time
+  unit: null # of a target that states none: s, ms, us, ns, min, h, or such as MB or ns/day; by default seconds
   inputs: null # the input columns, as in data.inputs=[nodes,size]; by default they are chosen from the table
   exclude: [] # columns that are no inputs
   where: {} # the rows to keep, as in data.where.benchmark=latency or data.where.nodes=1,2,4
@@ -12,3 +12,5 @@ data: # every command that reads a table takes these
   across: null # for a table with a time column for each value of an input: that input's name
   decimal: null # point or comma, where the numbers leave it open
   sheet: null # the sheet of a workbook
+  table: null # one of a file's several tables: its number or its title
+  pattern: null # a regular expression, or a list of them, whose named groups are the columns of a log

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from mlperf_predict.io.reading import ReadSettings, load_measurements, tidy_table
 from mlperf_predict.messages import say
 from mlperf_predict.report.terminal import show
-from mlperf_predict.table.summary import describe
+from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.summary import describe, heading
 
 
 @dataclass
@@ -15,8 +16,16 @@ class Config:
 
 
 def run(config: Config) -> None:
-    measurements = load_measurements(config.data)
+    measurements = load_measurements(config.data, lower_bounds=False)
     table = tidy_table(measurements, config.keep)
     for line in describe(measurements):
         say(line)
-    show(table, "A row a run; time in seconds")
+    if measurements.quantity.is_time:
+        show(table, "A row a run; time in seconds")
+    else:
+        show(
+            table.drop(columns={measurements.target} - {TIME}, errors="ignore").rename(
+                columns={TIME: heading(measurements)}
+            ),
+            "A row a run",
+        )

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+import pandas as pd
+
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.table.provenance import SUFFIX
 
@@ -21,10 +23,17 @@ class File:
     path: Path
     named: bool  # by the user, so it must hold measurements; a folder may hold other things too
     inputs: dict[str, str] = field(default_factory=dict)  # taken from the path by a pattern
+    frame: pd.DataFrame | None = field(default=None, compare=False)  # the content, if Python handed it over
+
+
+def name_of(path: object) -> str:
+    return "The DataFrame" if isinstance(path, pd.DataFrame) else str(path)
 
 
 def find_files(path: object) -> list[File]:
     """Each file once, in natural order within a folder or glob."""
+    if isinstance(path, pd.DataFrame):
+        return [File(Path(name_of(path)), named=True, frame=path)]
     paths = [path] if isinstance(path, str | os.PathLike) else path
     if not isinstance(paths, list | tuple) or not paths:
         raise UserError("No measurements were named. Set data.path to a file, a folder or a glob.")
@@ -55,13 +64,23 @@ def _expand(text: str) -> Iterator[File]:
 
 
 def _inside(path: Path, inputs: dict[str, str]) -> Iterator[File]:
-    if path.is_file() and not path.name.endswith(SUFFIX):
+    if _belongs_to_a_table(path):
+        return
+    if path.is_file():
         yield File(path, named=False, inputs=inputs)
     for folder, folders, names in os.walk(path):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        folders[:] = [
+            name for name in folders if name[0] != "." and not _belongs_to_a_table(Path(folder, name))
+        ]
         for name in names:
             if not name.startswith((".", "~$")) and Path(folder, name).is_file():
                 yield from _inside(Path(folder, name), inputs)
+
+
+def _belongs_to_a_table(path: Path) -> bool:
+    """`collect` keeps its record, logs and copies beside a table, under names that start with the table's."""
+    tables = (path.name[: dot.start()] for dot in re.finditer(r"\.", path.name))
+    return path.name.endswith(SUFFIX) or any(os.path.isfile(path.parent / (name + SUFFIX)) for name in tables)  # noqa: PTH113
 
 
 def _split_at_existing_folder(text: str) -> tuple[Path, str]:

@@ -8,9 +8,11 @@ from typing import Any
 class ReadSettings:
     """The `data.*` keys of the commands, and the keyword arguments of `read_measurements`."""
 
-    path: Any = None  # a file, folder, glob or pattern such as np{processors}/run.log, or a list of them
-    target: str | None = None  # the column that holds the time
-    unit: str | None = None  # of times that state none: s, ms, us, ns, min, h
+    path: Any = (
+        None  # a file, folder, glob or pattern such as np{processors}/run.log, a list of them, or a DataFrame
+    )
+    target: str | None = None  # the column to predict
+    unit: str | None = None  # of a target that states none: s, ms, us, ns, min, h, or such as MB or ns/day
     inputs: list[str] | None = None  # the input columns; by default they are chosen from the table
     exclude: list[str] = field(default_factory=list)  # columns that are no inputs
     where: dict[str, Any] = field(default_factory=dict)  # column: the value, or values, of the rows to keep
@@ -19,3 +21,5 @@ class ReadSettings:
     across: str | None = None  # the input whose values head the time columns of a wide table
     decimal: str | None = None  # the decimal mark, point or comma, where the numbers leave it open
     sheet: str | None = None  # of a workbook
+    table: Any = None  # the number or title of one of a file's several tables
+    pattern: Any = None  # a regular expression, or a list of them, whose named groups are a log's columns

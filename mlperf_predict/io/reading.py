@@ -1,43 +1,93 @@
 """Files in, one measurement table out."""
 
+import os
 import warnings
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from mlperf_predict.errors import UserError, did_you_mean
-from mlperf_predict.io.layout.inputs import settle_inputs
-from mlperf_predict.io.loading import Loaded, load
+from mlperf_predict.io.files import File, find_files
+from mlperf_predict.io.layout.inputs import choose_inputs, grouping_input
+from mlperf_predict.io.layout.known_columns import follow_example
+from mlperf_predict.io.layout.outcomes import TIMED_OUT, sort_by_outcome
+from mlperf_predict.io.layout.target import take_target
+from mlperf_predict.io.layout.wide import unpivot
+from mlperf_predict.io.merging import Merger, Rows
+from mlperf_predict.io.parsing.typed_table import type_columns
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.readers.raw_table import RawTable
+from mlperf_predict.io.readers import read_file
+from mlperf_predict.io.readers.raw_table import RawTable, as_text
 from mlperf_predict.io.row_filter import select_rows
-from mlperf_predict.io.tidying import TidyTable, follow_example, tidy, type_columns
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.names import match
-from mlperf_predict.table.provenance import Provenance
+from mlperf_predict.table.safe_csv import unguard
 from mlperf_predict.table.summary import describe_skipped
 
-__all__ = ["ReadSettings", "load_measurements", "read_measurements", "read_points", "tidy_table"]
 
+def read_measurements(
+    path: Any, *, keep: Iterable[str] = (), timed_out: bool = False, **settings: Any
+) -> pd.DataFrame:
+    """A row a finished run: the inputs, and the target as `time`.
 
-def read_measurements(path: Any, *, keep: Iterable[str] = (), **settings: Any) -> pd.DataFrame:
-    """A row a run: the inputs, and `time` in seconds.
+    `path` is a file, a folder, a glob or a pattern such as `np{processors}/run.log`, a list of them, or
+    a DataFrame. The settings are the commands' `data.*` keys, such as `target`, `unit` and `where`.
+    `keep` names other columns to return too. `timed_out` adds the runs that were stopped at their time
+    limit, and a column `status` that marks them. Rows that cannot be used are reported in a warning.
 
-    `path` is a file, a folder, a glob or a pattern such as `np{processors}/run.log`, or a list of
-    them. `keep` names other columns to return too. The settings are the commands' `data.*` keys,
-    such as `target`, `unit` and `where`. Rows that cannot be used are reported in a warning.
+    A time is in seconds; any other target stays in its own unit. `attrs["target"]` and `attrs["unit"]`
+    of the result say which it is.
     """
     known = [field.name for field in fields(ReadSettings)]
     for name in settings.keys() - known:
         raise UserError(f"There is no setting {name!r}. {did_you_mean(name, known)}")
     for name in ("inputs", "exclude"):
         settings |= {name: [settings[name]]} if isinstance(settings.get(name), str) else {}
-    measurements = load_measurements(ReadSettings(path, **settings))
+    measurements = load_measurements(ReadSettings(path, **settings), lower_bounds=timed_out)
     if measurements.skipped:
         warnings.warn("\n".join(describe_skipped(measurements.skipped)), stacklevel=2)
-    return tidy_table(measurements, [keep] if isinstance(keep, str) else keep)
+    table = tidy_table(measurements, [keep] if isinstance(keep, str) else keep)
+    if timed_out:
+        stopped = [measurements.lower_bounds.assign(status="timeout")] * bool(len(measurements.lower_bounds))
+        table = pd.concat([table.assign(status="completed"), *stopped], ignore_index=True)
+    table.attrs = {"target": measurements.label, "unit": measurements.quantity.unit}
+    return table
+
+
+def load_measurements(settings: ReadSettings, lower_bounds: bool = True) -> Measurements:
+    """Without `lower_bounds`, runs that timed out are skipped as failed ones are."""
+    merger = Merger(settings)
+    for file in find_files(settings.path):
+        with merger.reading(file):
+            for table in read_file(file, settings):
+                if table.inputs is None and table.target is None:  # no format says what is what
+                    unpivot(table, settings)
+                sort_by_outcome(table, settings)
+                merger.add(file, take_target(table, settings))
+    rows = merger.merge()
+    rows.frame = select_rows(rows.frame, settings.where)
+    _skip_unusable(rows, lower_bounds)
+    inputs, left_out = choose_inputs(rows, settings)
+    rows.require_any()
+    rows.note_unlike_files(inputs)
+
+    first, stopped = rows.tables[0], rows.timed_out()
+    frame = _with_whole_numbers(rows.frame, [TIME, *rows.provenance.times])
+    return Measurements(
+        frame=frame[~stopped].reset_index(drop=True),
+        inputs=inputs,
+        target=first.target,
+        left_out=left_out,
+        skipped=rows.skipped,
+        notes=list(dict.fromkeys(rows.notes)),
+        provenance=rows.provenance,
+        quantity=first.quantity,
+        lower_bounds=frame.loc[stopped, [*inputs, TIME]].reset_index(drop=True),
+        by=grouping_input(rows, inputs),
+    )
 
 
 def tidy_table(measurements: Measurements, keep: Iterable[str] = ()) -> pd.DataFrame:
@@ -50,69 +100,51 @@ def tidy_table(measurements: Measurements, keep: Iterable[str] = ()) -> pd.DataF
     return measurements.frame[list(dict.fromkeys([*measurements.inputs, TIME, *others]))]
 
 
-def load_measurements(settings: ReadSettings) -> Measurements:
-    loaded = load(settings, tidy)
-    _require_rows(loaded, settings)
-    loaded.frame = select_rows(loaded.frame, settings.where, list(loaded.frame))
-    loaded.skip(loaded.frame[TIME] == 0, "the time is zero; a time must be positive")
-    loaded.skip(loaded.frame[TIME] < 0, "the time is negative; a time must be positive")
-    _require_rows(loaded, settings)
-    inputs, left_out = settle_inputs(loaded, settings)
-    _require_rows(loaded, settings)
-    _note_unlike_files(loaded, inputs)
-    target, provenance = loaded.tables[0].target, _common_provenance(loaded)
-    frame = _with_whole_numbers(loaded.frame, [TIME, *provenance.times])
-    return Measurements(
-        frame, inputs, target, left_out, loaded.skipped, list(dict.fromkeys(loaded.notes)), provenance
-    )
-
-
 def read_points(settings: ReadSettings, like: pd.DataFrame | None = None) -> pd.DataFrame:
     """Every row and column of a table that need have no time.
 
     Columns and categories that `like` has are spelt as there, and what is text there stays text.
     """
-
-    def prepare(table: RawTable, settings: ReadSettings) -> TidyTable:
-        if table.inputs is None and table.skipped:
-            raise UserError("line {} is not usable: {}. Mend it.".format(*table.skipped[0]))
-        if like is not None:
-            follow_example(table, like)
-        return TidyTable(table, type_columns(table, settings)[0].fillna(table.absent))
-
-    loaded = load(settings, prepare)
-    _require_rows(loaded, settings)
-    return _with_whole_numbers(select_rows(loaded.frame, settings.where, list(loaded.frame)), [TIME])
-
-
-def _note_unlike_files(loaded: Loaded, inputs: list[str]) -> None:
-    if len(loaded.tables) < 2 or not inputs:
-        return
-    frame = loaded.frame
-    keys = [frame[name].to_numpy() for name in inputs]
-    medians = (
-        frame[TIME].groupby([*keys, frame.index.codes[0]]).median().groupby(level=list(range(len(keys))))
-    )
-    ratios = (medians.max() / medians.min())[medians.count() > 1]
-    if len(ratios) and ratios.median() > 1.5:
-        loaded.notes.append(
-            f"The same inputs take {ratios.median():.1f} times as long in one file as in another. If only "
-            "the paths say how the files differ, name that, as in data.path='np{processors}/run.csv'."
-        )
+    merger = Merger(settings)
+    for file in find_files(settings.path):
+        with merger.reading(file):
+            for table in read_file(file, settings):
+                if table.inputs is None:
+                    _require_whole(table)
+                if like is not None:
+                    follow_example(table, like)
+                typed = type_columns(table, settings)
+                typed.frame = typed.frame.fillna(table.absent)
+                merger.add(file, typed)
+    points = select_rows(merger.merge().frame, settings.where)
+    return _with_whole_numbers(points, [TIME])
 
 
-def _common_provenance(loaded: Loaded) -> Provenance:
-    kinds = dict.fromkeys(provenance.kind for provenance in loaded.provenances)
-    return replace(loaded.provenances[0], kind=" and ".join(kinds))
+def read_cells(path: str | os.PathLike[str]) -> pd.DataFrame:
+    """One file's table as text, indexed by line, with its delimiter in `attrs`."""
+    file, settings = File(Path(path), named=True), ReadSettings()
+    with Merger(settings).reading(file):
+        table = read_file(file, settings, follow_record=False)[0]
+        _require_whole(table)
+    cells = table.frame.astype(object).map(lambda cell: unguard(as_text(cell)))
+    cells.attrs["delimiter"] = table.delimiter
+    return cells
 
 
-def _require_rows(loaded: Loaded, settings: ReadSettings) -> None:
-    if len(loaded.frame):
-        return
-    if loaded.skipped:
-        raise UserError("\n".join([f"{settings.path} has no usable row.", *describe_skipped(loaded.skipped)]))
-    remedy = " ".join(dict.fromkeys(loaded.notes)) or "Check that the run or the export finished."
-    raise UserError(f"{settings.path} is an empty table: it has no rows. {remedy}")
+def _require_whole(table: RawTable) -> None:
+    if table.skipped:
+        raise UserError("line {} is not usable: {}. Mend it.".format(*table.skipped[0]))
+
+
+def _skip_unusable(rows: Rows, lower_bounds: bool) -> None:
+    quantity, stopped = rows.tables[0].quantity, rows.timed_out()
+    # A run that was stopped bounds its time, but says nothing of a rate; and bounds alone fit nothing.
+    if not lower_bounds or not quantity.is_time or stopped.all():
+        rows.skip(stopped, TIMED_OUT)
+    noun = "time" if quantity.is_time else "target"
+    rows.skip(rows.frame[TIME] == 0, f"the {noun} is zero; a {noun} must be positive")
+    rows.skip(rows.frame[TIME] < 0, f"the {noun} is negative; a {noun} must be positive")
+    rows.require_any()
 
 
 def _with_whole_numbers(frame: pd.DataFrame, times: list[str]) -> pd.DataFrame:
@@ -124,4 +156,4 @@ def _with_whole_numbers(frame: pd.DataFrame, times: list[str]) -> pd.DataFrame:
         and column.dtype.kind == "f"
         and ((column == column.round()) & (column.abs() < 2**53)).all()
     ]
-    return frame.astype(dict.fromkeys(whole, "int64")).reset_index(drop=True)
+    return frame.reset_index(drop=True).astype(dict.fromkeys(whole, "int64"))

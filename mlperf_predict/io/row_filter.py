@@ -11,9 +11,9 @@ from mlperf_predict.io.readers.raw_table import TEXT, as_text
 from mlperf_predict.table.names import require
 
 
-def select_rows(frame: pd.DataFrame, where: Mapping[str, Any], columns: list[str]) -> pd.DataFrame:
+def select_rows(frame: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
     for key, wanted in where.items():
-        name = require(key, columns, "where")
+        name = require(key, frame, "where")
         values = [as_text(value) for value in (wanted if isinstance(wanted, list | tuple) else [wanted])]
         column = frame[name]
         if column.dtype.kind == "f":

@@ -6,7 +6,8 @@ from fractions import Fraction
 from itertools import pairwise
 
 from mlperf_predict.errors import UserError, did_you_mean
-from mlperf_predict.table.units import SECONDS
+from mlperf_predict.table.quantity import Quantity
+from mlperf_predict.table.units import SECONDS, bytes_in, is_rate_unit, is_unit, seconds_per
 
 
 def vocabulary(text: str) -> frozenset[str]:
@@ -18,6 +19,10 @@ TIME_WORDS = vocabulary(
     "duration makespan tiempo tempo temps durée zeit laufzeit dauer tijd tid czas время 时间"
 )
 LATENCY_WORDS = vocabulary("latency lat rtt")
+AVERAGE_WORDS = vocabulary("mean avg average median")
+SPEEDUP_WORDS = vocabulary(
+    "speedup speedups efficiency eff slowdown overhead karp beschleunigung effizienz eficiencia"
+)
 SPREAD_WORDS = vocabulary(
     "sd std stdev stddev stderr sem dev deviation variance var cv iqr mad ci err error spread"
 )
@@ -25,11 +30,26 @@ REPETITION_WORDS = vocabulary(
     "run rep repetition repeat replicate trial try attempt sample iter iteration measurement test exp "
     "experiment execution exec round r lauf messung essai"
 )
-# `time_steps` and `time_limit` are chosen before a run, not measured by it.
+# `time_limit` and `simulated_time` are chosen before a run, not measured by it.
 _SETTING_WORDS = vocabulary(
-    "step steps limit timeout budget interval slice window horizon simulated sleep delay points zone"
+    "limit timeout budget interval slice window horizon simulated physical sleep delay points zone"
 )
-_SIZE_WORDS = vocabulary("b kb mb gb tb kib mib gib byte bytes bit bits gbit mbit flop gflop mflop op ops")
+_SIZE_WORDS = vocabulary(
+    "b kb mb gb tb kib mib gib byte bytes mbytes bit bits gbit mbit flop gflop mflop flops gflops op ops"
+)
+_MEMORY_WORDS = vocabulary(
+    "memory mem rss maxrss averss hwm vmhwm vms vmem maxvmsize uss pss ram heap speicher"
+)
+_TRAFFIC_WORDS = vocabulary(
+    "sent received recv written write read io mpi message msg disk file output traffic transferred volume"
+)
+_RATE_WORDS = vocabulary(
+    "throughput bandwidth bw algbw busbw rate fom merit performance perf speed speedup efficiency"
+)
+_AMOUNT_WORDS = vocabulary(
+    "energy power cost price count calls visits iterations cycles instructions misses flop operations "
+    "messages imbalance"
+)
 # Letters that more often mean something else: a dimension, a height, a minimum.
 _DOUBTFUL_UNITS = vocabulary("m h d min ps day days hour micro nano second")
 
@@ -46,13 +66,7 @@ def says(name: str, known: frozenset[str]) -> bool:
 
 def is_rate(name: str) -> bool:
     """Something a second: `MB/s`, `items_per_second`, `gb_s`; but `time/s` is a time in seconds."""
-    parts = words(re.sub(r"/", " per ", name))
-    return any(
-        unit in SECONDS
-        and unit not in ("m", "h", "d")
-        and (before in _SIZE_WORDS or (before == "per" and not says(name, TIME_WORDS | LATENCY_WORDS)))
-        for before, unit in pairwise(parts)
-    )
+    return bool(_rate_unit(name))
 
 
 def time_unit(name: str) -> Fraction | None:
@@ -62,22 +76,82 @@ def time_unit(name: str) -> Fraction | None:
     for bracketed in re.findall(r"[(\[](?:in )?([^\W\d_]+)(?:\.?[)\]]|/| per )", name):
         if (unit := bracketed.casefold()) in SECONDS and (unit != "m" or says(name, TIME_WORDS)):
             return SECONDS[unit]
-    parts = words(re.sub(r"\w+ ?=", "", name))
+    # A leading S is a speed-up, as in S(p).
+    parts = words(re.sub(r"\w+ ?=|(?i:^s(?![a-z]| ?/|[ _]per))", "", name).replace("/", " per "))
+    for unit, per, _ in zip(parts, parts[1:], parts[2:], strict=False):
+        if per == "per" and unit in SECONDS and len(unit) > 1:
+            return SECONDS[unit]  # hours/ns
     if units := [part for part in parts if part in SECONDS and part not in _DOUBTFUL_UNITS]:
-        return SECONDS[units[-1]] if parts != ["s"] else None
+        return SECONDS[units[-1]]
     return SECONDS["h"] if parts[-1:] == ["h"] and says(name, TIME_WORDS) else None
 
 
 def is_timing(name: str) -> bool:
     """Whether the name is that of a measured time."""
-    parts = words(name)
-    if is_rate(name) or any(
-        part in _SETTING_WORDS and before != "per" and f"/{part}" not in name.casefold()
-        for before, part in zip(["", *parts], parts, strict=False)
-    ):
+    parts = words(name.replace("/", " per "))
+    # `step_time` and `time per step` are measured, but `time_step` is chosen.
+    for at, (before, part) in enumerate(zip(["", *parts], parts, strict=False)):
+        is_step = part in ("step", "steps") and TIME_WORDS.isdisjoint(parts[at:])
+        if before != "per" and (is_step or part in _SETTING_WORDS):
+            return False
+    if is_rate(name):
         return False
-    compound = any(part.endswith(("time", "zeit")) for part in parts)
-    return compound or says(name, TIME_WORDS | LATENCY_WORDS) or time_unit(name) is not None
+    if any(part.endswith(("time", "zeit")) for part in parts) or says(name, TIME_WORDS | LATENCY_WORDS):
+        return True
+    return time_unit(name) is not None and not says(name, vocabulary("speedup efficiency"))
+
+
+def unit_named(name: str) -> str | None:
+    """The unit that a name states, if it is not one of time: `RSS (MB)`, `energy_kwh`, `steps_per_s`."""
+    if is_timing(name):
+        return None
+    bracketed = re.findall(r"[(\[](?:in )?([^()\[\]]+)[)\]]", name)
+    if unit := next(filter(is_unit, bracketed), None) or _rate_unit(name):
+        return unit
+    pieces = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name))
+    # A single letter is a unit only at the end of the name of what it measures.
+    is_amount = says(name, _MEMORY_WORDS | _AMOUNT_WORDS)
+    for piece in reversed(pieces):
+        if (
+            is_unit(piece)
+            and (len(piece) > 1 or (is_amount and piece == pieces[-1]))
+            and not seconds_per(piece)
+        ):
+            return _usual_spelling(piece)
+    return bracketed[-1] if bracketed and (is_amount or says(name, _RATE_WORDS)) else None
+
+
+def quantity_named(name: str, unit: str | None = None) -> Quantity | None:
+    """What a column measures, by its name and any unit known from elsewhere; None if it may be a time."""
+    unit = unit_named(name) if unit is None else unit
+    if seconds_per(unit or "") or (unit is None and is_timing(name)):
+        return None
+    if is_rate_unit(unit or "") or (says(name, _RATE_WORDS) and not bytes_in(unit or "")):
+        return Quantity("rate", unit or "")
+    is_memory = says(name, _MEMORY_WORDS) and not unit
+    if is_memory or (bytes_in(unit or "") and not says(name, _TRAFFIC_WORDS) and words(name) != ["bytes"]):
+        return Quantity("memory", unit or "")
+    return Quantity("other", unit or "") if unit is not None or says(name, _AMOUNT_WORDS) else None
+
+
+def _rate_unit(name: str) -> str | None:
+    parts = words(name.replace("/", " per "))
+    for at, (before, unit) in enumerate(pairwise(parts)):
+        if unit not in SECONDS or unit in ("m", "h", "d"):
+            continue
+        above = parts[at - 1] if before == "per" and at else before
+        is_per = before == "per" and not says(name, TIME_WORDS | LATENCY_WORDS)
+        if (before in _SIZE_WORDS or is_per) and not seconds_per(f"{above}/{unit}"):
+            written = re.search(r"[^\s(\[_]+/[^\W\d_]+", name)
+            return written[0] if written else f"{_usual_spelling(above)}/{unit}"
+    return None
+
+
+def _usual_spelling(unit: str) -> str:
+    """Of a unit from a name in small letters, such as `peak_mb`."""
+    spellings = "B kB MB GB TB KiB MiB GiB TiB J kJ W kW Wh kWh MFLOPS GFLOPS TFLOPS"
+    usual = {each.casefold(): each for each in spellings.split()} | {"bytes": "B", "byte": "B"}
+    return usual.get(unit, unit)
 
 
 def match(name: object, columns: Iterable[str]) -> str | None:
@@ -85,10 +159,19 @@ def match(name: object, columns: Iterable[str]) -> str | None:
     known = list(columns)
     if name in known:
         return str(name)
-    for key in (words, lambda text: words(re.sub(r"[(\[].*", "", str(text)))):
-        if len(found := [column for column in known if key(column) == words(name)]) == 1:
+    if name is None:
+        return None
+    letters = _letters(name)
+    for key in (str.casefold, _letters, lambda text: _letters(re.sub(r"[(\[].*", "", text))):
+        found = [column for column in known if key(str(column)) in (str(name).casefold(), letters or None)]
+        if len(found) == 1:
             return found[0]
     return None
+
+
+def _letters(name: object) -> str:
+    """`MaxRSS` and `max_rss` are the same, but `1.5` and `15` are not."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(words(name)))
 
 
 def require(name: object, columns: Iterable[str], setting: str) -> str:

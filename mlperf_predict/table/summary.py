@@ -4,17 +4,34 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from mlperf_predict.table.measurements import Measurements, SkippedRow
+from mlperf_predict.table.names import unit_named
 
 _MOST_REASONS = 8
 _MOST_LINES = 10
 
 
+def heading(measurements: Measurements) -> str:
+    """The target's name with its unit, such that a table under it reads back the same."""
+    name, unit = measurements.label, measurements.quantity.unit
+    return name if measurements.quantity.is_time or unit in ("", unit_named(name)) else f"{name} ({unit})"
+
+
 def describe(measurements: Measurements) -> list[str]:
     """The inputs and the target, what was left out or assumed and why, and how to change it."""
+    quantity = measurements.quantity
+    target = measurements.target if quantity.is_time else heading(measurements)
     lines = [
-        f"Read {len(measurements.frame):,} rows. Target: {measurements.target}. "
+        f"Read {len(measurements.frame):,} rows. Target: {target}"
+        f"{', a rate: more is better' * (quantity.kind == 'rate')}. "
         f"Inputs: {', '.join(measurements.inputs) or 'none'}."
     ]
+    if stopped := len(measurements.lower_bounds):
+        counts = (
+            "run timed out. It counts as a lower bound"
+            if stopped == 1
+            else "runs timed out. They count as lower bounds"
+        )
+        lines.append(f"{stopped:,} more {counts} on the time.")
     by_reason = defaultdict(list)
     for name, reason in measurements.left_out.items():
         by_reason[reason].append(name)

@@ -1,4 +1,4 @@
-"""Units of time and size, as people spell them."""
+"""Units of time, size and other quantities, as people spell them."""
 
 import re
 from fractions import Fraction
@@ -29,14 +29,39 @@ SECONDS = {
     for spelling in ([name, name + "s"] if len(name) > 2 or name == "hr" else [name])
 }
 SIZE = re.compile(r"(?P<prefix>[kmgt])?(?P<binary>(?<=.)i)?(?P<bytes>b|bytes?)?", re.IGNORECASE)
+_RATE = re.compile(r"[kmgtpe]?(?:flops|lups|bps|hz)|[kmgt](?:ops|ips)|fps|iops|qps", re.IGNORECASE)
+_ENERGY = re.compile(r"[kmu]?(?:j|joules?|wh?|watts?)", re.IGNORECASE)
+
+
+def seconds_per(unit: str) -> Fraction | None:
+    """The seconds in `ms`, or in a time for some work, such as `ns/op` or `hours/ns`; else None."""
+    above, _, below = (part.strip() for part in str(unit).casefold().partition("/"))
+    # What is simulated is the shorter of two times, so ns/day is a rate.
+    return SECONDS[above] if above in SECONDS and SECONDS.get(below, 0) < SECONDS[above] else None
 
 
 def seconds_in(unit: str) -> Fraction:
     """The length of the unit that a user or a file names."""
-    try:
-        return SECONDS[str(unit).casefold()]
-    except KeyError:
-        raise UserError(f"{unit!r} is no unit of time. Choose from: s, ms, us, ns, min, h.") from None
+    if (seconds := seconds_per(unit)) is None:
+        raise UserError(f"{unit!r} is no unit of time. Choose from: s, ms, us, ns, min, h.")
+    return seconds
+
+
+def bytes_in(unit: str) -> int | None:
+    """The bytes in a unit of memory, which counts in 1024s as Slurm does. None if it is no such unit."""
+    return multiple(unit, binary=True)
+
+
+def is_rate_unit(unit: str) -> bool:
+    """Work in a given time: `MB/s`, `ns/day`, `GFLOPS`."""
+    _, slash, below = unit.casefold().rpartition("/")
+    return bool(_RATE.fullmatch(unit) or (slash and below.strip() in SECONDS and not seconds_per(unit)))
+
+
+def is_unit(unit: str) -> bool:
+    """Whether it is evidently one. A bare `K` or `G` may multiply anything."""
+    is_size = bytes_in(unit) is not None and "b" in unit.casefold()
+    return bool(is_size or seconds_per(unit) or is_rate_unit(unit) or _ENERGY.fullmatch(unit))
 
 
 def scale(value: Number, factor: Fraction) -> Number:

@@ -4,13 +4,27 @@ A name raises the suspicion and the values settle it, since `bandwidth` is a res
 a property of the network in the next.
 """
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.io.layout.target_column import AVERAGE_WORDS, is_timestamp
+from mlperf_predict.io.layout.evidence import (
+    SAMPLE_ROWS,
+    has_fractions,
+    has_levels,
+    is_timestamp,
+    jitters,
+    round_share,
+    sample,
+    unexplained,
+)
+from mlperf_predict.io.layout.time_column import may_be_time
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.names import (
+    AVERAGE_WORDS,
     LATENCY_WORDS,
+    SPEEDUP_WORDS,
     SPREAD_WORDS,
     TIME_WORDS,
     is_rate,
@@ -21,9 +35,6 @@ from mlperf_predict.table.names import (
 )
 from mlperf_predict.table.roles import guess_roles
 
-RESULT_WORDS = vocabulary(
-    "speedup speedups efficiency eff slowdown overhead karp beschleunigung effizienz eficiencia"
-)
 _MAYBE_RESULT_WORDS = vocabulary(
     "bandwidth bw algbw busbw flops gflops mflops tflops gflop mflop gops mops mlups mips gbs gbps mbps mbs "
     "throughput rate perf performance score result fps iops qps energy joules power watts cost memory mem "
@@ -41,16 +52,15 @@ _MAYBE_COUNTER_WORDS = vocabulary(
 )
 _COUNTER_FILLER = vocabulary("no nr num number n job random level")
 _REMARK_WORDS = vocabulary("note notes comment comments remark remarks description")
-_EVIDENCE_ROWS = 20_000
+_SERIAL_WORDS = vocabulary("serial sequential seq secuencial seriell baseline")
+_ITERATION_WORDS = vocabulary("iterations iteration iters iter niter niters its nits restarts retries")
 
 
 def reasons_to_leave_out(
-    frame: pd.DataFrame, candidates: list[str], after_target: set[str]
+    frame: pd.DataFrame, candidates: list[str], after_target: set[str], target: str
 ) -> dict[str, str]:
-    """Why each of the candidates that is no input is none. `after_target` stood to the right of the time."""
-    if len(frame) > _EVIDENCE_ROWS:
-        half = _EVIDENCE_ROWS // 2
-        frame = pd.concat([frame.iloc[:half], frame.iloc[half :: len(frame) // half]])
+    """Why each of the candidates that is no input is none. `after_target` stood to the right of `target`."""
+    frame = sample(frame)
     reasons = {
         name: reason
         for name in candidates
@@ -75,6 +85,16 @@ def reasons_to_leave_out(
     sure = [name for name in sure if name not in reasons]
     reasons |= {name: "it follows from the time" for name in trailing if _follows_the_time(name, frame, sure)}
     sure += [name for name in trailing if name not in reasons]
+    # The first column that varies was chosen. Later ones that look measured must earn their place.
+    later = [name for name in sure[1:] if name in numeric and not guess_roles([name])]
+    doubtful = [name for name in later if _looks_measured(name, frame[name], not may_be_time(target))]
+    chosen = [name for name in sure if name not in doubtful]
+    reasons |= {name: "a result of the run" for name in doubtful if _is_outcome(name, frame, chosen)}
+    for name in reversed(later):
+        others = [other for other in sure if other in numeric and other != name and other not in reasons]
+        if name not in reasons and (sources := _computed_from(name, frame, others)):
+            reasons[name] = f"computed from {' and '.join(sources)}"
+    sure = [name for name in sure if name not in reasons]
     for name in suspects:
         if not _is_setting(name, frame, sure, name in after_target):
             reasons[name] = "another timing" if is_timing(name) else "a result of the run"
@@ -93,13 +113,15 @@ def _plain_reason(name: str, column: pd.Series, after_target: bool) -> str | Non
         return "a row or repetition number"
     if not numeric:
         return None
-    if says(name, RESULT_WORDS) or {"speed", "up"} <= parts:
+    if says(name, SPEEDUP_WORDS) or {"speed", "up"} <= parts:
         return "a result of the run"
     if is_timing(name) and (says(name, TIME_WORDS) or any(part.endswith(TIME) for part in parts)):
         return "a spread of the time" if says(name, SPREAD_WORDS) else "another timing"
+    if parts - {"t"} and parts - {"t"} <= _SERIAL_WORDS and has_fractions(column):
+        return "another timing"
     statistic = parts - {"standard", "s", "ms", "us", "ns"}
     if statistic and statistic <= _STATISTIC_WORDS:
-        is_measured = after_target or says(name, AVERAGE_WORDS) or (column.dropna() % 1 != 0).any()
+        is_measured = after_target or says(name, AVERAGE_WORDS) or has_fractions(column)
         return "a statistic of the runs" if is_measured else None
     return None
 
@@ -132,9 +154,7 @@ def _label_reason(name: str, frame: pd.DataFrame, others: list[str]) -> str | No
         return "different text in every row"
     if words(name)[-1:] == ["id"]:
         return "an identifier"
-    is_row_number = (
-        column.iloc[0] in (0, 1) and (column.iloc[: _EVIDENCE_ROWS // 2].diff().dropna() == 1).all()
-    )
+    is_row_number = column.iloc[0] in (0, 1) and (column.iloc[: SAMPLE_ROWS // 2].diff().dropna() == 1).all()
     repeats = frame.duplicated(others).any() or len(others) > 1
     return "a row or repetition number" if is_row_number and repeats and "size" not in words(name) else None
 
@@ -147,9 +167,9 @@ def _is_setting(name: str, frame: pd.DataFrame, inputs: list[str], after_target:
     """Whether a column that is named like a result behaves like something that was chosen."""
     column = frame[name].dropna()
     configurations = frame.drop_duplicates([*inputs, name]) if inputs else frame
-    if _jitters(name, frame, inputs):
+    if jitters(name, frame, inputs):
         return False
-    if after_target and inputs and _unexplained(frame[name] * frame[TIME], frame, inputs) < 0.005:
+    if after_target and inputs and unexplained(frame[name] * frame[TIME], frame, inputs) < 0.005:
         return False
     # A few values that recur across configurations: a design's levels, or the properties of a few machines.
     levels = column.nunique()
@@ -158,18 +178,53 @@ def _is_setting(name: str, frame: pd.DataFrame, inputs: list[str], after_target:
     if after_target and inputs:
         return False
     # Round numbers are chosen, and the time cannot have given them.
-    if all(float(f"{value:.2g}") == value or np.log2(abs(value)) % 1 == 0 for value in column.unique()[:100]):
+    if round_share(column) == 1:
         return (not _is_rounded_result(name, frame, inputs) and (column % 1 == 0).all()) or not inputs
     # A sampled design gives each row its own bandwidth or operation count, unrelated to the rest.
     can_be_sampled = says(name, vocabulary("bandwidth bw flops speed memory ratio rate") | LATENCY_WORDS)
     return can_be_sampled and len(frame) >= 20 and _is_independent(name, frame, inputs)
 
 
-def _jitters(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
-    """Whether it differs a little between repetitions, as measurements do and settings do not."""
-    values = frame[name].groupby([frame[other] for other in inputs] or np.zeros(len(frame)), dropna=False)
-    spread = ((values.max() - values.min()) / values.max().abs())[values.count() > 1].dropna()
-    return bool(len(spread) and (spread > 0).mean() > 0.5 and spread[spread > 0].median() < 0.15)
+def _looks_measured(name: str, column: pd.Series, among_unnamed_times: bool) -> bool:
+    """Uneven numbers. Where the target's name shows no time, its neighbours' names need not either."""
+    if says(name, _ITERATION_WORDS):
+        return round_share(column, digits=1) < 1 and not (column.dropna() % 5 == 0).all()
+    if has_levels(column):
+        return False
+    if among_unnamed_times:
+        return has_fractions(column) or (round_share(column) <= 0.5 and (column % 4 == 0).mean() < 0.7)
+    return has_fractions(column) and round_share(column) <= 0.5
+
+
+def _is_outcome(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
+    """Whether the inputs leave it no freedom. What was chosen varies while they stay the same."""
+    column = frame[name]
+    if jitters(name, frame, inputs):
+        return True
+    if says(name, _ITERATION_WORDS) and len(frame.drop_duplicates([*inputs, name])) == len(
+        frame.drop_duplicates(inputs)
+    ):
+        return True
+    scatter = unexplained(column, frame, [])
+    with_time = [unexplained(column * frame[TIME] ** power, frame, inputs) for power in (1, -1)]
+    is_explained = unexplained(column, frame, inputs) < 0.4 * scatter or min(with_time) < 0.01 * scatter
+    return len(frame) > len(inputs) + 1 and (scatter < 0.05 or is_explained)
+
+
+def _computed_from(name: str, frame: pd.DataFrame, others: list[str]) -> tuple[str, ...]:
+    """The two inputs whose product or quotient it is, or the one whose square or cube it is."""
+    head = frame[[name, *others[:20]]].drop_duplicates().iloc[:200]
+    if len(head) < 4 or not (np.isfinite(head) & (head > 0)).all(axis=None):
+        return ()
+    logs = {column: np.log(values.to_numpy()) for column, values in head.items()}
+    own = logs.pop(name)
+    for (first, a), (second, b) in combinations(logs.items(), 2):
+        if min(np.abs(own - each).max() for each in (a + b, a - b, b - a)) < 1e-3:
+            return first, second
+    powers = [
+        other for other in logs if min(np.abs(own - power * logs[other]).max() for power in (2, 3)) < 1e-9
+    ]
+    return tuple(other for other in powers[:1] if not guess_roles([other]))
 
 
 def _is_rounded_result(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
@@ -191,34 +246,17 @@ def _follows_the_time(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool
         for unit in (1, 1e3, 1e6)
     ):
         return True
-    if _jitters(name, frame, inputs):
+    if jitters(name, frame, inputs):
         return True
-    if not (column.dropna() % 1 != 0).any() or 2 * column.nunique() <= len(frame):
+    if not has_fractions(column) or has_levels(column):
         return False
-    exact = min(_unexplained(column * time**power, frame, inputs) for power in (1, -1))
+    exact = min(unexplained(column * time**power, frame, inputs) for power in (1, -1))
     return exact < 0.02 or abs(column.rank().corr(time.rank())) > 0.95
 
 
 def _is_independent(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
     """Whether the other inputs leave most of it open, even with the help of the time."""
     column = frame[name]
-    alone = _unexplained(column, frame, inputs)
-    with_time = min(_unexplained(column * frame[TIME] ** power, frame, inputs) for power in (1, -1))
-    return with_time > 0.2 * alone > 0.1 * _unexplained(column, frame, [])
-
-
-def _unexplained(values: pd.Series, frame: pd.DataFrame, inputs: list[str]) -> float:
-    """The scatter of log(values) around the best power law of the inputs."""
-    terms = [np.ones((len(frame), 1))]
-    for name in inputs:
-        column = frame[name]
-        if column.dtype.kind == "f":
-            terms.append(np.log(column.where(column > 0, 1).to_numpy())[:, None])
-        elif column.nunique() <= 50:
-            terms.append(pd.get_dummies(column, drop_first=True).to_numpy(dtype=float))
-    design = np.hstack(terms)
-    usable = np.isfinite(values.to_numpy()) & (values.to_numpy() > 0) & np.isfinite(design).all(axis=1)
-    if usable.sum() <= design.shape[1]:
-        return np.inf
-    logs = np.log(values.to_numpy()[usable])
-    return float(np.std(logs - design[usable] @ np.linalg.lstsq(design[usable], logs)[0]))
+    alone = unexplained(column, frame, inputs)
+    with_time = min(unexplained(column * frame[TIME] ** power, frame, inputs) for power in (1, -1))
+    return with_time > 0.2 * alone > 0.1 * unexplained(column, frame, [])

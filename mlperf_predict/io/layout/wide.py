@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.io.layout.result_columns import RESULT_WORDS
-from mlperf_predict.io.layout.target_column import AVERAGE_WORDS, is_plain_time
+from mlperf_predict.io.layout.time_column import is_plain_time
 from mlperf_predict.io.parsing.cells import looks_numeric
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers.raw_table import TEXT, RawTable, as_text
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.names import (
+    AVERAGE_WORDS,
     REPETITION_WORDS,
+    SPEEDUP_WORDS,
     SPREAD_WORDS,
     TIME_WORDS,
     is_rate,
@@ -33,14 +34,14 @@ _FILLER_WORDS = TIME_WORDS | AVERAGE_WORDS | vocabulary("t in with on for at wal
 _NUMBER = r"\d+(?:,\d{3})*(?:[.,]\d+)?(?: ?[KMG]i?B?\b)?"
 
 
-def unpivot(table: RawTable, settings: ReadSettings) -> RawTable:
-    """A row for each time, if the table is wide; otherwise the table itself."""
+def unpivot(table: RawTable, settings: ReadSettings) -> None:
+    """Gives a wide table a row for each time."""
     names = list(table.frame)
     if settings.across is None and (match(settings.target, names) or any(map(is_plain_time, names))):
-        return table
+        return
     axis, values = _numbered_columns(names, settings) or _named_columns(names, settings)
     if not values:
-        return table
+        return
     units = {time_unit(name) for name in values}
     if len(units) > 1:
         raise UserError(f"the columns {', '.join(values)} have different units. Choose one with data.target.")
@@ -63,7 +64,6 @@ def unpivot(table: RawTable, settings: ReadSettings) -> RawTable:
     table.notes.append(
         f"The columns {next(iter(values))!r} to {list(values)[-1]!r} are times, one for each {axis}."
     )
-    return table
 
 
 def _numbered_columns(names: list[str], settings: ReadSettings) -> tuple[str, dict[str, str]] | None:
@@ -81,7 +81,7 @@ def _numbered_columns(names: list[str], settings: ReadSettings) -> tuple[str, di
     for values in families.values():
         last = list(values)[-1]
         label = last[::-1].replace(re.findall(_NUMBER, last)[-1][::-1], " ", 1)[::-1]
-        is_result = says(label, RESULT_WORDS | SPREAD_WORDS) or is_rate(label)
+        is_result = says(label, SPEEDUP_WORDS | SPREAD_WORDS) or is_rate(label)
         is_percentile = set(values.values()) <= {"25", "50", "75", "90", "95", "99", "99.9"}
         if len(values) > 1 and not is_result and not is_percentile:
             axis = settings.across or _axis(label, values, names)

@@ -1,7 +1,10 @@
 """A reader a format. Each module has `recognises(source)` and `read(source, settings)`."""
 
+from mlperf_predict.io.files import File
+from mlperf_predict.io.layout.known_columns import follow_provenance
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers import (
+    dataframe,
     delimited,
     extrap,
     google_benchmark,
@@ -16,6 +19,7 @@ from mlperf_predict.io.readers import (
 )
 from mlperf_predict.io.readers.raw_table import RawTable
 from mlperf_predict.io.readers.source import NoMeasurementsError, Source
+from mlperf_predict.table.provenance import Provenance
 
 # The first that recognises a file reads it, so binary formats come first and plain tables last.
 READERS = (parquet, workbook, extrap, hyperfine, google_benchmark, osu, imb, nccl, records, sacct, delimited)
@@ -23,7 +27,18 @@ READERS = (parquet, workbook, extrap, hyperfine, google_benchmark, osu, imb, ncc
 _SHARE_A_LOG = (osu, imb, nccl)
 
 
-def read_source(source: Source, settings: ReadSettings) -> list[RawTable]:
+def read_file(file: File, settings: ReadSettings, follow_record: bool = True) -> list[RawTable]:
+    """With `follow_record`, what `collect` noted beside a table settles its columns."""
+    if file.frame is not None:
+        return [dataframe.read(file.frame, settings)]
+    provenance = Provenance.beside(file.path) if follow_record else None
+    tables = _read_source(Source(file.path), settings)
+    if provenance:
+        follow_provenance(tables[0], provenance)
+    return tables
+
+
+def _read_source(source: Source, settings: ReadSettings) -> list[RawTable]:
     reader = next((reader for reader in READERS if reader.recognises(source)), None)
     if reader is None:
         raise NoMeasurementsError("the file is empty. Check that the run or the export finished.")

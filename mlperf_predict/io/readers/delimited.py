@@ -9,14 +9,13 @@ from itertools import islice
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 
 from mlperf_predict.io.parsing.cells import looks_numeric
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.readers.grid import table_from_body, table_from_rows
-from mlperf_predict.io.readers.header import HEAD_ROWS, Row, find_header
 from mlperf_predict.io.readers.raw_table import TEXT, RawTable
 from mlperf_predict.io.readers.source import NoMeasurementsError, Source, check_size
+from mlperf_predict.io.sheets.grid import table_from_body, table_from_rows
+from mlperf_predict.io.sheets.header import HEAD_ROWS, Row, find_header
 
 _DELIMITERS = ("\t", ";", "|", ",")
 _WIDE_GAP = re.compile(r"\s{2,}|\t")
@@ -90,6 +89,8 @@ def _fit(rows: list[Row], delimiter: str, settings: ReadSettings) -> tuple[bool,
 
 def _regular_body(text: str, delimiter: str, after: int, width: int) -> pd.DataFrame | None:
     """The rows below line `after` by Arrow's much faster parser, if each line is a full row."""
+    import pyarrow.csv  # which small files need not pay for
+
     body = text.split("\n", after)[-1].rstrip("\n")
     lines = body.count("\n") + 1
     check_size(lines, width)

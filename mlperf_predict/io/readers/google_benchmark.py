@@ -47,7 +47,7 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
     frame = frame_of(rows, names=("benchmark",))
     inputs = [name for name in frame if name not in _RESULTS]
     absent = {name: float(name == "threads") for name in inputs if name != "benchmark"}
-    return RawTable(frame, inputs, TIME, "s", absent, skipped=skipped, notes=notes)
+    return RawTable(frame, inputs, TIME, "s", absent=absent, skipped=skipped, notes=notes)
 
 
 def _name_and_aggregate(entry: dict[str, Any]) -> tuple[str, str]:

@@ -56,7 +56,9 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
     if "t_max" in frame and settings.target is None:
         notes.append("IMB's time is t_max, that of the slowest rank. For the mean, set data.target=t_avg.")
     absent = {MESSAGE_BYTES: 0.0, "groups": 1.0, "threads": 1.0}
-    return RawTable(frame, _INPUTS, TIME, "s", absent, skipped=[*skipped, *empty_blocks.items()], notes=notes)
+    return RawTable(
+        frame, _INPUTS, TIME, "s", absent=absent, skipped=[*skipped, *empty_blocks.items()], notes=notes
+    )
 
 
 def _details(text: str) -> dict[str, Any]:

@@ -85,7 +85,16 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
             "OSU's bandwidth tests print no time: theirs is the time a message in a pipelined window."
         )
     absent = {MESSAGE_BYTES: 0.0, "window": 0.0}
-    return RawTable(frame, _INPUTS, TIME, "s", absent, skipped=skipped, notes=notes)
+    return RawTable(
+        frame,
+        _INPUTS,
+        TIME,
+        "s",
+        {"bandwidth": "MB/s", "message_rate": "messages/s"},
+        absent=absent,
+        skipped=skipped,
+        notes=notes,
+    )
 
 
 def _describe(title: str, launched: float | None) -> dict[str, Any]:

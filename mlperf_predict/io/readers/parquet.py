@@ -1,7 +1,6 @@
 """Apache Parquet."""
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.read_settings import ReadSettings
@@ -16,6 +15,8 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
+    import pyarrow.parquet as pq  # which other formats need not pay for
+
     try:
         file = pq.ParquetFile(pa.BufferReader(source.content))
         check_size(file.metadata.num_rows, file.metadata.num_columns)

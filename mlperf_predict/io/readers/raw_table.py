@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from mlperf_predict.io.readers.source import check_size
+from mlperf_predict.table.provenance import Provenance
 
 TEXT = "string[pyarrow]"
 # The dtype of text that is a name whatever it looks like, and must not be read as a number.
@@ -27,11 +28,18 @@ class RawTable:
     inputs: list[str] | None = None  # None where the format does not say
     target: str | None = None
     unit: str | None = None  # of times that state none
+    units: dict[str, str] = field(default_factory=dict)  # column: its unit, if it is no time; "" for a count
+    outcomes: list[str] = field(default_factory=list)  # the columns that say how a run ended
+    timed_out: list[int] = field(default_factory=list)  # the lines of runs that were stopped at a limit
+    by: str | None = None  # the input that names a profile's regions
+    metadata: list[str] = field(default_factory=list)  # a profile's inputs, of which few may matter
     absent: dict[str, float] = field(default_factory=dict)  # input: its value in rows that have no such thing
     left_out: dict[str, str] = field(default_factory=dict)
     skipped: list[tuple[int, str]] = field(default_factory=list)  # line, reason
     notes: list[str] = field(default_factory=list)
     delimiter: str = ""  # a hint at the decimal mark
+    may_be_log: bool = False  # only gaps, not delimiters, made a table of the text
+    provenance: Provenance = field(default_factory=Provenance)
 
 
 def frame_of(rows: list[tuple[int, dict[str, Any]]], names: tuple[str, ...] = ()) -> pd.DataFrame:
@@ -48,7 +56,12 @@ def with_text_cells(frame: pd.DataFrame) -> pd.DataFrame:
     def convert(column: pd.Series) -> pd.Series:
         if column.dtype.kind in "iuf":
             return column.astype(float)
-        return pd.Series([as_text(cell) for cell in column], index=column.index, dtype=TEXT)
+        if column.dtype == object:  # which may hold lists, and in which 1 would equal True
+            return pd.Series([as_text(cell) for cell in column], index=column.index, dtype=TEXT)
+        codes, distinct = column.factorize(use_na_sentinel=False)
+        return pd.Series(
+            pd.array([as_text(cell) for cell in distinct], dtype=TEXT)[codes], index=column.index
+        )
 
     return pd.DataFrame({str(name): convert(column) for name, column in frame.items()}, index=frame.index)
 

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -16,11 +17,13 @@ from mlperf_predict.table.names import match, vocabulary
 
 _FIELDS = vocabulary(
     "jobid jobidraw jobname elapsed elapsedraw state exitcode ncpus alloccpus nnodes allocnodes ntasks "
-    "alloctres partition account user submit start end timelimit cputime totalcpu maxrss nodelist reqmem"
+    "alloctres partition account user submit start end timelimit cputime totalcpu maxrss nodelist reqmem "
+    "cluster qos reqtres reqcpus reqnodes allocgres maxvmsize averss consumedenergy cputimeraw"
 )
 _HEADERLESS = re.compile(
     r"(?=\d[\w.+\[\]%,-]*\|)(?=.*\|(?:COMPLETED|FAILED|TIMEOUT|CANCELLED|RUNNING|OUT_OF_MEMORY|NODE_FAIL))"
 )
+_JOB_ID = re.compile(r"([^.]*?)(?:\+(\d{1,9}))?(?:\.|$)")  # and the part of a heterogeneous job
 # Each count's fields, best first; those with "=" are keys inside AllocTRES.
 _COUNTS = {
     "nodes": ("nnodes", "allocnodes", "node=", "reqnodes"),
@@ -29,6 +32,12 @@ _COUNTS = {
     "gpus": ("gres/gpu=",),
 }
 _LABELS = {"job_name": "jobname", "cluster": "cluster", "partition": "partition"}
+# Slurm measures these on a job's steps, for the largest task of each.
+_PEAKS = {name.casefold(): name for name in ("MaxRSS", "AveRSS", "MaxVMSize", "MaxDiskRead", "MaxDiskWrite")}
+_UNITS = dict.fromkeys(_PEAKS.values(), "MiB") | {"consumedenergy": "J", "consumedenergyraw": "J"}
+_INTERRUPTED = ("REQUEUED", "RQ", "PREEMPTED", "PR", "NODE_FAIL", "NF", "RESIZING", "RS")
+
+Record = dict[str, str]
 
 
 def recognises(source: Source) -> bool:
@@ -42,28 +51,89 @@ def _has_steps(source: Source) -> bool:
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
-    # A job's own line covers its steps, so only one kind of record is a measurement.
-    kinds = ("job", "step") if match("record", settings.where) else ("job",)
-    rows, notes = [], []
     skipped: list[tuple[int, str]] = []
-    for line, record in _records(source, settings, skipped):
-        kind = _kind(record)
-        if kind == "step" and kind not in kinds:
-            notes.append("Whole jobs are read. For the srun steps inside them, set data.where.record=step.")
-        if kind not in kinds:
-            continue
-        if failure := _failure(record):
-            skipped.append((line, f"the {kind} {failure}"))
+    records = list(_records(source, settings, skipped))
+    jobs, steps = _jobs_and_steps(records)
+    notes = _notes(records, bool(steps), settings)
+    # A job's own line covers its steps, so only one kind of record is a measurement.
+    runs = [*jobs, *steps] if match("record", settings.where) else jobs
+    rows, timed_out = [], []
+    for run in sorted(runs, key=lambda run: run.line):
+        if run.failure and run.failure not in ("is TIMEOUT", "is TO"):
+            skipped.append((run.line, f"the {run.row['record']} {run.failure}"))
         else:
-            rows.append((line, _row(record) | {"record": kind}))
-        if "state" not in record:
-            notes.append(
-                "The export has no State column, so timed-out and cancelled jobs may be among the rows."
-            )
-    frame = frame_of(rows, names=(*_LABELS, "record"))
-    inputs = [*_LABELS, *_COUNTS]
+            rows.append((run.line, run.row))
+            timed_out += [run.line] * bool(run.failure)
+    frame = frame_of(rows, names=(*_LABELS, "gpu_type", "record"))
+    inputs = [*_LABELS, *_COUNTS, *["gpu_type"] * ("gpu_type" in frame)]
     left_out = dict.fromkeys(frame.columns.difference([*inputs, TIME]), "accounting detail")
-    return RawTable(frame, inputs, TIME, "s", {"gpus": 0.0}, left_out, skipped, notes)
+    return RawTable(
+        frame,
+        inputs,
+        TIME,
+        "s",
+        dict(_UNITS),
+        timed_out=timed_out,
+        absent={"gpus": 0.0},
+        left_out=left_out,
+        skipped=skipped,
+        notes=notes,
+    )
+
+
+@dataclass
+class _Run:
+    line: int
+    row: dict[str, Any]
+    failure: str | None
+
+
+def _jobs_and_steps(records: list[tuple[int, Record]]) -> tuple[list[_Run], list[_Run]]:
+    jobs, steps = [], []
+    latest: dict[str, _Run] = {}
+    interrupted = set()
+    has_steps = any(record.get("jobname") in ("batch", "extern") for _, record in records)
+    for line, record in records:
+        kind = _kind(record, has_steps)
+        run = _Run(line, _row(record) | {"record": kind}, _failure(record))
+        key, part = _JOB_ID.match(record.get("jobid", record.get("jobidraw", ""))).groups()  # type: ignore[union-attr]
+        job = latest.get(key)
+        if kind != "job":
+            steps += [run] * (kind == "step")
+            for name in run.row.keys() & _PEAKS.values() if job else []:
+                job.row[name] = max(job.row.get(name, 0), run.row[name])  # type: ignore[union-attr]
+        elif job and part and int(part):
+            _add_part(job, run)
+        else:
+            if key in interrupted or record.get("restarts", "0") not in ("", "0"):
+                run.failure = run.failure or "was requeued, so it may have resumed from a checkpoint"
+            if record.get("state", "").upper() in _INTERRUPTED and key and not key.endswith("+"):
+                interrupted.add(key)
+            jobs.append(run)
+            latest[key] = run
+    return jobs, steps
+
+
+def _add_part(job: _Run, part: _Run) -> None:
+    """The parts of a heterogeneous job run side by side."""
+    job.row |= {name: job.row.get(name, 0) + part.row[name] for name in _COUNTS if name in part.row}
+    job.row = part.row | job.row | {TIME: max(job.row[TIME] or 0, part.row[TIME] or 0)}
+    job.failure = job.failure or part.failure
+
+
+def _notes(records: list[tuple[int, Record]], has_steps: bool, settings: ReadSettings) -> list[str]:
+    notes = []
+    if has_steps and not match("record", settings.where):
+        notes.append("Whole jobs are read. For the srun steps inside them, set data.where.record=step.")
+    if records and "state" not in records[0][1]:
+        notes.append("The export has no State column, so timed-out and cancelled jobs may be among the rows.")
+    if any(record.get("jobname", "").endswith("+") for _, record in records):
+        notes.append("sacct cut some job names short, so different ones may be pooled. Export with -P.")
+    if peak := match(settings.target, _PEAKS.values()):
+        notes.append(f"A job's {peak} is the largest of its steps', and that of one task, not of a node.")
+        if not any(record.get(peak.casefold()) for _, record in records):
+            raise UserError(f"no row has a {peak}. Export it again with {peak} in --format, and without -X.")
+    return notes
 
 
 def _header(source: Source) -> tuple[int, list[str], str] | None:
@@ -74,7 +144,10 @@ def _header(source: Source) -> tuple[int, list[str], str] | None:
             known = _FIELDS.intersection(names)
             has_id = not known.isdisjoint({"jobid", "jobidraw"}) or (delimiter == "|" and "jobname" in known)
             # A table of the user's own may well have a JobID and a State; it has few of the other fields.
-            own = delimiter != "|" and len(known) < 0.8 * len(names) and not _has_steps(source)
+            is_as_printed = (
+                delimiter == "|" and bool(re.search(r"JobID|JobName|Elapsed\b", text)) and "_" not in text
+            )
+            own = len(known) < 0.8 * len(names) and not is_as_printed and not _has_steps(source)
             slurm_only = (
                 not known.isdisjoint({"ncpus", "alloccpus", "nnodes", "alloctres"}) and "elapsed" in known
             )
@@ -85,7 +158,7 @@ def _header(source: Source) -> tuple[int, list[str], str] | None:
 
 def _records(
     source: Source, settings: ReadSettings, skipped: list[tuple[int, str]]
-) -> Iterator[tuple[int, dict[str, str]]]:
+) -> Iterator[tuple[int, Record]]:
     start, names, delimiter = _header(source) or (0, [], "|")
     names = [_field_name(str(name)) for name in settings.columns or names]
     if not names:
@@ -121,15 +194,23 @@ def _field_name(text: str) -> str:
     return re.sub(r"%.*|[\W_]", "", text).casefold()
 
 
-def _kind(record: dict[str, str]) -> str:
-    _, dot, step = record.get("jobid", record.get("jobidraw", "")).partition(".")
+def _kind(record: Record, has_steps: bool) -> str:
+    """`job`, `step` (of srun), or `script` for the steps that Slurm adds."""
+    job, dot, step = record.get("jobid", record.get("jobidraw", "")).partition(".")
     if dot:
         return "step" if step[:1].isdigit() else "script"
-    has_id = "jobid" in record or "jobidraw" in record
-    return "script" if not has_id and record.get("jobname") in ("batch", "extern") else "job"
+    if job and not (job.endswith("+") and has_steps):
+        return "job"
+    # The JobID is missing or cut short. Only a job's own line has a partition, a user or a limit.
+    if record.get("jobname") in ("batch", "extern"):
+        return "script"
+    own = [record[field] for field in ("partition", "user", "timelimit") if field in record]
+    if job and not own:
+        raise UserError("sacct cut the JobIDs short, so steps look like jobs. Export it again with -P.")
+    return "step" if own and has_steps and not any(own) else "job"
 
 
-def _failure(record: dict[str, str]) -> str | None:
+def _failure(record: Record) -> str | None:
     if "state" in record:
         state = record["state"].upper()
         return None if state in ("COMPLETED", "CD") else f"is {state.partition(' ')[0] or 'in no state'}"
@@ -137,19 +218,31 @@ def _failure(record: dict[str, str]) -> str | None:
     return None if code == "0:0" else f"failed with exit code {code}"
 
 
-def _row(record: dict[str, str]) -> dict[str, Any]:
+def _row(record: Record) -> dict[str, Any]:
     resources = record.get("alloctres") or record.get("reqtres", "")
     fields = record | dict(re.findall(r"([^,=]+=)([^,]*)", resources))
     row: dict[str, Any] = {name: record[field] for name, field in _LABELS.items() if field in record}
     for name, sources in _COUNTS.items():
-        counts = (re.fullmatch(r"(\d+\.?\d*)([KM]?)", fields.get(field, "")) for field in sources)
-        if count := next(filter(None, counts), None):
-            row[name] = round(float(count[1][:15]) * 1024 ** " KM".index(count[2] or " "))
-    used = {*_LABELS.values(), *(field for sources in _COUNTS.values() for field in sources)}
+        counts = (_amount(fields.get(field, "")) for field in sources)
+        if (count := next((count for count in counts if count is not None), None)) is not None:
+            row[name] = round(count)
+    if models := dict(re.findall(r"gpu:([^,=:]+)[=:](\d{1,9})", resources or record.get("allocgres", ""))):
+        row |= {"gpus": row.get("gpus", sum(map(int, models.values()))), "gpu_type": "+".join(sorted(models))}
+    for field, name in _PEAKS.items():
+        if size := _amount(record.get(field, "")):
+            row[name] = size / 2**20
+    if "consumedenergy" in record:
+        row["consumedenergy"] = _amount(record["consumedenergy"], base=1000)
+    used = {*_LABELS.values(), *_PEAKS, *(field for sources in _COUNTS.values() for field in sources)}
     return {name: text for name, text in record.items() if name not in used} | row | {TIME: _elapsed(record)}
 
 
-def _elapsed(record: dict[str, str]) -> float | None:
+def _amount(text: str, base: int = 1024) -> float | None:
+    found = re.fullmatch(r"(\d{1,18}\.?\d*)([KMGTP]?)", text)
+    return float(found[1]) * base ** " KMGTP".index(found[2] or " ") if found else None
+
+
+def _elapsed(record: Record) -> float | None:
     if record.get("elapsedraw", "").isdecimal():
         return float(record["elapsedraw"])
     if "elapsed" in record:

@@ -1,6 +1,7 @@
 """A file's content, in the forms that readers ask for."""
 
-import codecs
+import importlib
+import io
 import json
 import re
 import unicodedata
@@ -10,6 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from mlperf_predict.errors import UserError
 
 MAX_BYTES = 2**30
@@ -17,12 +20,9 @@ MAX_COLUMNS = 2_000
 MAX_CELLS = 200_000_000
 MAX_NESTING = 50
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
+# In order of preference. A table has too few words to tell more code pages apart.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
 _COMMENTS_BEFORE_JSON = re.compile(r'(?:\s*+(?:(?:#|//).*+|/\*(?s:.*?)\*/))++(?=\s*+(?:\[\s*+)?\{\s*+")')
 
 
@@ -38,23 +38,20 @@ class Source:
         try:
             too_large = path.stat().st_size > MAX_BYTES
             with path.open("rb") as file:
-                self.content = b"" if too_large else file.read(MAX_BYTES + 1)
+                self.content = b"" if too_large else _unpacked(file.read(MAX_BYTES + 1))
         except OSError as error:
             raise UserError(f"cannot be read ({error.strerror}). Check its permissions.") from error
         if too_large or len(self.content) > MAX_BYTES:
             raise UserError(
-                f"larger than the limit of {MAX_BYTES // 2**30} GiB. Split it, or save it as Parquet."
+                f"holds more than the limit of {MAX_BYTES // 2**30} GiB. Split it, or save it as Parquet."
             )
 
     @cached_property
     def text(self) -> str:
         """With Unix line ends and composed accents; no colour codes, Markdown fence or JSON preamble."""
-        try:
-            text = self.content.decode(self._encoding())
-        except UnicodeDecodeError:
-            text = self.content.decode("cp1252", errors="replace")
+        text = _decoded(self.content)
         if len(re.findall(r"[\x01-\x07\x0e-\x1a]", text[:2000])) > 20:
-            raise NoMeasurementsError("not text, xlsx or Parquet. Unpack it, or save it as CSV or xlsx.")
+            raise NoMeasurementsError("not text, xlsx or Parquet. Save it as CSV or xlsx.")
         text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").replace("\ufeff", "")
         if "\x1b" in text:
             text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text)
@@ -93,15 +90,30 @@ class Source:
         lines = [number for number, line in self.lines() for _ in range(line.count(f'"{key}":'))]
         return lines if len(lines) == count else [1] * count
 
-    def _encoding(self) -> str:
-        for mark, encoding in _BYTE_ORDER_MARKS.items():
-            if self.content.startswith(mark):
-                return encoding
-        start = self.content[:200]
-        for zeros, encoding in ((start[1::2], "utf-16-le"), (start[::2], "utf-16-be")):
-            if zeros.count(0) > len(start) / 3:
-                return encoding
-        return "utf-8"
+
+def _unpacked(content: bytes) -> bytes:
+    """No more than one byte past the limit, however much the file holds."""
+    module = next((name for start, name in _COMPRESSIONS.items() if re.match(start, content)), None)
+    if module is None:
+        return content
+    try:
+        with importlib.import_module(module).open(io.BytesIO(content)) as file:
+            return bytes(file.read(MAX_BYTES + 1))
+    except Exception as error:  # each module has errors of its own
+        raise UserError(f"a damaged or cut-off compressed file ({error}). Copy it again.") from error
+
+
+def _decoded(content: bytes) -> str:
+    # The library does not judge a text of under ten words, so it sees a short one several times.
+    readings = from_bytes(
+        content * (1 + 1000 // (len(content) + 1)),
+        cp_isolation=_ENCODINGS,
+        threshold=9,
+        preemptive_behaviour=False,
+    )
+    # Its own ranking goes by language, of which a table shows none. Valid UTF-8 is hardly ever an accident.
+    ranked = [(each.chaos - (each.encoding == "utf_8"), _ENCODINGS.index(each.encoding)) for each in readings]
+    return content.decode(_ENCODINGS[min(ranked, default=(0, 0))[1]], errors="replace")
 
 
 def parse_json(text: str) -> Any:

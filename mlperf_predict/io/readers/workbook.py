@@ -7,10 +7,10 @@ from typing import Any
 
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.readers.grid import table_from_rows
-from mlperf_predict.io.readers.header import Row, find_header
 from mlperf_predict.io.readers.raw_table import RawTable, as_text
 from mlperf_predict.io.readers.source import NoMeasurementsError, Source, check_size
+from mlperf_predict.io.sheets.grid import table_from_rows
+from mlperf_predict.io.sheets.header import Row, find_header
 from mlperf_predict.table.names import match
 
 MAX_UNPACKED_BYTES = 2**28

@@ -9,9 +9,9 @@ import pandas as pd
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.parsing.cells import looks_numeric
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.readers.header import HEAD_ROWS, RULE, Header, Row, find_header
 from mlperf_predict.io.readers.raw_table import NAME, TEXT, RawTable
 from mlperf_predict.io.readers.source import NoMeasurementsError, check_size
+from mlperf_predict.io.sheets.header import HEAD_ROWS, RULE, Header, Row, find_header
 from mlperf_predict.table.names import REPETITION_WORDS, is_timing, says, time_unit, words
 from mlperf_predict.table.units import SECONDS
 

@@ -1,0 +1,98 @@
+"""What a column's numbers show: whether they were chosen before a run or came out of it."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.table.logarithm import log_scale
+from mlperf_predict.table.names import says, time_unit, vocabulary, words
+from mlperf_predict.table.units import SECONDS
+
+SAMPLE_ROWS = 20_000
+_MOMENT_WORDS = vocabulary(
+    "date datetime timestamp stamp start started starttime end ended endtime begin finish finished submit "
+    "submitted created when"
+)
+_DATE = re.compile(
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}"
+    r"|(?:[A-Z][a-z]{2},? )?[A-Z][a-z]{2,8} +\d\d?,? (?:\d{4}|\d\d:\d\d))(?:[T _,:].*)?"
+)
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d:\d\d( ?[AP]M)?|\d\d:\d\d( ?[AP]M)?")
+_DATE_IN_DIGITS = re.compile(r"20[0-3]\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?\.0")
+
+
+def sample(frame: pd.DataFrame) -> pd.DataFrame:
+    """Enough rows to judge by: the first ones, where repetitions stand together, and some of the rest."""
+    half = SAMPLE_ROWS // 2
+    if len(frame) <= SAMPLE_ROWS:
+        return frame
+    return pd.concat([frame.iloc[:half], frame.iloc[half :: len(frame) // half]])
+
+
+def is_timestamp(name: str, column: pd.Series) -> bool:
+    """By its values, or by its name if nearly every row has a value of its own."""
+    if column.dtype.kind != "f":
+        cells = [str(cell)[:60] for cell in column.iloc[:200].tolist() if cell != ""]
+        dated = [cell for cell in cells if _DATE.fullmatch(cell) or _TIME_OF_DAY.fullmatch(cell)]
+        return len(dated) > 0.8 * len(cells)
+    if says(name, vocabulary("date datetime timestamp")):
+        return True
+    values = _finite(column).tolist()
+    if says(name, _MOMENT_WORDS):
+        return len(set(values)) > 0.8 * len(values) and not {"to", "up"} & set(words(name))
+    if len(values) < 3 or time_unit(name) == SECONDS["ns"]:
+        return False
+    if all(_DATE_IN_DIGITS.fullmatch(str(value)) for value in values):
+        return True
+    # Unix time from 2010 to 2040, in seconds or a smaller unit, spread over no more than two years.
+    first, last = min(values), max(values)
+    in_range = (1.26e9 < first / unit < 2.2e9 and (last - first) / unit < 6e7 for unit in (1, 1e3, 1e6, 1e9))
+    return len(set(values)) > 2 and any(in_range)
+
+
+def round_share(column: pd.Series, digits: int = 2) -> float:
+    """The share of its values that are as people choose them: of few digits, or powers of two."""
+    values = np.unique(_finite(column))
+    is_round = [float(f"{value:.{digits}g}") == value or np.log2(abs(value)) % 1 == 0 for value in values]
+    return float(np.mean(is_round)) if is_round else 1.0
+
+
+def has_fractions(column: pd.Series) -> bool:
+    return bool((_finite(column) % 1 != 0).any())
+
+
+def has_levels(column: pd.Series) -> bool:
+    """Whether a few values recur, as those of a design do."""
+    return bool(2 * column.nunique() <= column.count())
+
+
+def jitters(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
+    """Whether it differs a little between repetitions, as measurements do and settings do not."""
+    values = frame[name].groupby([frame[other] for other in inputs] or np.zeros(len(frame)), dropna=False)
+    spread = ((values.max() - values.min()) / values.max().abs())[values.count() > 1].dropna()
+    return bool(len(spread) and (spread > 0).mean() > 0.5 and spread[spread > 0].median() < 0.15)
+
+
+def unexplained(values: pd.Series, frame: pd.DataFrame, inputs: list[str]) -> float:
+    """The scatter of log(values) around the best power law of the inputs."""
+    numeric = [name for name in inputs if frame[name].dtype.kind == "f"]
+    usable = (np.isfinite(values) & (values > 0) & np.isfinite(frame[numeric]).all(axis=1)).to_numpy()
+    terms = [np.ones((usable.sum(), 1))]
+    for name in inputs if usable.any() else []:
+        column = frame[name][usable]
+        if name in numeric:
+            terms.append(log_scale(column.to_numpy())[:, None])
+        elif column.nunique() <= 50:
+            terms.append(pd.get_dummies(column, drop_first=True).to_numpy(dtype=float))
+    design = np.hstack(terms)
+    if len(design) <= design.shape[1]:
+        return np.inf
+    logs = np.log(values.to_numpy()[usable])
+    return float(np.std(logs - design @ np.linalg.lstsq(design, logs)[0]))
+
+
+def _finite(column: pd.Series) -> np.ndarray:
+    values = column.to_numpy()[:200]
+    return values[np.isfinite(values)]

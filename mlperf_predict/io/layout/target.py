@@ -1,0 +1,142 @@
+"""The target of one table: its column, what it measures, and its values, as seconds if it is a time."""
+
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.io.layout.outcomes import TIMED_OUT
+from mlperf_predict.io.layout.time_column import choose_time, header_unit
+from mlperf_predict.io.parsing.typed_table import TypedTable, type_columns
+from mlperf_predict.io.read_settings import ReadSettings
+from mlperf_predict.io.readers.raw_table import TEXT, RawTable, as_text
+from mlperf_predict.io.row_filter import select_rows
+from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.names import is_timing, match, quantity_named, require, unit_named, words
+from mlperf_predict.table.quantity import Quantity
+from mlperf_predict.table.units import bytes_in, is_unit, scale, seconds_in, seconds_per
+
+_NUMBER_AND_UNIT = r"^(?P<number>[\d.,]+(?:[eE][-+]?\d+)?) ?(?P<unit>[A-Za-z][A-Za-z/-]*)$"
+
+
+def take_target(table: RawTable, settings: ReadSettings) -> TypedTable:
+    """Rows without a value move to `table.skipped`."""
+    if table.frame.empty:
+        return TypedTable(table, table.frame)
+    named = settings.target or table.target
+    target = require(named, table.frame, "target") if named else None
+    units = _take_units_off_cells(table, target) if target else None
+    is_other = target and (units is not None or quantity_named(target, table.units.get(target)))
+    typed = type_columns(table, settings, times=None if is_other else target)
+    typed.target = target = target or choose_time(typed)
+    units = _unit_column(typed, settings) if units is None else units
+
+    column = typed.frame[target]
+    values = column if column.dtype.kind == "f" else pd.Series(np.nan, index=column.index)
+    if quantity := _other_quantity(typed, units, settings):
+        typed.quantity, values = quantity, values if units is None else _in_unit(values, units, quantity.unit)
+    elif target not in typed.in_seconds:
+        values = _in_seconds(values, units, typed, settings)
+
+    usable, stopped = np.isfinite(values.to_numpy()), set(table.timed_out)
+    for line, cell in table.frame[target][~usable].items():
+        noun, text = "the time" if typed.quantity.is_time else target, as_text(cell)[:40]
+        reason = f"{noun} {text!r} is not a number" if text else f"{noun} is empty"
+        table.skipped.append((line, TIMED_OUT if line in stopped else reason))
+    typed.frame = typed.frame.assign(**{TIME: values.to_numpy()})[usable]
+    return typed
+
+
+def _take_units_off_cells(table: RawTable, target: str) -> pd.Series | None:
+    """Each row's unit, where cells such as `512 MB` or `3.2 ns/day` show that the target is no time."""
+    cells = table.frame[target]
+    if cells.dtype != TEXT or is_timing(target) or not cells.iloc[:1000].str.match(_NUMBER_AND_UNIT).any():
+        return None
+    parts = cells.str.extract(_NUMBER_AND_UNIT)
+    is_memory = (quantity_named(target) or Quantity()).kind == "memory"  # where a bare M is no minute
+    foreign = [
+        unit
+        for unit in parts["unit"].dropna().unique()
+        if (is_memory and bytes_in(unit)) or (is_unit(unit) and ("/" in unit or not seconds_per(unit)))
+    ]
+    if not foreign:
+        return None
+    table.frame[target] = parts["number"].where(parts["unit"].isin(foreign), cells)
+    return parts["unit"].where(parts["unit"].isin(foreign), "")
+
+
+def _unit_column(typed: TypedTable, settings: ReadSettings) -> pd.Series | None:
+    """Each row's unit, from a column such as `unit` or `time_unit`. Of mixed kinds, the times are kept."""
+    table, stated = typed.raw, quantity_named(typed.target)
+    for name in sorted(typed.frame, key=lambda name: not set(words(name)[:-1]) <= set(words(typed.target))):
+        if words(name)[-1:] not in (["unit"], ["units"]) or typed.frame[name].dtype.kind in "fb":
+            continue
+        spellings = typed.frame[name].unique()
+        times = [unit for unit in spellings if seconds_per(unit)]
+        is_own = set(words(name)[:-1]) <= set(words(typed.target))
+        if not (times and not stated) and not (is_own and any(map(is_unit, spellings))):
+            continue
+        table.left_out[name] = "the unit of the target"
+        if 0 < len(times) < len(spellings):
+            where = {key: value for key, value in settings.where.items() if match(key, typed.frame)}
+            rows = typed.frame.reset_index(drop=True)
+            keep = rows.index.isin(select_rows(rows, where).index)
+            if (timed := keep & rows[name].isin(times).to_numpy()).any():
+                others = typed.frame[name][keep & ~timed]
+                table.skipped += [
+                    (line, f"{name} {unit!r} is no unit of time") for line, unit in others.items()
+                ]
+                keep = timed
+            typed.frame, table.frame = typed.frame[keep], table.frame[keep]
+        return typed.frame[name]
+    return None
+
+
+def _other_quantity(typed: TypedTable, units: pd.Series | None, settings: ReadSettings) -> Quantity | None:
+    """What the target measures, by its name, its cells, the format or the setting. None for a time."""
+    name, table = typed.target, typed.raw
+    in_rows = None if units is None else next(iter(units[units != ""].mode()), None)
+    stated = unit_named(name) or in_rows or table.units.get(name)
+    if name in typed.in_seconds or seconds_per(stated or settings.unit or ""):
+        return None
+    if stated is None and is_timing(name):
+        return None
+    quantity = quantity_named(name, stated or settings.unit or stated)
+    if stated and settings.unit and settings.unit.casefold() != stated.casefold():
+        table.notes.append(f"{name!r} states its own unit, so data.unit is not applied to it.")
+    if quantity and quantity.kind == "memory" and not quantity.unit:
+        table.notes.append(f"{name!r} states no unit. Give it, as in data.unit=MB.")
+    return quantity
+
+
+def _in_unit(values: pd.Series, units: pd.Series, wanted: str) -> pd.Series:
+    factors = {}
+    for unit in units.unique():
+        size, base = bytes_in(unit), bytes_in(wanted)
+        if not (size and base) and unit.casefold() not in ("", wanted.casefold()):
+            raise UserError(
+                f"{values.name!r} mixes {wanted} and {unit}. Give it one unit, or set data.where."
+            )
+        factors[unit] = size / base if size and base else 1.0
+    return values * units.map(factors).to_numpy(dtype=float)
+
+
+def _in_seconds(
+    times: pd.Series, units: pd.Series | None, typed: TypedTable, settings: ReadSettings
+) -> pd.Series:
+    """By the header, a unit for each row, the format, the setting or the title, in that order."""
+    target, table = typed.target, typed.raw
+    unit: Fraction | None = header_unit(target, list(typed.frame), settings.unit is not None)
+    if unit is None and units is not None:
+        factors = {each: float(seconds_per(each) or np.nan) for each in units.unique()}
+        return times * units.map(factors).to_numpy(dtype=float)
+    is_fixed = table.inputs is not None and table.unit is not None
+    spelling = table.unit if is_fixed else settings.unit or table.unit
+    if unit is None and spelling is None:
+        table.notes.append(f"{target!r} states no unit, so seconds are assumed. Otherwise set data.unit.")
+    elif unit is None and not is_fixed and settings.unit is None:
+        table.notes.append(f"{target!r} is read in {spelling}, as the title says. Otherwise set data.unit.")
+    elif unit and settings.unit and unit != seconds_in(settings.unit):
+        table.notes.append(f"{target!r} states its own unit, so data.unit is not applied to it.")
+    return scale(times, unit or seconds_in(spelling or "s"))

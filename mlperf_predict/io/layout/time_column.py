@@ -1,0 +1,183 @@
+"""Which column is the time of a run. Its name must say so, and its numbers must not say otherwise."""
+
+import re
+import shlex
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.io.layout.evidence import has_fractions, has_levels, is_timestamp, round_share, sample
+from mlperf_predict.io.parsing.typed_table import TypedTable
+from mlperf_predict.io.readers.source import NoMeasurementsError
+from mlperf_predict.table.names import (
+    AVERAGE_WORDS,
+    LATENCY_WORDS,
+    SPREAD_WORDS,
+    TIME_WORDS,
+    is_timing,
+    quantity_named,
+    says,
+    time_unit,
+    vocabulary,
+    words,
+)
+from mlperf_predict.table.roles import guess_roles
+from mlperf_predict.table.units import SECONDS, seconds_per
+
+# How plainly a name is that of the time of a run, best first.
+_BARE, _WHOLE_RUN, _LATENCY, _MEAN, _MEDIAN, _MEAN_OF_PART, _PART, _EXTREME, _LETTER, _BY_CELLS = range(10)
+_WHOLE_RUN_WORDS = vocabulary(
+    "total overall wall clock real run exec execution taken measured in of to solution t"
+)
+_LIMIT_WORDS = vocabulary("req request requested reserved allocated allotted")
+_TEXTBOOK_TIME = re.compile(r"(?i)^t(?:_?(?:p|n|par|parallel)| ?\((?:[np], ?)?[np]\))(?![a-z])")
+
+
+def is_plain_time(name: str) -> bool:
+    """`time`, `Elapsed (s)` or `total_runtime`, but not `mean_time` or `setup_time`."""
+    return _rank(name) in (_BARE, _WHOLE_RUN)
+
+
+def may_be_time(name: str) -> bool:
+    return _rank(name) is not None
+
+
+def choose_time(table: TypedTable) -> str:
+    frame = sample(table.frame)
+    ranks = _candidates(table)
+    numeric = {name: rank for name, rank in ranks.items() if frame[name].dtype.kind == "f"}
+    if not numeric:
+        # A time that is all text has its rows reported one by one.
+        if ranks and not table.raw.may_be_log:
+            return min(ranks, key=ranks.__getitem__)
+        raise NoMeasurementsError(
+            f"none of its columns ({', '.join(list(frame)[:20])}) is named like a time. {_remedy(table, [])}"
+        )
+    best = min(numeric, key=numeric.__getitem__)
+    plain = [name for name in numeric if name != best and numeric[name] <= _WHOLE_RUN]
+    if doubt := _doubt(best, frame, plain):
+        plain = [name for name in plain if not _doubt(name, frame, [])]
+        if len(plain) != 1:
+            raise UserError(f"{best!r} is named like the time, but {doubt}. {_remedy(table, [best])}")
+        table.raw.notes.append(f"{best!r} is not taken for the time: {doubt}.")
+        return plain[0]
+    tied = [name for name in numeric if numeric[name] == numeric[best]]
+    if numeric[best] == _BARE:
+        tied += [name for name in plain if _may_differ_in_kind(best, name, table)]
+    if len({tuple(word for word in words(name) if word not in SECONDS) for name in tied}) > 1:
+        raise UserError(
+            f"several columns hold times ({', '.join(tied)}). Choose one with data.target; if each is that "
+            "of one version or one value of an input, name that input with data.across."
+        )
+    return best
+
+
+def header_unit(name: str, others: list[str], has_setting: bool) -> Fraction | None:
+    """The unit in the time column's name. An error where the name hints at one that cannot be trusted."""
+    unit = time_unit(name)
+    scaled = re.search(
+        r"[(\[][^=)\]]*(?:\de-?\d|10\^|x ?10|10+ ?[mun]?s\b|cycles|ticks)", name, re.IGNORECASE
+    )
+    is_minimum = any(says(other, AVERAGE_WORDS | {"max"}) for other in others if other != name)
+    if scaled or (unit is None and words(name)[-1:] in (["min"], ["m"]) and not is_minimum):
+        if not has_setting:
+            raise UserError(f"the unit of {name!r} is unclear. Set data.unit to s, ms, us, ns, min or h.")
+        return None
+    return unit
+
+
+def _candidates(table: TypedTable) -> dict[str, float]:
+    """The columns whose names, cells or units are those of times."""
+    frame = table.frame
+    units = [frame[name].iloc[:1000].unique() for name in frame if words(name) in (["unit"], ["units"])]
+    has_unit = any(seconds_per(str(unit)) for spellings in units for unit in spellings)
+    by_cells = [name for name in frame if name in table.in_seconds and is_timing(f"{name} time")]
+    by_cells += [name for name in frame if has_unit and words(name) in (["value"], ["score"], ["result"])]
+    ranks: dict[str, float] = {name: _BY_CELLS for name in by_cells if not says(name, SPREAD_WORDS)}
+    ranks |= {name: rank for name in frame if (rank := _rank(name)) is not None}
+    return {name: ranks[name] for name in frame if name in ranks and not is_timestamp(name, frame[name])}
+
+
+def _rank(name: str) -> float | None:
+    name = _TEXTBOOK_TIME.sub("t", name)
+    rest = {word for word in words(name) if word not in TIME_WORDS and (word not in SECONDS or word == "min")}
+    if time_unit(name) == SECONDS["min"]:
+        rest.discard("min")
+    if says(name, SPREAD_WORDS | _LIMIT_WORDS):
+        return None
+    if not is_timing(name):
+        is_bare = rest and rest <= AVERAGE_WORDS | {"t", "wall", "real"} and not quantity_named(name)
+        return _LETTER + 0.5 * ("median" in rest) if is_bare else None
+    if not rest and says(name, vocabulary("time")) and not says(name, TIME_WORDS - {"time"}):
+        return _BARE
+    rest -= _WHOLE_RUN_WORDS
+    if not rest and "cputime" not in words(name):
+        return _WHOLE_RUN
+    rest -= LATENCY_WORDS
+    if rest <= AVERAGE_WORDS and "cputime" not in words(name):
+        return _LATENCY if not rest else _MEDIAN if "median" in rest else _MEAN
+    if says(name, vocabulary("min max cpu cputime user sys system")):
+        return _EXTREME
+    return _MEAN_OF_PART if says(name, AVERAGE_WORDS) else _PART
+
+
+def _doubt(name: str, frame: pd.DataFrame, plain_times: list[str]) -> str | None:
+    """What the numbers have against this column, if another could be the target instead."""
+    values, rivals = frame[name].dropna(), [other for other in _measured(frame) if other != name]
+    if len(values) < 3 or not (rivals or plain_times):
+        return None
+    if values.nunique() == 1:
+        return "it is the same in every row"
+    for other in rivals:
+        is_reciprocal = np.ptp(product := (frame[name] * frame[other]).dropna()) < 0.02 * product.mean()
+        is_relative = values.iloc[0] == 1 and values.max() > 1.5 and frame[other].iloc[0] != 1
+        if is_relative and is_reciprocal and not quantity_named(other):
+            return f"it starts at 1 and is the reciprocal of {other!r}, as a speed-up is"
+    seconds = values * float(time_unit(name) or 1)
+    if (seconds % 300 == 0).all() and any(not quantity_named(other) for other in rivals):
+        return "its values are round, as those of a limit are"
+    # A few recurring values are also what a coarse clock gives, so they count only against a weak claim.
+    if any(other in rivals for other in plain_times):
+        is_chosen = has_levels(values) or round_share(values, digits=1) == 1
+    else:
+        is_chosen = not is_plain_time(name) or not says(name, TIME_WORDS)
+        is_chosen &= has_levels(values) and round_share(values) == 1 and values.nunique() <= 8
+    return "its values look chosen, not measured" if is_chosen else None
+
+
+def _may_differ_in_kind(bare: str, other: str, table: TypedTable) -> bool:
+    """Beside a wall-clock time, a bare `time` may be the time of day or a simulation's own."""
+    frame = sample(table.frame)
+    if re.fullmatch(r"[0-2]?\d:\d\d:\d\d", str(table.raw.frame[bare].iloc[0])):
+        return True
+    if any("".join(words(name)) in ("dt", "step", "timestep", "cycle") for name in frame):
+        return True
+    varies = len(frame) > 2 and min(frame[bare].nunique(), frame[other].nunique()) > 1
+    return varies and np.corrcoef(frame[[bare, other]].rank().fillna(0).T)[0, 1] < 0.5
+
+
+def _measured(frame: pd.DataFrame) -> list[str]:
+    """The columns that look as if they came out of the runs."""
+    numeric = [name for name in frame if frame[name].dtype.kind == "f" and not guess_roles([name])]
+    return [
+        name
+        for name in numeric
+        if not has_levels(column := frame[name])
+        and not is_timestamp(name, column)
+        and (has_fractions(column) or may_be_time(name) or quantity_named(name))
+    ]
+
+
+def _remedy(table: TypedTable, doubted: list[str]) -> str:
+    numeric = [name for name in table.frame if table.frame[name].dtype.kind == "f"]
+    measured = [name for name in _measured(sample(table.frame)) if name not in doubted] or numeric[1:]
+    choices = [shlex.quote(f"data.target={name}") for name in dict.fromkeys([*measured[:6], *doubted])]
+    remedy = f"Name the column to predict: {' or '.join(choices) or 'data.target'}."
+    if (
+        not doubted
+        and sum(name in numeric and not quantity_named(name) for name in table.frame.columns[1:]) > 1
+    ):
+        remedy += " If each value of an input has a column of times, name that input with data.across."
+    return remedy + " If the file is a program's log, set data.pattern." * table.raw.may_be_log

@@ -1,0 +1,1 @@
+"""From the rows of a sheet or a document to one table: its blocks, its header, its body."""
