@@ -35,6 +35,8 @@ _ENERGY = re.compile(r"[kmu]?(?:j|joules?|wh?|watts?)", re.IGNORECASE)
 
 def seconds_per(unit: str) -> Fraction | None:
     """The seconds in `ms`, or in a time for some work, such as `ns/op` or `hours/ns`; else None."""
+    if str(unit).startswith("M") and not str(unit)[1:2].isalpha():  # millions, or megabytes
+        return None
     above, _, below = (part.strip() for part in str(unit).casefold().partition("/"))
     # What is simulated is the shorter of two times, so ns/day is a rate.
     return SECONDS[above] if above in SECONDS and SECONDS.get(below, 0) < SECONDS[above] else None

@@ -106,7 +106,8 @@ def test_rows_that_cannot_be_used_are_reported_with_their_lines(load):
     text += "8,gave up,ok\n16,0,ok\n32,1,5,ok\n#64,1,ok\n2,2.5,ok\n"
     measurements = load(text)
     assert measurements.frame["time"].tolist() == [4, 2.5]
-    assert sorted(row.line for row in measurements.skipped) == [3, 5, 6, 7, 8, 9]
+    assert sorted(row.line for row in measurements.skipped) == [5, 6, 7, 8, 9]
+    assert measurements.lower_bounds.to_dict("list") == {"np": [2], "time": [60]}
 
 
 def test_a_large_file_keeps_its_line_numbers(load):

@@ -19,7 +19,7 @@ from mlperf_predict.io.layout.evidence import (
     sample,
     unexplained,
 )
-from mlperf_predict.io.layout.time_column import may_be_time
+from mlperf_predict.io.layout.time_column import LIMIT_WORDS, may_be_time
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.names import (
     AVERAGE_WORDS,
@@ -115,6 +115,8 @@ def _plain_reason(name: str, column: pd.Series, after_target: bool) -> str | Non
         return None
     if says(name, SPEEDUP_WORDS) or {"speed", "up"} <= parts:
         return "a result of the run"
+    if is_timing(name) and says(name, LIMIT_WORDS):
+        return "a time limit"
     if is_timing(name) and (says(name, TIME_WORDS) or any(part.endswith(TIME) for part in parts)):
         return "a spread of the time" if says(name, SPREAD_WORDS) else "another timing"
     if parts - {"t"} and parts - {"t"} <= _SERIAL_WORDS and has_fractions(column):
@@ -148,10 +150,13 @@ def _is_counter(name: str, parts: set[str], column: pd.Series) -> bool:
 def _label_reason(name: str, frame: pd.DataFrame, others: list[str]) -> str | None:
     """A column with a new value in every row is only a label, if other inputs can explain the time."""
     column = frame[name]
-    if not others or len(frame) < 8 or not column.is_unique or guess_roles([name]) or len(name) == 1:
+    if not others or len(frame) < 8 or guess_roles([name]) or len(name) == 1:
         return None
     if column.dtype.kind != "f":
-        return "different text in every row"
+        is_label = column.is_unique or (len(frame) >= 100 and not has_levels(column))
+        return "different text in most rows" if is_label else None
+    if not column.is_unique:
+        return None
     if words(name)[-1:] == ["id"]:
         return "an identifier"
     is_row_number = column.iloc[0] in (0, 1) and (column.iloc[: SAMPLE_ROWS // 2].diff().dropna() == 1).all()

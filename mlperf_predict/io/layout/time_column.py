@@ -31,7 +31,7 @@ _BARE, _WHOLE_RUN, _LATENCY, _MEAN, _MEDIAN, _MEAN_OF_PART, _PART, _EXTREME, _LE
 _WHOLE_RUN_WORDS = vocabulary(
     "total overall wall clock real run exec execution taken measured in of to solution t"
 )
-_LIMIT_WORDS = vocabulary("req request requested reserved allocated allotted")
+LIMIT_WORDS = vocabulary("req requested reserved allocated allotted")
 _TEXTBOOK_TIME = re.compile(r"(?i)^t(?:_?(?:p|n|par|parallel)| ?\((?:[np], ?)?[np]\))(?![a-z])")
 
 
@@ -105,7 +105,7 @@ def _rank(name: str) -> float | None:
     rest = {word for word in words(name) if word not in TIME_WORDS and (word not in SECONDS or word == "min")}
     if time_unit(name) == SECONDS["min"]:
         rest.discard("min")
-    if says(name, SPREAD_WORDS | _LIMIT_WORDS):
+    if says(name, SPREAD_WORDS | LIMIT_WORDS):
         return None
     if not is_timing(name):
         is_bare = rest and rest <= AVERAGE_WORDS | {"t", "wall", "real"} and not quantity_named(name)

@@ -31,6 +31,10 @@ def type_columns(table: RawTable, settings: ReadSettings, times: str | None = No
     if settings.decimal not in _DECIMAL_MARKS:
         raise UserError(f"data.decimal is {settings.decimal!r}. Choose from: point, comma.")
     unit = seconds_per(settings.unit or table.unit or "")
-    reader = ColumnReader(table.frame, table.delimiter, _DECIMAL_MARKS[settings.decimal], unit, table.notes)
-    columns = {name: reader.read(name, holds_times=name == times).array for name in table.frame}
+    reader = ColumnReader(table.frame, table.delimiter, _DECIMAL_MARKS[settings.decimal], unit)
+    columns = {}
+    for name in table.frame:
+        # What was assumed of a column that is only passed on would be noise.
+        reader.notes = table.notes if table.inputs is None or name in (*table.inputs, times) else []
+        columns[name] = reader.read(name, holds_times=name == times).array
     return TypedTable(table, pd.DataFrame(columns, index=table.frame.index), reader.in_seconds)
