@@ -6,6 +6,7 @@ import pandas as pd
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.layout.result_columns import reasons_to_leave_out
 from mlperf_predict.io.merging import Rows
+from mlperf_predict.io.profiles.parameters import redundant_metadata
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers.raw_table import LAUNCH, NO_CATEGORY, PROCESSORS
 from mlperf_predict.table.measurements import TIME
@@ -62,6 +63,8 @@ def _by_evidence(rows: Rows, columns: list[str]) -> tuple[list[str], dict[str, s
             left_out |= {name: "another timing" if is_timing(name) else "only recorded" for name in names}
         left_out |= table.raw.left_out
     left_out = {name: left_out[name] for name in columns if name in left_out and name not in stated}
+    if metadata := dict.fromkeys(name for table in rows.tables for name in table.raw.metadata):
+        left_out |= redundant_metadata(rows.frame, [name for name in metadata if name in columns], rows.given)
     candidates = [name for name in columns if name not in left_out]
     if not set(candidates) <= set(stated):
         reasons = reasons_to_leave_out(

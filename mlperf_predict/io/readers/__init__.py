@@ -2,6 +2,7 @@
 
 from mlperf_predict.io.files import File
 from mlperf_predict.io.layout.known_columns import follow_provenance
+from mlperf_predict.io.profiles import caliper, cube
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers import (
     dataframe,
@@ -22,7 +23,21 @@ from mlperf_predict.io.readers.source import NoMeasurementsError, Source
 from mlperf_predict.table.provenance import Provenance
 
 # The first that recognises a file reads it, so binary formats come first and plain tables last.
-READERS = (parquet, workbook, extrap, hyperfine, google_benchmark, osu, imb, nccl, records, sacct, delimited)
+READERS = (
+    cube,
+    parquet,
+    workbook,
+    caliper,
+    extrap,
+    hyperfine,
+    google_benchmark,
+    osu,
+    imb,
+    nccl,
+    records,
+    sacct,
+    delimited,
+)
 # One job log can hold the output of several of these.
 _SHARE_A_LOG = (osu, imb, nccl)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from fractions import Fraction
 from json import JSONDecodeError
 from typing import Any, NamedTuple
 
@@ -9,10 +10,12 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers.raw_table import RawTable, frame_of
 from mlperf_predict.io.readers.source import Source, expecting, parse_json
+from mlperf_predict.table.call_paths import REGION
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.names import is_timing, match, time_unit
+from mlperf_predict.table.names import is_timing, match, quantity_named, time_unit
 from mlperf_predict.table.units import scale, seconds_in
 
+_METRIC = "metric"
 _RECORD = re.compile(r'\{(?=.*"param(?:eter)?s"\s*:\s*\{)(?=.*"value"\s*:)')
 _SEMICOLON_OUTSIDE_STRINGS = re.compile(r'("(?:[^"\\]|\\.)*+")|;')
 
@@ -47,34 +50,49 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         else:
             series = list(_from_text(source))
         series, notes = _choose_metrics(series, settings)
-        rows = [(each.line, row) for each in series for row in _rows(each, settings)]
-    if settings.unit is None and not all(time_unit(each.metric or "") for each in series):
+        metrics = list(dict.fromkeys(each.metric or "" for each in series))
+        is_own_column = len(metrics) == 1 and (quantity_named(metrics[0]) or match(settings.target, metrics))
+        target = metrics[0] if is_own_column else TIME
+        rows = [(each.line, row) for each in series for row in _rows(each, target, settings)]
+    if not quantity_named(target) and settings.unit is None and not all(map(time_unit, metrics)):
         notes.append("Extra-P's files state no unit, so seconds are assumed. Otherwise set data.unit.")
-    frame = frame_of(rows, names=("region", "metric"))
-    return RawTable(frame, [name for name in frame if name != TIME], TIME, "s", skipped=skipped, notes=notes)
+    frame = frame_of(rows, names=(REGION, _METRIC))
+    return RawTable(
+        frame,
+        inputs=[name for name in frame if name != target],
+        target=target,
+        unit="s" if target == TIME else None,
+        by=REGION if REGION in frame and frame[REGION].nunique() > 1 else None,
+        skipped=skipped,
+        notes=notes,
+    )
 
 
-def _rows(series: _Series, settings: ReadSettings) -> Iterator[dict[str, Any]]:
-    unit = time_unit(series.metric or "") or seconds_in(settings.unit or "s")
-    taken = ("region", "metric", TIME)
+def _rows(series: _Series, target: str, settings: ReadSettings) -> Iterator[dict[str, Any]]:
+    """Under the name `time` the values are seconds. Under a metric's own they stay as they are."""
+    unit = (
+        time_unit(series.metric or "") or seconds_in(settings.unit or "s") if target == TIME else Fraction(1)
+    )
+    taken = (REGION, _METRIC, TIME, target)
     point = {f"parameter_{name}" if name in taken else name: value for name, value in series.point.items()}
-    labels = {name: label for name, label in (("region", series.region), ("metric", series.metric)) if label}
+    labels = {name: label for name, label in ((REGION, series.region), (_METRIC, series.metric)) if label}
     for value in series.values:
-        yield point | labels | {TIME: None if value is None else scale(float(value), unit)}
+        yield point | labels | {target: None if value is None else scale(float(value), unit)}
 
 
 def _choose_metrics(series: list[_Series], settings: ReadSettings) -> tuple[list[_Series], list[str]]:
     """Visits and flops are no times, so they are read only on request."""
     metrics = list(dict.fromkeys(each.metric or "" for each in series))
-    if len(metrics) < 2 or match("metric", settings.where):
+    key = match(_METRIC, settings.where)
+    if asked := match(str(settings.where[key]) if key else settings.target, metrics):
+        return [each for each in series if each.metric == asked], []
+    if len(metrics) < 2 or key:
         return series, []
     times = [name for name in metrics if name.casefold() == TIME] or [m for m in metrics if is_timing(m)]
     if not times:
-        raise UserError(
-            f"none of its metrics ({', '.join(metrics)}) is a time. Set data.where.metric to one."
-        )
+        raise UserError(f"none of its metrics ({', '.join(metrics)}) is a time. Set data.target to one.")
     others = ", ".join(metric or "(unnamed)" for metric in metrics if metric not in times)
-    notes = [f"Metrics not read: {others}. To read one, set data.where.metric."] if others else []
+    notes = [f"Metrics not read: {others}. To read one, set data.target."] if others else []
     return [each for each in series if each.metric in times], notes
 
 

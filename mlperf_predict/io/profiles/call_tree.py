@@ -1,0 +1,93 @@
+"""From the values at the nodes of one run's call tree to a table."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.io.profiles.parameters import RANKS, folder_parameters
+from mlperf_predict.io.readers.raw_table import RawTable, frame_of
+from mlperf_predict.table.call_paths import INCLUSIVE, REGION, SEPARATOR
+from mlperf_predict.table.measurements import TIME
+
+MAX_DEPTH = 1_000
+ROUNDING = 1e-12  # of a parent's value: what is left of it after subtracting its children is then nothing
+
+CallPath = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Metric:
+    values: Mapping[CallPath, float]  # means over all ranks
+    unit: str  # s for a time; empty for a count
+    inclusive: bool = False
+
+
+def profile_table(
+    file: Path,
+    metrics: Mapping[str, Metric],
+    ranks: int,
+    metadata: Mapping[str, float | str],
+    notes: list[str],
+) -> RawTable:
+    """Each metric gives two columns: its exclusive values under its own name, and its inclusive ones."""
+    paths = list(dict.fromkeys(path for metric in metrics.values() for path in metric.values))
+    if not paths:
+        raise UserError("the profile has no region with a value. Check that the run finished.")
+    parents = _nearest_ancestors(paths)
+    columns, units = {}, {}
+    for name, metric in metrics.items():
+        exclusive, inclusive = _both_ways(metric, parents)
+        columns |= {name: exclusive, INCLUSIVE + name: inclusive}
+        units |= dict.fromkeys([name, INCLUSIVE + name], metric.unit)
+
+    stated = folder_parameters(file)
+    stated |= {name: value for name, value in {RANKS: ranks, **metadata}.items() if name not in stated}
+    parameters = {name: value for name, value in stated.items() if name not in (REGION, *columns)}
+    rows = [
+        (line, parameters | {REGION: SEPARATOR.join(path)} | {name: of[path] for name, of in columns.items()})
+        for line, path in enumerate(paths, start=1)
+    ]
+    return RawTable(
+        frame_of(rows, names=(REGION, *parameters)),
+        inputs=[*parameters, REGION],
+        target=TIME if TIME in columns else next(iter(columns)),
+        unit="s",
+        units={name: unit for name, unit in units.items() if unit != "s"},
+        by=REGION,
+        metadata=list(parameters),
+        left_out=dict.fromkeys(columns, "another metric; data.target chooses it"),
+        notes=notes,
+    )
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise UserError(f"its call tree is deeper than the limit of {MAX_DEPTH:,}. Filter out the recursion.")
+
+
+def _nearest_ancestors(paths: list[CallPath]) -> dict[CallPath, CallPath | None]:
+    """Children before their parents. A profile may leave out a node between two that it has."""
+    known = set(paths)
+    return {
+        path: next((path[:end] for end in range(len(path) - 1, 0, -1) if path[:end] in known), None)
+        for path in sorted(paths, key=len, reverse=True)
+    }
+
+
+def _both_ways(
+    metric: Metric, parents: Mapping[CallPath, CallPath | None]
+) -> tuple[dict[CallPath, float], dict[CallPath, float]]:
+    exclusive, inclusive = {}, {}
+    below: defaultdict[CallPath | None, float] = defaultdict(float)
+    for path, parent in parents.items():
+        if metric.inclusive:
+            inclusive[path] = metric.values.get(path, below[path])
+            own = inclusive[path] - below[path]
+            exclusive[path] = own if abs(own) > ROUNDING * below[path] else 0.0
+        else:
+            exclusive[path] = metric.values.get(path, 0.0)
+            inclusive[path] = exclusive[path] + below[path]
+        below[parent] += inclusive[path]
+    return exclusive, inclusive
