@@ -17,7 +17,7 @@ class Priors:
     round_share: float = 0.5  # of laws, whose exponents are whole numbers or simple fractions
 
     # Discrepancy: for each kernel, its smoothness, its settling and its prior probability (see kernels.py).
-    kernels: tuple[tuple[float, float, float], ...] = ((0, 0, 0.2), (2, 0, 0.2), (0, 4, 0.2), (2, 2, 0.2))
+    kernels: tuple[tuple[float, float, float], ...] = ((0, 0, 0.4), (0, 4, 0.4))
     discrepancy: float = 0.05
     discrepancy_freedom: float = 1.0
     interaction: float = 1.0  # how far the discrepancy along one input depends on the others
