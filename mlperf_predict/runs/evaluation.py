@@ -10,7 +10,7 @@ import pandas as pd
 
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.messages import Advance
-from mlperf_predict.models.registry import METHODS, find_method
+from mlperf_predict.models.registry import find_method
 from mlperf_predict.runs.metrics import Trial
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.runs.trained_run import TrainedRun, read_table, write_table
@@ -21,6 +21,7 @@ from mlperf_predict.table.splits import RUNS_ON_A_NEW_MACHINE, Fold, split_at_sc
 
 FORMAT_VERSION = 1  # of metrics.json
 MOST_MACHINES = 12  # each takes a fit
+MOST_GROUPS_COMPARED = 200  # a baseline fits them one at a time
 SCALE_ROLES = ("processors", "nodes", "message_bytes", "threads")  # what people most often ask beyond
 
 
@@ -99,7 +100,7 @@ def evaluate(
     methods = [method for method in dict.fromkeys(baselines) if method != run.recipe.method]
     for method in methods:
         find_method(method, terms)
-    axes = _axes(run, axis)
+    axes = [name for name in _axes(run, axis) if name != run.recipe.by]
     new_machine = None if machine is None else _new_machine(run, machine, axes, cache, advance)
 
     trials, scale_out, skipped = [], None, {}
@@ -122,8 +123,10 @@ def evaluate(
 def _usual_baselines(run: TrainedRun) -> list[str]:
     if run.recipe.options.get("terms") == "network":
         return ["linear", "log", "piecewise", "product"]
+    if run.recipe.by and run.configurations[run.recipe.by].nunique() > MOST_GROUPS_COMPARED:
+        return []
     counted = {"processors", "nodes"} & run.roles.keys() and run.measurements.quantity.kind != "rate"
-    return ["linear", "log", *(["ernest"] if counted and "ernest" in METHODS else [])]
+    return ["linear", "log", *(["ernest"] if counted else [])]
 
 
 def _axes(run: TrainedRun, asked: str | None) -> list[str]:

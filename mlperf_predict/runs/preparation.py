@@ -2,22 +2,25 @@
 
 from dataclasses import replace
 
+from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.reading import load_measurements
 from mlperf_predict.messages import say, warn
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.runs.train_settings import ModelSettings, TrainSettings
 from mlperf_predict.table.checks import check_measurements
-from mlperf_predict.table.measurements import Measurements
+from mlperf_predict.table.measurements import TIME, Measurements
+from mlperf_predict.table.names import match
 from mlperf_predict.table.roles import guess_roles
+from mlperf_predict.table.scaling import find_scaling
 from mlperf_predict.table.summary import describe
 
 
 def prepare(settings: TrainSettings) -> tuple[Measurements, Recipe]:
-    measurements = _load(settings.data, settings.model)
+    measurements, by = _grouped(_load(settings.data, settings.model), settings.by)
     for line in describe(measurements):
         say(line)
-    recipe = _recipe(settings, measurements)
+    recipe = _recipe(settings, measurements, by)
     _show_checks(measurements, recipe)
     return measurements, recipe
 
@@ -33,10 +36,28 @@ def _load(data: ReadSettings, model: ModelSettings) -> Measurements:
     return replace(measurements, inputs=inputs, left_out=measurements.left_out | others)
 
 
-def _recipe(settings: TrainSettings, measurements: Measurements) -> Recipe:
+def _grouped(measurements: Measurements, asked: str | None) -> tuple[Measurements, str | None]:
+    """The column for each of whose values there is to be a model, and the table with that as an input."""
+    if asked is None:
+        return measurements, measurements.by
+    columns = measurements.frame.columns.drop(TIME)
+    if (by := match(asked, columns)) is None:
+        if asked.casefold() == "none":
+            return measurements, None
+        raise UserError(f"by={asked} is no column of the table. {did_you_mean(asked, columns)}")
+    inputs = list(dict.fromkeys([*measurements.inputs, by]))
+    left_out = {name: reason for name, reason in measurements.left_out.items() if name != by}
+    return replace(measurements, inputs=inputs, left_out=left_out), by
+
+
+def _recipe(settings: TrainSettings, measurements: Measurements, by: str | None) -> Recipe:
     roles = guess_roles(measurements.inputs, settings.roles)
     listed = ", ".join(f"{role}={column}" for role, column in roles.items())
     say(f"Roles: {listed or 'none recognised'}. To set one: roles.processors=COLUMN.")
+    if scaling := find_scaling(measurements, roles, settings.scaling):
+        say(scaling.note)
+    if by:
+        say(f"Each {by} gets a model of its own: {measurements.frame[by].nunique():,} of them.")
     terms = {"terms": settings.model.terms} if settings.model.terms else {}
     return Recipe(
         model=settings.model.name,
@@ -47,6 +68,8 @@ def _recipe(settings: TrainSettings, measurements: Measurements) -> Recipe:
         roles=roles,
         split=settings.split,
         drop_outliers=settings.drop_outliers,
+        scaling=scaling.kind if scaling else settings.scaling,
+        by=by,
     )
 
 
@@ -60,5 +83,3 @@ def _show_checks(measurements: Measurements, recipe: Recipe) -> None:
         say("The model does not learn from the outliers. It is still tested on them.")
     elif checks.outliers:
         say("The outliers are kept; drop_outliers=true leaves them out of training.")
-    if stopped := len(measurements.lower_bounds):
-        say(f"Runs that timed out: {stopped:,}. They count as lower bounds, in the fit and in the intervals.")

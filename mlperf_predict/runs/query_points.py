@@ -33,6 +33,8 @@ def query_points(runs: Sequence[TrainedRun], at: Mapping[str, Any], data: ReadSe
         points = _table(runs, data)
         if unused := [str(name) for name in points if name not in known]:
             say(f"No inputs of the model, so only passed on: {', '.join(unused)}.")
+    for by in {run.recipe.by for run in runs if run.recipe.by} - {*axes, *points}:
+        axes[by] = measured[by].unique().tolist()
     if axes and (count := len(points) * math.prod(map(len, axes.values()))) > MOST_GRID_POINTS:
         raise UserError(
             f"That makes {count:,} points, and the limit is {MOST_GRID_POINTS:,}. Give fewer values."

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mlperf_predict.models.by_group.model import ByGroup
 from mlperf_predict.models.method import TrainingStep
 from mlperf_predict.models.model import Model
 from mlperf_predict.table.checks import check_measurements
@@ -30,7 +32,7 @@ class Recipe:
 
     def predictor(self, measurements: Measurements) -> Model:
         """A new, unfitted predictor for `measurements`."""
-        return Model(
+        return (partial(ByGroup, self.by) if self.by else Model)(
             method=self.method,
             seed=self.seed,
             device=self.device,

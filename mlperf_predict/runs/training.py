@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.messages import Advance
+from mlperf_predict.messages import Advance, say
+from mlperf_predict.models.by_group.model import ByGroup
 from mlperf_predict.models.method import TrainingStep
 from mlperf_predict.runs.metrics import LEVEL, Trial
 from mlperf_predict.runs.parts import fit_parts
@@ -27,15 +28,20 @@ def train(
     """`watch` gets each step of the run's history as it is taken."""
     runs = measurements.frame[measurements.inputs]
     configuration, first_run = number_configurations(runs)
-    folds = split(runs.iloc[first_run], recipe.split, recipe.seed, np.bincount(configuration))
+    points = runs.iloc[first_run].astype(
+        {recipe.by: str} if recipe.by else {}
+    )  # no group may lose all its rows
+    folds = split(points, recipe.split, recipe.seed, np.bincount(configuration))
 
     def on_step(fit: int, step: TrainingStep) -> None:
-        if fit == 0:
+        if fit == 0 and not np.isnan(step.train_error):  # else it only tells the progress
             watch(step)
         advance(100 * (fit + min(step.iteration / max(step.limit, 1), 1)) // (len(folds) + 1), 100)
 
     trial, history = hold_out(measurements, recipe, folds, on_step)
     predictor = recipe.fit(measurements, on_step=partial(on_step, len(folds)))
+    for note in predictor.notes if isinstance(predictor, ByGroup) else []:
+        say(note)
     return TrainedRun(recipe, measurements, predictor, trial, history, parts=fit_parts(measurements, recipe))
 
 

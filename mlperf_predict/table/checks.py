@@ -128,7 +128,9 @@ def check_measurements(measurements: Measurements) -> DataChecks:
     expected = log_medians[configuration]
     flagged = (counts >= 3) & _far_from_repetitions(deviations, configuration, counts)
     runs_test = RunsTest.of(deviations)
-    opinions = neighbours_expectations(inputs.iloc[first_run], log_medians) if (counts < 3).any() else None
+    # A profile's regions share no trend, so only their repetitions can be compared.
+    by_neighbours = (counts < 3).any() and not measurements.by
+    opinions = neighbours_expectations(inputs.iloc[first_run], log_medians) if by_neighbours else None
     if opinions is not None:
         consensus = np.median(opinions, axis=1)[configuration]
         flagged |= (counts < 3) & _far_from_neighbours(log_times, opinions[configuration], deviations)

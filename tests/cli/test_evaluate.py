@@ -35,6 +35,7 @@ def test_metrics_hold_the_table_the_baselines_and_the_scale_out(cli, train_solve
     assert metrics["average_error_percent"] == pytest.approx(float(shown["Average error (%)"]))
     assert metrics["average_error_percent"] < 1.5
     assert metrics["baselines"]["linear"]["average_error_percent"] > 20
+    assert list(metrics["baselines"]) == ["linear", "ernest"]
     scale_out = metrics["scale_out"]
     assert (scale_out["axis"], scale_out["cut"], scale_out["reach"]) == ("processors", 16, 32)
     assert scale_out["average_error_percent"] < 1.5

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -171,3 +172,21 @@ def test_tensorboard_sees_a_training_that_is_still_going(train_solver, monkeypat
     monkeypatch.setattr(TrainingLog, "add_step", look_after_the_first)
     train_solver("out=run", "method=mlp", "method.options.hidden=3")
     assert seen == [1, False]
+
+
+@pytest.mark.parametrize("labels", [["flat", "steep"], [7, 9]])
+def test_by_keeps_one_groups_growth_from_another(cli, labels):
+    counts = [2, 4, 8, 16, 32, 64]
+    times = [3.0] * 6 + [count**2 / 10 for count in counts]
+    table = pd.DataFrame({"kernel": np.repeat(labels, 6), "ranks": counts * 2, "time": times})
+    table.to_csv("kernels.csv", index=False)
+    assert cli("train", "data.path=kernels.csv", "by=Kernel", "out=run").status == 0
+    predicted = cli("predict", "run=run", "at.ranks=256").table["predicted"]
+    assert predicted.tolist() == pytest.approx([3, 6553.6], rel=0.1)
+    assert "no column" in cli("train", "data.path=kernels.csv", "by=kernal").error
+
+
+def test_the_kind_of_scaling_is_said_and_saved(train_solver):
+    assert "Strong scaling" in train_solver("out=found").stderr
+    train_solver("out=given", "scaling=weak")
+    assert [TrainedRun.load(name).recipe.scaling for name in ("found", "given")] == ["strong", "weak"]
