@@ -64,11 +64,17 @@ class Run:
 
         return explain(self._runs, self._configure("explain", ExplainSettings, settings))
 
-    def advise(self, **settings: Any) -> pd.DataFrame:
-        """The configuration and the wall-time to ask for."""
+    def hotspots(self, **settings: Any) -> pd.DataFrame:
+        """A profile's regions at the scale asked for, the longest first."""
+        from mlperf_predict.explain.hotspots import HotspotsSettings, hotspots
+
+        return hotspots(self._runs, self._configure("hotspots", HotspotsSettings, settings))
+
+    def advise(self, planned: Any = None, /, **settings: Any) -> pd.DataFrame:
+        """The configuration and the wall-time to ask for, or the cost of a table of `planned` runs."""
         from mlperf_predict.planning.advice import AdviceSettings, advise
 
-        return advise(self._runs, self._configure("advise", AdviceSettings, settings))
+        return advise(self._runs, self._configure("advise", AdviceSettings, settings, planned))
 
     def suggest(self, **settings: Any) -> pd.DataFrame:
         """The points that are best measured next."""

@@ -23,6 +23,7 @@ COMMANDS = {
     "evaluate": "Say how far a run can be trusted; write its metrics.json and report.html.",
     "predict": "Predict the time at new points, with intervals.",
     "explain": "Show what the time depends on, and a short law for it.",
+    "hotspots": "Rank the regions that will take the time at a larger scale.",
     "advise": "Pick the configuration and the wall-time to ask for.",
     "suggest": "List the points that are best measured next.",
 }

@@ -11,7 +11,8 @@ from uuid import uuid4
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.messages import say, warn
-from mlperf_predict.runs.trained_run import MODEL, RECORD, TrainedRun, read_record
+from mlperf_predict.models.storage import MODEL_FILE
+from mlperf_predict.runs.trained_run import RECORD, TrainedRun, read_record
 
 RUNS = Path("runs")
 HALVES = ("comm", "comp")  # the models whose times add up to a total
@@ -28,7 +29,7 @@ def find_runs(run: str | PathLike[str] | None, model_is_enough: bool = False) ->
     else:
         paths = [path for named in _named(fspath(run)) for path in _runs_in(named) or [named]]
     paths = [
-        path.parent if path.name == MODEL and (path.parent / RECORD).exists() else path for path in paths
+        path.parent if path.name == MODEL_FILE and (path.parent / RECORD).exists() else path for path in paths
     ]
     runs = [TrainedRun.of_model(path) if path.is_file() else TrainedRun.load(path) for path in paths]
     return runs if model_is_enough else require_measurements(runs)
@@ -52,7 +53,7 @@ def choose_folder(out: str | None, label: str) -> Path:
 def require_free(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Give out= a folder.")
-    if (out / RECORD).exists() or (out / MODEL).exists():
+    if (out / RECORD).exists() or (out / MODEL_FILE).exists():
         raise UserError(f"{out} already holds a run. Choose another out=, or delete that folder first.")
 
 
@@ -85,7 +86,7 @@ def _publish(draft: Path, out: Path) -> None:
         files = sorted(draft.iterdir(), key=lambda file: file.name == RECORD)  # the record makes it a run
         if taken := [file.name for file in files if (out / file.name).exists()]:
             raise FileExistsError(f"it already has {taken[0]}")
-        (out / MODEL).touch(exist_ok=False)  # of two trainings that end together, one goes on
+        (out / MODEL_FILE).touch(exist_ok=False)  # of two trainings that end together, one goes on
         for file in files:
             file.replace(out / file.name)
         draft.rmdir()

@@ -1,6 +1,6 @@
 """The prediction at new points, from one run or from the runs of a program's parts."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,14 +67,13 @@ def predict(runs: Sequence[TrainedRun], points: pd.DataFrame, level: float) -> p
         "high": np.sum(highs, axis=0),
         "extrapolated": [", ".join(dict.fromkeys(sum(row, []))) if any(row) else "" for row in outside],  # noqa: RUF017
     }
-    inputs = input_names(runs)
+    names = distinct_names(answers, input_names(runs))
     # A column that is named like an answer, and is no input, is left over from an earlier prediction.
-    return points.drop(columns=[name for name in points if name in _distinct(answers, inputs)]).assign(
-        **dict(zip(_distinct(answers, inputs), answers.values(), strict=True))
-    )
+    points = points.drop(columns=names, errors="ignore")
+    return points.assign(**dict(zip(names, answers.values(), strict=True)))
 
 
-def _distinct(answers: dict[str, Any], inputs: list[str]) -> list[str]:
+def distinct_names(answers: Iterable[str], inputs: Collection[str]) -> list[str]:
     """An input keeps its name, so that the table can be asked again; the answer becomes `predicted_low`."""
     names = []
     for name in answers:
@@ -82,6 +81,9 @@ def _distinct(answers: dict[str, Any], inputs: list[str]) -> list[str]:
             name = f"predicted_{name}"
         names.append(name)
     return names
+
+
+_distinct = distinct_names
 
 
 def _parts_of_a_total(runs: Sequence[TrainedRun]) -> list[str]:

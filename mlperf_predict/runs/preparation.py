@@ -6,12 +6,15 @@ from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.reading import load_measurements
 from mlperf_predict.messages import say, warn
+from mlperf_predict.runs.call_regions import as_regions
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.runs.train_settings import ModelSettings, TrainSettings
+from mlperf_predict.table.call_paths import REGION
 from mlperf_predict.table.checks import check_measurements
+from mlperf_predict.table.input_space import InputSpace
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.names import match
-from mlperf_predict.table.roles import guess_roles
+from mlperf_predict.table.roles import guess_roles, resource_columns
 from mlperf_predict.table.scaling import find_scaling
 from mlperf_predict.table.summary import describe
 
@@ -40,6 +43,8 @@ def _grouped(measurements: Measurements, asked: str | None) -> tuple[Measurement
     """The column for each of whose values there is to be a model, and the table with that as an input."""
     if asked is None:
         return measurements, measurements.by
+    if asked.casefold() == REGION:
+        measurements = as_regions(measurements) or measurements
     columns = measurements.frame.columns.drop(TIME)
     if (by := match(asked, columns)) is None:
         if asked.casefold() == "none":
@@ -47,7 +52,7 @@ def _grouped(measurements: Measurements, asked: str | None) -> tuple[Measurement
         raise UserError(f"by={asked} is no column of the table. {did_you_mean(asked, columns)}")
     inputs = list(dict.fromkeys([*measurements.inputs, by]))
     left_out = {name: reason for name, reason in measurements.left_out.items() if name != by}
-    return replace(measurements, inputs=inputs, left_out=left_out), by
+    return replace(measurements, inputs=inputs, left_out=left_out, by=by), by
 
 
 def _recipe(settings: TrainSettings, measurements: Measurements, by: str | None) -> Recipe:
@@ -77,9 +82,22 @@ def _show_checks(measurements: Measurements, recipe: Recipe) -> None:
     checks = check_measurements(measurements)
     for check, result in checks.summary.items():
         say(f"{check}: {result}.")
-    for warning in checks.warnings:
+    for warning in [*checks.warnings, *_confounded(measurements, recipe)]:
         warn(warning)
     if checks.outliers and recipe.drop_outliers:
         say("The model does not learn from the outliers. It is still tested on them.")
     elif checks.outliers:
         say("The outliers are kept; drop_outliers=true leaves them out of training.")
+
+
+def _confounded(measurements: Measurements, recipe: Recipe) -> list[str]:
+    """Counts such as nodes and ranks are expected to move together, and `predict` flags other layouts."""
+    inputs = [name for name in measurements.inputs if name != recipe.by]
+    space = InputSpace(measurements.frame[inputs], measurements.provenance.derived)
+    resources = set(resource_columns(inputs, recipe.roles))
+    return [
+        f"{' and '.join(names)} moved together in these runs, so their effects cannot be told apart. "
+        "Predictions hold only where they keep that relation; to learn more, vary one of them by itself."
+        for names in space.confounded()
+        if not resources.issuperset(names)
+    ]

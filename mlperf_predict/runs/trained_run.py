@@ -16,6 +16,7 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.models.method import TrainingStep
 from mlperf_predict.models.model import Model
 from mlperf_predict.models.schema import CategoryInput
+from mlperf_predict.models.storage import MODEL_FILE
 from mlperf_predict.runs.metrics import Trial
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.table.measurements import TIME, Measurements, SkippedRow
@@ -26,7 +27,6 @@ from mlperf_predict.table.splits import SplitSettings
 FORMAT_VERSION = 2
 PARTS = ("comp_time", "comm_time")  # the times that add up to a total
 RECORD = "run.json"
-MODEL = "model.safetensors"
 MEASUREMENTS = "measurements.parquet"
 LOWER_BOUNDS = "lower_bounds.parquet"
 PREDICTIONS = "predictions.parquet"
@@ -76,7 +76,7 @@ class TrainedRun:
             "parts": None if self.parts is None else list(self.parts),
             "history": [asdict(step) for step in self.history],
         }
-        self.predictor.save(folder / MODEL)
+        self.predictor.save(folder / MODEL_FILE)
         for part, model in (self.parts or {}).items():
             model.save(folder / f"{part}.safetensors")
         write_table(folder / MEASUREMENTS, self.measurements.frame)
@@ -89,7 +89,7 @@ class TrainedRun:
     def load(cls, folder: Path | str) -> Self:
         folder = Path(folder)
         record = read_record(folder)
-        predictor = Model.load(folder / MODEL)
+        predictor = Model.load(folder / MODEL_FILE)
         frame, predictions = read_table(folder / MEASUREMENTS), read_table(folder / PREDICTIONS)
         try:
             recipe = Recipe(**record["recipe"] | {"split": SplitSettings(**record["recipe"]["split"])})

@@ -190,3 +190,11 @@ def test_the_kind_of_scaling_is_said_and_saved(train_solver):
     assert "Strong scaling" in train_solver("out=found").stderr
     train_solver("out=given", "scaling=weak")
     assert [TrainedRun.load(name).recipe.scaling for name in ("found", "given")] == ["strong", "weak"]
+
+
+def test_inputs_that_rose_together_are_named(cli, train_solver):
+    counts = np.array([1, 2, 4, 8, 16, 32])
+    table = pd.DataFrame({"ranks": counts, "size": 1000 * counts, "time": 10 + np.log2(counts)})
+    table.to_csv("weak.csv", index=False)
+    assert "ranks and size moved together" in cli("train", "data.path=weak.csv", "method=log").stderr
+    assert "moved together" not in train_solver().stderr
