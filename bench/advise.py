@@ -17,15 +17,16 @@ import pandas as pd
 
 from mlperf_predict.io.reading import ReadSettings, load_measurements
 from mlperf_predict.messages import progress
+from mlperf_predict.planning.answers import find_answers
 from mlperf_predict.planning.candidates import space_of
-from mlperf_predict.planning.options import Goals, find_answers
-from mlperf_predict.planning.problem import RESOURCES, Problem
+from mlperf_predict.planning.options import Goals, Options
+from mlperf_predict.planning.problem import Problem
 from mlperf_predict.report.terminal import show
 from mlperf_predict.runs.metrics import Trial
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.measurements import Measurements
-from mlperf_predict.table.roles import cores, guess_roles
+from mlperf_predict.table.roles import RESOURCES, cores, guess_roles
 
 MOST_TRAINING = 400
 MOST_PROBLEMS = 30
@@ -39,9 +40,8 @@ Score = tuple[str, float]
 def judge(run: TrainedRun, problem: Problem, times: np.ndarray, seen: np.ndarray) -> Iterator[Score]:
     """`times` are the options' measured medians, and `seen` marks those that were trained on."""
     deadline, counts = DEADLINE * times.min(), cores(problem.points, problem.roles)
-    options = problem.points.to_dict("records")
-    answers = find_answers([run], problem, replace(GOALS, deadline=deadline))
-    picks = {answer.question: options.index(answer.pick.inputs) for answer in answers if answer.pick}
+    answers = find_answers(Options([run], problem, replace(GOALS, deadline=deadline)))
+    picks = {answer.question: answer.pick for answer in answers if answer.pick is not None}
     yield "fastest_regret", times[picks["fastest"]] / times.min() - 1
     if seen.any():
         yield "best_seen_regret", times[seen].min() / times.min() - 1

@@ -1,55 +1,140 @@
-"""Which configuration to run, and what to ask the scheduler for."""
+"""Which configuration to run, what to ask the scheduler for, and what it will cost."""
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.parsing.cells import duration
+from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.messages import format_cell, say, warn
-from mlperf_predict.planning.options import Answer, Goals, find_answers, slurm_time
-from mlperf_predict.planning.problem import Problem
-from mlperf_predict.runs.folders import HALVES
+from mlperf_predict.planning.advice_table import answer_table, figures, side_by_side
+from mlperf_predict.planning.answers import answers_on_size, find_answers
+from mlperf_predict.planning.campaign_cost import read_counts, with_total
+from mlperf_predict.planning.candidates import regions_of, space_of
+from mlperf_predict.planning.cost import Price
+from mlperf_predict.planning.options import Goals, Options
+from mlperf_predict.planning.problem import Problem, ProblemSettings, cast_roles
+from mlperf_predict.planning.requests import MemoryUse
 from mlperf_predict.runs.parts import with_all_inputs
-from mlperf_predict.runs.trained_run import TrainedRun
-
-_FIGURES = ["predicted", "low", "high", "core_hours", "efficiency"]
+from mlperf_predict.runs.query_points import query_points
+from mlperf_predict.runs.trained_run import PARTS, TrainedRun
+from mlperf_predict.table.roles import cores, nodes
 
 
 @dataclass(kw_only=True)
-class AdviceSettings:
-    at: dict[str, Any] = field(default_factory=dict)
-    choose: list[str] = field(default_factory=list)
-    constraints: list[str] = field(default_factory=list)
-    roles: dict[str, str | None] = field(default_factory=dict)
+class AdviceSettings(ProblemSettings):
     deadline: str | None = None
     efficiency: float
     probability: float
     level: float
+    memory_of: str | None = None
+    data: ReadSettings
 
 
 def advise(runs: Sequence[TrainedRun], settings: AdviceSettings) -> pd.DataFrame:
-    """A row a question, with the configuration that answers it and a `note`."""
+    """A row a question, with the configuration that answers it; or a row a planned run, and their total."""
     goals = Goals(_seconds(settings.deadline), settings.efficiency, settings.probability, settings.level)
-    runs = [with_all_inputs(run) for run in runs]
-    problem = Problem.pose(runs, settings.at, settings.choose, settings.constraints, settings.roles)
-    answers = find_answers(runs, problem, goals)
-    _describe(problem)
-    if len(runs) == 1 and runs[0].recipe.model in HALVES:
-        warn(f"This is {runs[0].measurements.target} alone. For the total, give both runs: run=COMP,COMM.")
-    say(f"Learnt from {' and '.join(sorted({run.provenance.kind for run in runs}))} times.")
-    if any(answer.pick and answer.pick.extrapolated for answer in answers):
-        warn("Some answers lie beyond the measurements; `extrapolated` says along which inputs.")
-    table = _table(answers, problem.choices)
-    table.attrs["title"] = (
-        f"Seconds, with {100 * goals.level:g}% intervals; "
-        f"slurm_time holds with {100 * goals.probability:g}% probability"
+    runs, first = [with_all_inputs(run) for run in runs], runs[0].measurements
+    quantity = first.quantity
+    for name in ("deadline", *(() if quantity.kind == "rate" else ("price",))):
+        if getattr(settings, name) is not None and not quantity.is_time:
+            raise UserError(f"{name} needs a run that predicts a time, and this one predicts {first.label}.")
+    memory = MemoryUse.of(first, settings.memory_of) if quantity.kind == "memory" else None
+    table = (_choose if settings.data.path is None else _plan)(runs, settings, goals, memory)
+
+    if len(runs) == 1 and first.target in PARTS:
+        warn(f"This is {first.target} alone. For the total, give both runs: run=COMP,COMM.")
+    subject = (
+        "Seconds" if quantity.is_time else first.label + (f", in {quantity.unit}" if quantity.unit else "")
     )
+    kinds = " and ".join(sorted({run.provenance.kind for run in runs}))
+    say(f"Learnt from {kinds} {'times' if quantity.is_time else f'values of {subject}'}.")
+    if any(table.iloc[:, -2].dropna()):
+        warn("Some answers lie beyond the measurements; `extrapolated` says along which inputs.")
+    request = "slurm_time" if quantity.is_time else "slurm_mem" if memory else None
+    holds = f"; {request} holds with {goals.chance}" if request else ""
+    table.attrs["title"] = f"{subject}, with {100 * goals.level:g}% intervals{holds}"
     return table
+
+
+def _choose(
+    runs: Sequence[TrainedRun], settings: AdviceSettings, goals: Goals, memory: MemoryUse | None
+) -> pd.DataFrame:
+    options = Options(runs, problem := Problem.pose(runs, settings), goals)
+    _describe(options, memory, choosing=True)
+    answers, on_size, names = find_answers(options), answers_on_size(options), problem.choices
+    if problem.scaling and on_size and problem.scaling.size in problem.assumed:
+        answers, names = answers + on_size, [n for n in problem.points if n in (*names, problem.scaling.size)]
+    else:  # they are about other problems than the one that was asked about
+        for answer in on_size:
+            pick = "" if answer.pick is None else f" ({answer.options.count(answer.pick)})"
+            beyond = answer.pick is not None and answer.options.extrapolated[answer.pick]
+            say(f"{answer.question}{pick}: {answer.note}{' That is extrapolated.' if beyond else ''}")
+    return answer_table(answers, names, memory)
+
+
+def _plan(
+    runs: Sequence[TrainedRun], settings: AdviceSettings, goals: Goals, memory: MemoryUse | None
+) -> pd.DataFrame:
+    planned = points = query_points(runs, settings.at, settings.data).reset_index(drop=True)
+    if planned.empty:
+        raise UserError("The table of planned runs has no rows. Give a row for each kind of run.")
+    for run in runs:
+        points = run.predictor.complete(points)
+    space, roles = space_of(runs), cast_roles(runs, settings.roles)
+    if (price := Price.read(settings.price, space.measured)) and (
+        unpriced := np.isnan(price.at(points))
+    ).any():
+        raise UserError(
+            f"Some planned runs have no price. Add price.{price.machines(points)[unpriced.argmax()]}=..."
+        )
+    options = Options(runs, Problem(space, roles, points, {}, price=price), goals)
+    _describe(options, memory, choosing=False)
+    found = figures(options, slice(None), memory).drop(columns="efficiency", errors="ignore")
+    if not options.quantity.is_time:
+        return side_by_side(["planned"] * len(planned), planned, found)
+    counts = read_counts(runs, planned)
+    planned = pd.concat(
+        [planned.assign(**{str(counts.name): counts}), pd.DataFrame({counts.name: [counts.sum()]})],
+        ignore_index=True,
+    )
+    return side_by_side(
+        [*["planned"] * len(counts), "total"], planned, with_total(found, options, counts.to_numpy(float))
+    )
+
+
+def _describe(options: Options, memory: MemoryUse | None, choosing: bool) -> None:
+    problem, roles = options.problem, options.problem.roles
+    regions = regions_of(options.runs[0])
+    if assumed := {name: value for name, value in problem.assumed.items() if name != regions}:
+        values = shlex.join(f"at.{name}={format_cell(value)}" for name, value in assumed.items())
+        most = "longest" if options.quantity.is_time else "most demanding"
+        say(f"Assuming the {most} measured problem: {values}. Give your own values in that form.")
+    if regions in problem.assumed:
+        say(f"All values of {regions} are added up; at.{regions}=NAME picks one.")
+    for name in problem.space.dependent:
+        if choosing and problem.points[name].nunique() > 1:
+            say(f"{name} follows {', '.join(problem.space.sources(name))}, as it does in the measurements.")
+    if problem.scaling and len(options.ladder) > 1:
+        say(problem.scaling.note)
+    if (
+        options.quantity.is_time
+        and "nodes" in roles
+        and (cores(problem.points, roles) == nodes(problem.points, roles)).all()
+        and not {"processors", "ppn"} & roles.keys()
+    ):
+        say("No input says how many cores a node has, so core_hours counts each node as one core.")
+    if problem.price and options.quantity.is_time:
+        say(f"price is taken for that of a {options.costs.columns[-2].removesuffix('s').replace('_', '-')}.")
+    if memory:
+        say(memory.note(options.limit, problem.points, roles))
+    if choosing and not problem.choices:
+        say("No input is known as a processor count: name it with roles.processors=NAME, or use choose=NAME.")
 
 
 def _seconds(deadline: str | None) -> float | None:
@@ -61,28 +146,3 @@ def _seconds(deadline: str | None) -> float | None:
             f"Cannot read deadline={deadline}. Give a positive time: 600 (seconds), 90min or 01:30:00."
         )
     return seconds
-
-
-def _describe(problem: Problem) -> None:
-    if problem.assumed:
-        values = shlex.join(f"at.{name}={format_cell(value)}" for name, value in problem.assumed.items())
-        say(f"Assuming the longest measured problem: {values}. Give your own values in that form.")
-    for name in problem.space.followers:
-        if problem.points[name].nunique() > 1:
-            say(f"{name} follows {', '.join(problem.space.sources(name))}, as it does in the measurements.")
-    if "nodes" in problem.roles and not {"processors", "ppn"} & problem.roles.keys():
-        say("No input says how many cores a node has, so each node counts as one core.")
-    if not problem.choices:
-        say("No input is known as a processor count: name it with roles.processors=NAME, or use choose=NAME.")
-
-
-def _table(answers: list[Answer], choices: list[str]) -> pd.DataFrame:
-    columns = ["question", *choices, *_FIGURES, "slurm_time", "extrapolated", "note"]
-    rows = []
-    for answer in answers:
-        cells: list[Any] = [None] * (len(columns) - 2)
-        if pick := answer.pick:
-            cells = [*(pick.inputs[name] for name in choices), *(getattr(pick, name) for name in _FIGURES)]
-            cells += [slurm_time(pick.wall_time), ", ".join(pick.extrapolated)]
-        rows.append([answer.question, *cells, answer.note])
-    return pd.DataFrame(rows, columns=columns).convert_dtypes()

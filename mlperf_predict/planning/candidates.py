@@ -1,18 +1,19 @@
 """The points among which advice and suggestions choose."""
 
 import math
-from collections.abc import Collection, Sequence
-from itertools import combinations
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from mlperf_predict.runs.prediction import input_names
-from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.runs.trained_run import TrainedRun, input_names
 from mlperf_predict.runs.values import Values
 from mlperf_predict.table.input_space import InputSpace
+from mlperf_predict.table.names import words
+
+_PART_NAMES = {"region", "callpath", "path", "function", "routine", "phase", "timer", "section"}
 
 
 def space_of(
@@ -28,6 +29,14 @@ def space_of(
         [*(text for run in runs for text in run.provenance.constraints), *constraints],
         [*keep_free, *(axis for run in runs for axis in run.provenance.space)],
     )
+
+
+def regions_of(run: TrainedRun) -> str | None:
+    """The input whose values are the parts of one program, and so add up. Machines or job names do not."""
+    if (by := run.measurements.by) is None:
+        return None
+    is_path = run.configurations[by].astype(str).str.contains("->").any()
+    return by if is_path or _PART_NAMES & set(words(by)) else None
 
 
 def usual_values(runs: Sequence[TrainedRun], space: InputSpace, name: str) -> list[Any]:
@@ -60,25 +69,18 @@ def allowed_grid(space: InputSpace, values: Values, most: int = 100_000) -> pd.D
     return points[allowed].reset_index(drop=True)
 
 
-def like_measured(
-    space: InputSpace, points: pd.DataFrame, pairs: Collection[tuple[str, str]], given: Sequence[str]
-) -> pd.DataFrame:
-    """The points that lie among the measured ones along these pairs of inputs.
-
-    A table does not say that a machine has eight cores, but it has no run with more. Values of the
-    `given` inputs were asked for, so any that would be left without a point keep all of theirs.
-    """
-    inside = pd.Series(True, points.index)
-    for pair in pairs:
-        inside &= space.among_measured(points, *pair)
-    served = inside.groupby([points[name] for name in given]).transform("any") if given else inside.any()
-    return points[inside | ~served].reset_index(drop=True)
+def preferring(points: pd.DataFrame, good: np.ndarray, given: Sequence[str] = ()) -> pd.DataFrame:
+    """The `good` points. Values of the `given` inputs were asked for, so any with no good point keep all."""
+    marks = pd.Series(good, points.index)
+    served = marks.groupby([points[name] for name in given]).transform("any") if given else marks.any()
+    return points[marks | ~served].reset_index(drop=True)
 
 
-def unmeasured_combinations(space: InputSpace, point: pd.DataFrame, outside: Collection[str]) -> list[str]:
-    """The pairs whose values were measured apart but not together, such as `nodes with size`."""
-    pairs = combinations([name for name in space.free if name not in outside], 2)
-    return [" with ".join(pair) for pair in pairs if not space.among_measured(point, *pair).all()]
+def among_measured(space: InputSpace, points: pd.DataFrame, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
+    """Which points lie among the measured ones along all these pairs of inputs."""
+    return np.all(
+        [np.ones(len(points), bool), *(space.among_measured(points, *pair) for pair in pairs)], axis=0
+    )
 
 
 def _joined(runs: Sequence[TrainedRun]) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.messages import format_cell
 from mlperf_predict.table.roles import cores, gpus, nodes
 
-HOURS = ("core_hours", "gpu_hours", "node_hours")  # a run is charged for the last of these that is known
+_HOURS = ("core_hours", "gpu_hours", "node_hours")  # a run is charged for the last of these that is known
 
 
 @dataclass(frozen=True)
@@ -45,18 +45,25 @@ class Price:
         hint = did_you_mean(unknown, sorted(known)) if known else "Give one price, as in price=0.5."
         raise UserError(f"price.{unknown} names no measured machine. {hint}")
 
+    def machines(self, points: pd.DataFrame) -> list[str]:
+        return _labels(points[list(self.inputs)])
+
     def at(self, points: pd.DataFrame) -> np.ndarray:
         """NaN for a machine that has none."""
-        return np.array([self.amounts.get(label, np.nan) for label in _labels(points[list(self.inputs)])])
+        return np.array([self.amounts.get(label, np.nan) for label in self.machines(points)])
 
 
 def costs(
     points: pd.DataFrame, seconds: np.ndarray, roles: Mapping[str, str], price: Price | None = None
 ) -> pd.DataFrame:
-    """Those of `HOURS` that the points tell, and `cost` if there is a price. The last column is the bill."""
+    """The hours that the points tell, and `cost` if there is a price. The last column is the bill."""
     counts = cores(points, roles), gpus(points, roles), nodes(points, roles)
     table = pd.DataFrame(
-        {name: count * seconds / 3600 for name, count in zip(HOURS, counts, strict=True) if count is not None}
+        {
+            name: count * seconds / 3600
+            for name, count in zip(_HOURS, counts, strict=True)
+            if count is not None
+        }
     )
     if "gpu_hours" in table and "node_hours" not in table and not table["gpu_hours"].all():
         table = table[["gpu_hours", "core_hours"]]  # or a run without GPUs would be free

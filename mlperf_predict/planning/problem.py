@@ -1,23 +1,41 @@
 """What a user asks advice about: the inputs that are fixed, and the configurations to choose among."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict.errors import UserError, did_you_mean
-from mlperf_predict.planning.candidates import allowed_grid, like_measured, space_of, usual_values
-from mlperf_predict.runs.prediction import input_names
-from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.planning.candidates import (
+    allowed_grid,
+    among_measured,
+    preferring,
+    space_of,
+    usual_values,
+)
+from mlperf_predict.planning.cost import Price
+from mlperf_predict.planning.layouts import filling_nodes, was_run
+from mlperf_predict.runs.trained_run import TrainedRun, input_names
 from mlperf_predict.runs.values import read_values, spelt_as
 from mlperf_predict.table.formulas import Formula
 from mlperf_predict.table.input_space import InputSpace
-from mlperf_predict.table.roles import guess_roles
+from mlperf_predict.table.roles import RESOURCES, guess_roles, resource_columns, workers
+from mlperf_predict.table.scaling import STRONG, ScalingMode, find_scaling
 
-RESOURCES = ("nodes", "processors", "ppn", "threads")  # the roles that a scheduler is asked for
+
+@dataclass(kw_only=True)
+class ProblemSettings:
+    at: dict[str, Any] = field(default_factory=dict)
+    choose: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    roles: dict[str, str | None] = field(default_factory=dict)
+    any_layout: bool
+    scaling: str | None = None
+    price: Any = None
 
 
 @dataclass(frozen=True)
@@ -26,58 +44,101 @@ class Problem:
     roles: dict[str, str]
     points: pd.DataFrame  # complete; never empty
     assumed: dict[str, Any]  # the inputs that were neither given nor left to choose
-
-    @property
-    def resources(self) -> list[str]:
-        return [self.roles[role] for role in RESOURCES if role in self.roles]
+    scaling: ScalingMode | None = None  # of the points
+    price: Price | None = None
 
     @property
     def choices(self) -> list[str]:
         """The inputs that an answer should name."""
+        resources = resource_columns(self.points, self.roles)
         return [
             name
             for name in self.points
-            if name in self.resources or (name in self.space.free and self.points[name].nunique() > 1)
+            if name in resources or (name in self.space.free and self.points[name].nunique() > 1)
         ]
 
     @classmethod
-    def pose(
-        cls,
-        runs: Sequence[TrainedRun],
-        at: Mapping[str, Any],
-        choose: Sequence[str] = (),
-        constraints: Sequence[str] = (),
-        roles: Mapping[str, str | None] | None = None,
-    ) -> Self:
+    def pose(cls, runs: Sequence[TrainedRun], settings: ProblemSettings) -> Self:
         """The resources, and the inputs in `choose`, take their usual values unless `at` gives others."""
-        inputs = input_names(runs)
-        at = spelt_as(inputs, at)
-        known = {role: name for run in runs for role, name in run.roles.items() if name in inputs}
-        known = {role: name for role, name in known.items() if name not in (roles or {}).values()}
-        cast = guess_roles(inputs, {**dict.fromkeys(RESOURCES), **known, **(roles or {})})
-        resources = [cast[role] for role in RESOURCES if role in cast]
+        at, roles = spelt_as(input_names(runs), settings.at), cast_roles(runs, settings.roles)
+        resources = resource_columns(input_names(runs), roles)
+        price = Price.read(settings.price, space_of(runs).measured)
+        choose = [*settings.choose, *(price.inputs if price else ())]
         leading = [] if at.keys() & set(resources) else resources[:1]
-        space = space_of(runs, [*at, *choose, *leading], constraints)
-        _check_names(space, choose, constraints)
+        space = space_of(runs, [*at, *choose, *leading], settings.constraints)
+        _check_names(space, choose, settings.constraints)
 
         given = read_values("at", at, space.measured)
         sources = {source for name in (*resources, *choose) for source in (name, *_own_sources(space, name))}
         chosen = [name for name in space.free if name in sources and name not in given]
         assumed = _largest_problem(runs, space, given, [n for n in space.free if n not in (*given, *chosen)])
         values = {name: usual_values(runs, space, name) for name in chosen}
+        # A study states its own limits.
+        as_measured = not settings.any_layout and not any(run.provenance.space for run in runs)
+        if as_measured:
+            values |= filling_nodes(space.measured, roles, given, values)
         points = allowed_grid(space, values | {name: [value] for name, value in assumed.items()} | given)
         if points.empty:
             rules = "; ".join(space.constraints) or "the way in which its inputs follow from one another"
             raise UserError(
                 f"No configuration of this problem is possible under {rules}. Change a value of at."
             )
-        if not any(run.provenance.space for run in runs):  # a study states its own limits
-            limiting = [
-                n for n in space.free if n in (*resources, *chosen) or not is_numeric_dtype(points[n])
-            ]
-            pairs = [pair for pair in combinations(limiting, 2) if set(pair) & set(chosen)]
-            points = like_measured(space, points, pairs, list(given))
-        return cls(space, cast, points, assumed)
+        if as_measured:
+            points = _like_measured(space, points, roles, chosen, list(given))
+        if price:
+            points = points[np.isfinite(price.at(points))].reset_index(drop=True)
+            if points.empty:
+                raise UserError(f"No price is given for this {' and '.join(price.inputs)}. Add one to price.")
+        whole = min(runs, key=lambda run: run.measurements.target == "comm_time")
+        scaling = find_scaling(whole.measurements, roles, settings.scaling or whole.recipe.scaling)
+        problem = cls(space, roles, points, assumed, scaling, price)
+        return problem.as_scaled(scaling) if scaling and scaling.size in assumed else problem._at_fixed_size()
+
+    def as_scaled(self, scaling: ScalingMode) -> Self:
+        """With the size, which must be free and the same at all points, set as that scaling has it."""
+        count = workers(self.points, self.roles)
+        factor = scaling.size_factor(count / count.min())
+        if np.ptp(factor) == 0:
+            return replace(self, scaling=scaling)
+        if (
+            scaling.size in self.assumed
+        ):  # it is about the largest that was measured, so none should exceed it
+            factor /= factor.max()
+        points = self.points[self.space.free].assign(
+            **{str(scaling.size): self.points[scaling.size] * factor}
+        )
+        return replace(self, points=self.space.complete(points), scaling=scaling)
+
+    def _at_fixed_size(self) -> Self:
+        """Where the user fixed the whole problem's size, the question is one of strong scaling."""
+        scaling = self.scaling
+        if not scaling or not scaling.size or scaling.size_factor(2) == 1:
+            return self
+        if self.points[scaling.size].nunique() > 1 and scaling.size not in self.space.free:
+            return self
+        return replace(self, scaling=replace(scaling, kind=STRONG, reason=f"at fixes {scaling.size}"))
+
+
+def cast_roles(runs: Sequence[TrainedRun], given: Mapping[str, str | None]) -> dict[str, str]:
+    """The runs' own roles, under the `given` ones."""
+    inputs = input_names(runs)
+    known = {role: name for run in runs for role, name in run.roles.items() if name in inputs}
+    known = {role: name for role, name in known.items() if name not in given.values()}
+    return guess_roles(inputs, {**dict.fromkeys(RESOURCES), **known, **given})
+
+
+def _like_measured(
+    space: InputSpace, points: pd.DataFrame, roles: Mapping[str, str], chosen: list[str], given: list[str]
+) -> pd.DataFrame:
+    """A table does not say that a machine has eight cores, but it has no run with more."""
+    points = preferring(points, was_run(points, space.measured, roles), given)
+    limiting = [
+        name
+        for name in space.free
+        if name in (*resource_columns(points, roles), *chosen) or not is_numeric_dtype(points[name])
+    ]
+    pairs = [pair for pair in combinations(limiting, 2) if set(pair) & set(chosen)]
+    return preferring(points, among_measured(space, points, pairs), given)
 
 
 def _own_sources(space: InputSpace, name: str) -> tuple[str, ...]:
@@ -95,7 +156,7 @@ def _check_names(space: InputSpace, choose: Sequence[str], constraints: Sequence
 def _largest_problem(
     runs: Sequence[TrainedRun], space: InputSpace, given: Mapping[str, list[Any]], missing: list[str]
 ) -> dict[str, Any]:
-    """The `missing` values of the measured point that takes longest, among those most like the `given`."""
+    """The `missing` values of the most demanding measured point, among those most like the `given`."""
     if not missing:
         return {}
     points = space.measured
@@ -103,5 +164,6 @@ def _largest_problem(
         if (matching := points[name].isin(values)).any():
             points = points[matching]
     points = points.sample(frac=1, random_state=0).head(2000)
-    times = pd.Series(sum(run.predictor.predict(points) for run in runs), points.index)
-    return {name: points[name].loc[[times.idxmax()]].tolist()[0] for name in missing}
+    predicted = pd.Series(sum(run.predictor.predict(points) for run in runs), points.index)
+    row = predicted.idxmin() if runs[0].measurements.quantity.kind == "rate" else predicted.idxmax()
+    return {name: points[name].loc[[row]].tolist()[0] for name in missing}

@@ -14,13 +14,16 @@ from mlperf_predict.messages import say
 from mlperf_predict.planning.candidates import (
     Values,
     allowed_grid,
-    like_measured,
+    among_measured,
+    preferring,
+    regions_of,
     space_of,
     usual_values,
 )
+from mlperf_predict.planning.options import predict_summed
 from mlperf_predict.planning.variance_reduction import select
-from mlperf_predict.runs.prediction import input_names, predict
-from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.runs.prediction import distinct_names
+from mlperf_predict.runs.trained_run import TrainedRun, input_names
 from mlperf_predict.runs.values import read_values, spelt_as
 from mlperf_predict.table.input_space import InputSpace
 from mlperf_predict.table.measurements import TIME
@@ -44,35 +47,66 @@ def suggest(runs: Sequence[TrainedRun], settings: SuggestSettings) -> pd.DataFra
     space, region, budget, most = settings.space, settings.region, settings.budget, settings.count
     if most < 1 or not (budget is None or budget > 0):
         raise UserError("count and budget must be above 0.")
+    first, roles = runs[0], {role: name for run in runs for role, name in run.roles.items()}
+    quantity, regions = first.measurements.quantity, regions_of(first)
+    if budget is not None and not quantity.is_time:
+        raise UserError(
+            f"A budget counts core-seconds, but this run predicts {first.measurements.label}. Give count=."
+        )
     inputs = space_of(runs, spelt_as(input_names(runs), {**space, **region}))
     offered = read_values("space", space, inputs.measured)
     wanted = read_values("region", region, inputs.measured)
+    if regions:  # one run measures them all, so the commonest stands for the others
+        offered[regions] = wanted[regions] = inputs.measured[regions].mode().tolist()[:1]
     candidates, targets = _lay_out(runs, inputs, offered, wanted)
+    measured = (
+        inputs.measured[inputs.measured[regions].isin(offered[regions])] if regions else inputs.measured
+    )
 
-    first, roles = runs[0], {role: name for run in runs for role, name in run.roles.items()}
     repeats = runs_a_point(len(first.measurements.frame), len(first.configurations), first.provenance.study)
-    times = predict(runs, candidates, RESERVE_LEVEL).iloc[:, -4:]
-    costs, reserves = times[["predicted", "high"]].to_numpy().T * cores(candidates, roles) * repeats
-    if budget is None:
+    predicted, _, high, _ = predict_summed(runs, candidates, RESERVE_LEVEL, regions)
+    occupied = cores(candidates, roles) * repeats
+    if quantity.is_time:
+        costs = occupied * predicted
         spent = sum(cores(run.configurations, roles) @ run.configurations[TIME] for run in runs) * repeats
+        chosen = _within_budget(measured, candidates, targets, costs, occupied * high, spent, settings)
+    else:
+        say("The run predicts no time, so a point's cost is judged by its cores.")
+        costs = occupied / predicted if quantity.kind == "rate" else occupied
+        chosen = select(measured, candidates, targets, costs, np.inf, most, costs, float(np.median(costs)))
+    points = _for_collect(first, inputs, candidates.iloc[chosen]).drop(columns=regions or [])
+    estimates = {"predicted": predicted[chosen]} | (
+        {"core_seconds": costs[chosen]} if quantity.is_time else {}
+    )
+    names = distinct_names(estimates, list(points))
+    table = points.convert_dtypes().assign(**dict(zip(names, estimates.values(), strict=True)))
+    table.attrs["title"] = "Measure these next, the best value first"
+    return table
+
+
+def _within_budget(
+    measured: pd.DataFrame,
+    candidates: pd.DataFrame,
+    targets: pd.DataFrame,
+    costs: np.ndarray,
+    reserves: np.ndarray,
+    spent: float,
+    settings: SuggestSettings,
+) -> list[int]:
+    budget, most = settings.budget, settings.count
+    if budget is None:
         budget = float(max(_DEFAULT_BUDGET * spent, reserves.min()))
         say("No budget was set, so it follows the table's cost so far; budget=CORE_SECONDS sets one.")
     # A place on the list is scarce too, or the cheapest points would take them all.
-    chosen = select(inputs.measured, candidates, targets, costs, budget, most, reserves, budget / most)
+    chosen = select(measured, candidates, targets, costs, budget, most, reserves, budget / most)
     if not chosen:
         raise UserError(
             f"No point fits a budget of {budget:.4g} core-seconds. The cheapest may need "
             f"{reserves.min():.4g}: raise budget=."
         )
-    points = _for_collect(first, inputs, candidates.iloc[chosen])
     full = "; count= allows more points" if len(chosen) == most else ""
     say(f"The points should cost {costs[chosen].sum():.4g} of the budget's {budget:.4g} core-seconds{full}.")
-    estimates = pd.DataFrame(
-        {"predicted": times["predicted"].to_numpy()[chosen], "core_seconds": costs[chosen]}
-    )
-    table = pd.concat([points.convert_dtypes(), estimates], axis="columns")
-    table.attrs["title"] = "Measure these next, the best value first"
-    return table
+    return chosen
 
 
 def runs_a_point(rows: int, configurations: int, study: Mapping[str, Any]) -> float:
@@ -120,9 +154,8 @@ def _is_axis(runs: Sequence[TrainedRun], name: str) -> bool:
 def _grid(runs: Sequence[TrainedRun], space: InputSpace, values: Values, given: list[str]) -> pd.DataFrame:
     stated = {axis for run in runs for axis in run.provenance.space}  # their limits are the constraints
     unstated = [name for name in space.free if name not in stated and name not in given]
-    return like_measured(
-        space, allowed_grid(space, values, _MOST_POINTS), list(combinations(unstated, 2)), []
-    )
+    points = allowed_grid(space, values, _MOST_POINTS)
+    return preferring(points, among_measured(space, points, combinations(unstated, 2)))
 
 
 def _with_midpoints(values: list[Any]) -> list[Any]:

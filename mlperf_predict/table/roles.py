@@ -62,8 +62,7 @@ def cores(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray:
     node_size = _numbers(frame, _per_node(frame, "cores") or _per_node(frame, "cpus"))
     if processors is not None:
         # A count of cores already includes the threads.
-        includes_threads = _stem(roles["processors"]).endswith(("cores", "cpus"))
-        factors = [processors] if includes_threads else [processors, threads]
+        factors = [processors] if _counts_cores(roles) else [processors, threads]
     elif ppn is None and nodes is not None and node_size is not None:
         factors = [nodes, node_size]
     else:
@@ -82,6 +81,17 @@ def nodes(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray | None:
     return None if node_size is None else np.ceil(cores(frame, roles) / node_size)
 
 
+def ranks(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray | None:
+    """The processes of each row's run, if the table says; without nodes, `ppn` is taken for them."""
+    processors, count, ppn = (_numbers(frame, roles.get(role)) for role in ("processors", "nodes", "ppn"))
+    threads = _numbers(frame, roles.get("threads"))
+    if processors is not None and not _counts_cores(roles):
+        return processors
+    if ppn is not None:
+        return ppn if count is None else ppn * count
+    return None if processors is None or threads is None else processors / threads
+
+
 def gpus(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray | None:
     """The GPUs that each row's run occupies, if the table says."""
     stated = _numbers(frame, roles.get("gpus") or guess_roles(frame).get("gpus"))  # older runs lack the role
@@ -94,6 +104,10 @@ def workers(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray:
     """What shares each run's work, and so what speed-up is measured against: its GPUs, or else its cores."""
     count = gpus(frame, roles)
     return count if count is not None and (count > 0).all() else cores(frame, roles)
+
+
+def _counts_cores(roles: Mapping[str, str]) -> bool:
+    return _stem(roles["processors"]).endswith(("cores", "cpus"))
 
 
 def _numbers(frame: pd.DataFrame, column: str | None) -> np.ndarray | None:

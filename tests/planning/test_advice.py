@@ -1,0 +1,162 @@
+"""Scaling, cost and other targets in advice, on tables whose true law is known."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mlperf_predict import Run, UserError, train
+
+COUNTS = [1, 2, 4, 8, 16, 32, 64]
+
+
+def table_of(law, target="time", noise=0.005, seed=0, tied=None, **axes):
+    table = pd.DataFrame(product(*axes.values()), columns=list(axes))
+    table = table.assign(**{name: table.eval(text) for name, text in (tied or {}).items()})
+    table[target] = table.eval(law) * np.random.default_rng(seed).lognormal(0, noise, len(table))
+    return table
+
+
+def run_of(law, target="time", method="log", **design):
+    return train(table_of(law, target, **design), method=method, data={"target": target})
+
+
+def rows(table):
+    return table.set_index("question")
+
+
+def test_a_weak_study_keeps_its_efficiency_as_the_problem_grows():
+    run = run_of("n_per_rank * p**0.15", p=COUNTS, n_per_rank=[10, 20, 40])
+    found = rows(run.advise(n_per_rank=20, deadline=32))
+    assert found.loc["efficient", "p"] == 8  # 8^-0.15 is 0.73
+    assert found.loc["efficient", "efficiency"] == pytest.approx(8**-0.15, rel=0.01)
+    assert found.loc["largest", "p"] == 16  # 30.3 s, and 33.6 s on 32
+    assert rows(run.advise(n_per_rank=20, scaling="strong")).loc["efficient", "p"] == 1
+
+
+def test_a_size_that_rose_with_the_processors_goes_on_rising():
+    found = rows(run_of("10 * p**0.05", p=COUNTS, tied={"size": "1000 * p"}).advise())
+    assert found.loc["efficient", ["p", "efficiency"]].tolist() == pytest.approx([64, 64**-0.05], rel=0.02)
+
+
+def test_size_and_processors_give_both_views_and_the_size_that_keeps_the_efficiency(caplog):
+    """On 64 the efficiency is (size + 10) / (size + 5,120), which is 70% from size 11,913."""
+    table = table_of("size / p + 10 * p**0.5", p=COUNTS, size=[125, 250, 500, 1000, 2000, 4000, 8000, 16000])
+    table = table.assign(comp_time=table.eval("size / p"), comm_time=table.eval("10 * p**0.5"))
+    run = Run([part for model in ("comp", "comm") for part in train(table, method="log", model=model)._parts])
+    found = rows(run.advise())
+    assert found.loc["efficient", ["p", "size"]].tolist() == [64, 16000]
+    assert found.loc["efficient-weak", ["p", "size"]].tolist() == [64, 16000]
+    assert found.loc["size", ["p", "size"]].tolist() == pytest.approx([64, 11_913], rel=0.04)
+    assert list(rows(run.advise(size=500)).index) == ["fastest", "cheapest", "efficient", "crossover"]
+    assert "efficient-weak (64 cores): Under weak scaling, with size at 32000" in caplog.text
+
+
+@pytest.fixture(scope="module")
+def clouds():
+    """A fat node has 96 ranks and a thin one 28. The thin machine is slower for each rank, too."""
+    table = table_of("1", cloud=["c5.thin", "fat"], nodes=[2, 4, 8, 16, 64], size=[1, 2, 4])
+    table["ranks"] = table["nodes"] * table["cloud"].map({"c5.thin": 28, "fat": 96})
+    table["time"] *= (
+        1e5 * table["size"] * table["ranks"] ** -0.8 * table["cloud"].map({"c5.thin": 2, "fat": 1})
+    )
+    odd = table.query("cloud == 'fat' and nodes == 4").assign(ranks=192, time=lambda t: t.time * 2**0.8)
+    return train(pd.concat([table, odd]), method="log")
+
+
+def test_only_layouts_that_the_machine_ran_are_offered(clouds):
+    for nodes in 8, 128:
+        found = rows(clouds.advise(cloud="c5.thin", size=1, nodes=nodes))
+        assert set(found["ranks"].dropna()) == {28 * nodes}
+    found = rows(clouds.advise(cloud="fat", size=1)).dropna(subset="nodes")
+    assert set(found["ranks"] / found["nodes"]) <= {48, 96}
+    assert rows(clouds.advise(cloud="fat", size=1, nodes=8, ranks=224)).loc["wall-time", "ranks"] == 224
+    assert (
+        rows(clouds.advise(cloud="c5.thin", size=1, nodes=8, any_layout=True)).loc["fastest", "ranks"] == 6144
+    )
+
+
+def test_whole_nodes_are_charged_and_a_price_for_each_machine_picks_the_machine(clouds):
+    cheapest = rows(clouds.advise(cloud="fat", size=1, nodes=4, price=3)).loc["cheapest"]
+    assert cheapest["ranks"] == 384  # half-empty nodes take fewer core-hours, but more node-hours
+    assert cheapest["node_hours"] == pytest.approx(4 * 1e5 * 384**-0.8 / 3600, rel=0.02)
+    assert cheapest[["core_hours", "cost"]].tolist() == pytest.approx(
+        np.array([96, 3]) * cheapest["node_hours"]
+    )
+    # A thin node is 5.4 times as slow.
+    for thin, pick in (1, "fat"), (0.5, "c5.thin"):
+        found = rows(clouds.advise(size=1, price={"fat": 3, "c5.thin": thin}))
+        assert found.loc["cheapest", "cloud"] == pick
+    for price, remedy in ({"fatt": 1}, "Did you mean 'fat'"), ("$3", "without a currency"), (0, "positive"):
+        with pytest.raises(UserError, match=remedy):
+            clouds.advise(price=price)
+
+
+def test_a_gpu_is_no_core():
+    run = run_of("3600 / gpus**0.9", gpus=[1, 2, 4, 8, 16], tied={"cpus": "16 * gpus"})
+    efficient = rows(run.advise(price=2)).loc["efficient"]
+    assert efficient[["gpu_hours", "core_hours", "cost"]].tolist() == pytest.approx(
+        np.array([1, 16, 2]) * 16**0.1, rel=0.02
+    )
+    assert "against 1 GPU" in efficient["note"]
+
+
+def test_a_campaigns_interval_holds_its_total_and_does_not_shrink_away():
+    """The total's error is mostly the model's, which 400 runs at two points do not average out."""
+    planned = pd.DataFrame({"nodes": [16, 64], "size": [8, 8], "count": [300, 100]})
+    truth = (planned.eval("count * nodes * 3600 * size / nodes**0.8") / 3600).sum() * np.exp(0.1**2 / 2)
+    held = []
+    for seed in range(6):
+        design = {"nodes": [1, 2, 4, 8, 16], "size": [1, 2, 4], "repetition": range(3)}
+        run = run_of("3600 * size / nodes**0.8", noise=0.1, seed=seed, **design)
+        found = run.advise(planned, price=2)
+        total, lines = found.iloc[-1], found.iloc[:-1]
+        assert (total["count"], total["cost"]) == pytest.approx((400, 2 * lines["node_hours"].sum()))
+        assert 1.05 < total["cost_high"] / total["cost"] < (lines["high"] / lines["predicted"]).max()
+        held.append(total["cost_low"] < 2 * truth < total["cost_high"])
+    assert sum(held) >= 5
+    with pytest.raises(UserError, match="a number from 0"):
+        run.advise(planned.assign(count=[1, -1]))
+
+
+@pytest.mark.parametrize(
+    ("target", "owner", "factor"),
+    [
+        ("max_rss_mb", None, 8),
+        ("memory_per_node_gb", None, 1024),
+        ("total_memory_mb", None, 1 / 4),
+        ("memory_mb", "node", 1),
+    ],
+)
+def test_memory_is_requested_for_a_node(target, owner, factor):
+    run = run_of("2 * size", target, nodes=[1, 2, 4], ppn=[4, 8], size=[1000, 2000, 4000])
+    found = run.advise(nodes=4, ppn=8, size=4000, memory_of=owner)
+    assert "slurm_time" not in found
+    assert target in found.attrs["title"]
+    assert 8000 * factor < int(found["slurm_mem"][0].removesuffix("M")) < 8200 * factor
+    assert f"--mem={found['slurm_mem'][0]}" in found["note"][0]
+
+
+def test_megabytes_are_not_seconds():
+    run = run_of("2 * size / p", "peak_memory_mb", p=[1, 2, 8], size=[1000, 2000, 4000])
+    assert list(run.suggest(count=2)) == ["p", "size", "predicted"]
+    for ask in (
+        lambda: run.suggest(budget=100),
+        lambda: run.advise(deadline="2h"),
+        lambda: run.advise(price=1),
+    ):
+        with pytest.raises(UserError, match="predicts peak_memory_mb"):
+            ask()
+
+
+def test_the_fastest_has_the_highest_rate():
+    found = rows(run_of("5 * p**0.85", "ns_per_day", p=COUNTS).advise())
+    assert found["p"].to_dict() == {"fastest": 64, "cheapest": 1, "efficient": 8}
+    assert not {"core_hours", "slurm_time"} & set(found)
+
+
+def test_inputs_named_like_answers_keep_their_names():
+    run = run_of("high / low", low=[1, 2, 4], high=[100, 200, 400])
+    fastest = run.advise(choose=["low", "high"]).iloc[0]
+    assert fastest[["low", "high", "predicted_high"]].tolist() == pytest.approx([4, 100, 25], rel=0.05)
