@@ -1,5 +1,6 @@
 """The inputs that a model was trained on, and new points brought into line with them."""
 
+import gc
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -111,7 +112,7 @@ class Schema:
     def extrapolated(self, points: Any) -> list[list[str]]:
         """For each point, the inputs outside their ranges, then those whose values never came together."""
         flags = self._flags(self.conform(points))
-        names: list[list[str]] = [[] for _ in range(len(flags))]
+        names = _empty_lists(len(flags))
         for name, is_flagged in flags.items():
             for row in np.flatnonzero(is_flagged).tolist():
                 names[row].append(name)
@@ -186,6 +187,17 @@ def _describe(column: pd.Series) -> NumberInput | CategoryInput:
             f"{MOST_CATEGORIES:,}. If it names runs, leave it out; if it holds numbers, convert it."
         )
     return CategoryInput(column.name, categories)
+
+
+def _empty_lists(count: int) -> list[list[str]]:
+    """The garbage collector would spend ten times as long on a million of them as making them takes."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return [[] for _ in range(count)]
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _fill(frame: pd.DataFrame, constants: Mapping[str, float | str]) -> None:

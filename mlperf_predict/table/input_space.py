@@ -79,10 +79,6 @@ class InputSpace:
             groups[sources] = (*groups.get(sources, sources), name)
         return list(groups.values())
 
-    @property
-    def followers(self) -> Collection[str]:
-        return self.dependent
-
     def resembles_measured(self, points: pd.DataFrame, changed: Collection[str]) -> np.ndarray:
         """Which complete points are allowed, and lie among the measured ones along the `changed` inputs."""
         inside = self.allows(points)
