@@ -2,10 +2,11 @@
 name: slurm
 partition: null
 account: null
-nodes: null           # spread each job over this many; an axis `nodes` wins
+nodes: null           # spread each job evenly over this many; null: the fewest. An axis `nodes` wins
 tasks_per_node: null  # or fill nodes with this many ranks each; an axis `ppn` wins
 time_limit: 30        # of one job, warm-up included: minutes, or HH:MM:SS
 max_queued: 20        # jobs that wait or run at any time
+retries: 3            # how often a run that was preempted or suspended is made again
 mpi: null             # srun's --mpi; null: the first of the default, pmix and pmi2 that suits the program
 check_world: true     # try srun first, and refuse it if it starts separate worlds of one rank
 setup: []             # shell lines for the start of each job, such as "module load openmpi"

@@ -4,7 +4,7 @@ import os
 import random
 import shutil
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
@@ -17,11 +17,15 @@ from mlperf_predict.measure.axes import identity
 from mlperf_predict.measure.continuity import check_continues, doubts, provenance_of
 from mlperf_predict.measure.design import Point, complete, describe
 from mlperf_predict.measure.journal import Journal
-from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome
-from mlperf_predict.measure.study import PROCESSORS, REPETITION, Study
-from mlperf_predict.measure.templates import fill
+from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, Staging
+from mlperf_predict.measure.saved_table import Row
+from mlperf_predict.measure.study import MOST_RUNS, PROCESSORS, STATUS, TIMED_OUT, Study
+from mlperf_predict.measure.templates import REPETITION, fill
 from mlperf_predict.measure.timing import BadRun, Timing, check_world, is_number, json_records, timings
+from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.provenance import Provenance
+
+_LONGER = 1.05  # a limit this much above a lower bound is worth another run
 
 
 @dataclass
@@ -32,7 +36,8 @@ class Tally:
     earlier: int  # already in the table
     measured: int = 0
     failures: list[str] = field(default_factory=list)
-    core_seconds: float = 0.0  # by the wall clock; failed runs count, and warm-ups as long as their run
+    timed_out: int = 0  # of the failures, those that left a lower bound
+    wasted: float = 0.0  # core-seconds of the other failures, by the wall clock
 
     @property
     def done(self) -> int:
@@ -58,29 +63,34 @@ class Campaign:
         self.study, self.launcher, self.directory, self.extend = study, launcher, directory, extend
         self.journal = Journal(out.resolve() if out.is_symlink() else out)
         self.provenance = provenance_of(study, launcher, command)
-        launcher.workspace = self.journal.table.absolute().with_name(f"{self.journal.table.name}.jobs")
+        launcher.workspace = self.journal.beside("jobs").absolute()
         self.doubts: list[str] = []  # whether new rows will be like the table's old ones
         self._probed: dict[tuple[str, ...], Any] = {}  # by the probe's name and its `per` values
+
+    @property
+    def finished(self) -> list[Row]:
+        return [row for row in self.journal.rows if not self._is_lower_bound(row)]
+
+    @property
+    def lower_bounds(self) -> list[Row]:
+        """The rows of runs that timed out."""
+        return [row for row in self.journal.rows if self._is_lower_bound(row)]
 
     def load(self) -> None:
         """Learn what is done already, and refuse a table of another study. Changes nothing on disk."""
         table = self.journal.table
-        recorded = Provenance.beside(table) if table.exists() and table.stat().st_size else None
-        if table.exists() and table.stat().st_size and not (recorded and recorded.study):
+        if not (table.exists() and table.stat().st_size):
+            return
+        if not ((recorded := Provenance.beside(table)) and recorded.study):
             raise UserError(
                 f"{table} exists, and no {Provenance.path_beside(table).name} says that collect made it. "
                 "Choose another out=, or move it away."
             )
-        self.journal.load()
-        if recorded and self.journal.rows:
+        self.journal.load(recorded)
+        if self.journal.rows:
             programs = [(self.directory or Path()) / fill(word, {}) for word in self.study.command[:2]]
             self.doubts = doubts(table, recorded, self.provenance, programs)
             self.provenance = check_continues(table, recorded, self.provenance, self.extend)
-            for name in (*self.study.space, *self.study.probes, REPETITION):
-                if name not in self.journal.columns:
-                    raise UserError(
-                        f"{table} has lost its column {name!r}. Restore it, or choose another out=."
-                    )
         for row in self.journal.rows:
             self._probed |= {self._probe_key(name, row): row[name] for name in self.study.probes}
 
@@ -95,35 +105,45 @@ class Campaign:
 
     def pending(self, points: pd.DataFrame) -> list[Job]:
         """The runs at `points` that the table lacks, in the order in which they would be made."""
-        return list(self._schedule(self._complete(points))[0].values())
+        return self._schedule(self._complete(points))
 
     def measure(self, points: pd.DataFrame, on_progress: Callable[[Tally], None] = lambda _: None) -> Tally:
         """Bring every one of `points`, which has a column an axis, up to the study's repetitions."""
         completed = self._complete(points)
-        jobs, repetitions = self._schedule(completed)
+        jobs = self._schedule(completed)
         wanted = len(completed) * self.study.repetitions
         tally = Tally(wanted, earlier=wanted - len(jobs))
         on_progress(tally)
         if jobs:
             self._check_program()
-            self._probe(list(jobs.values()))
-        with closing(self._run(jobs.values())) as outcomes:
+            self._probe(jobs)
+        bounds = {self._run_of(row): row for row in self.lower_bounds}
+        with closing(self._run(jobs)) as outcomes:
             for outcome in outcomes:
-                job = jobs[outcome.job.key]
-                tally.core_seconds += outcome.wall_time * job.cores * (1 + job.warmup)
-                try:
-                    self._record(
-                        job, repetitions[job.key], timings(outcome, self.study.time, self.study.unit)
-                    )
-                    tally.measured += 1
-                except BadRun as reason:
-                    point = describe({axis: job.point[axis] for axis in self.study.space})
-                    self.journal.add_failure(
-                        outcome, f"{point} repetition={repetitions[job.key]}", str(reason)
-                    )
-                    tally.failures.append(f"{point}: {reason}{_last_words(outcome)}")
+                earlier = bounds.get(self._run_of({**outcome.job.point, REPETITION: outcome.job.repetition}))
+                self._take(outcome, tally, replacing=[earlier] if earlier else [])
                 on_progress(tally)
+        with suppress(OSError):
+            self.journal.beside("runs").rmdir()
         return tally
+
+    def _take(self, outcome: Outcome, tally: Tally, replacing: list[Row]) -> None:
+        job, study = outcome.job, self.study
+        try:
+            self._record(job, timings(outcome, study.time, study.unit, study.results), replacing)
+        except BadRun as reason:
+            point = describe({axis: job.point[axis] for axis in study.space})
+            self.journal.add_failure(outcome, f"{point} repetition={job.repetition}", str(reason))
+            tally.failures.append(f"{point}: {reason}{_last_words(outcome)}")
+            if outcome.timed_out and STATUS not in job.point:
+                self._record_lower_bound(outcome, replacing)
+                tally.timed_out += 1
+            else:
+                tally.wasted += outcome.wall_time * job.cores
+            return
+        tally.measured += 1
+        if job.staging:
+            shutil.rmtree(job.staging.folder, ignore_errors=True)
 
     def _run(self, jobs: Collection[Job]) -> Generator[Outcome, None, None]:
         if jobs:
@@ -138,33 +158,71 @@ class Campaign:
                 points = points.assign(**{axis: [row[axis] for row in rows] for axis in probe.per})
         return complete(self.study, points)
 
-    def _schedule(self, points: list[Point]) -> tuple[dict[str, Job], dict[str, int]]:
+    def _is_lower_bound(self, row: Row) -> bool:
+        return row.get(STATUS) == TIMED_OUT and STATUS not in (*self.study.space, *self.study.derived)
+
+    def _run_of(self, row: Row) -> tuple[str, ...]:
+        return identity(row[name] for name in (*self.study.space, REPETITION))
+
+    def _schedule(self, points: list[Point]) -> list[Job]:
         """Round after round, each shuffled anew: drift then hits all points alike, and so does a stop."""
-        study = self.study
-        done = {identity(row[name] for name in (*study.space, REPETITION)) for row in self.journal.rows}
+        study, passed = self.study, self.study.passed
+        if (runs := len(points) * study.repetitions) > MOST_RUNS:
+            raise UserError(
+                f"{runs:,} runs are beyond the limit of {MOST_RUNS:,}. Lower `repetitions`, or add `sample`."
+            )
+        done = set(map(self._run_of, self.finished))
+        bounds = {self._run_of(row): pd.to_numeric(row.get(TIME), "coerce") for row in self.lower_bounds}
         shuffler, cold = random.Random(study.seed), set(range(len(points)))
-        jobs, repetitions = {}, {}
+        jobs = []
         for repetition in range(1, study.repetitions + 1):
             for index in shuffler.sample(range(len(points)), len(points)):
-                point = points[index]
-                run = identity([*(point[axis] for axis in study.space), repetition])
-                if run not in done:
-                    job = self._job(run, study.command, point, point | {REPETITION: repetition})
-                    jobs[job.key] = replace(job, warmup=study.warmup if index in cold else 0)
-                    repetitions[job.key] = repetition
-                    cold.discard(index)
-        return jobs, repetitions
+                values = points[index] | {REPETITION: repetition}
+                if (run := self._run_of(values)) in done:
+                    continue
+                job = self._job(run, study.command, points[index], values)
+                if run in bounds and self.launcher.longest_run(job) <= _LONGER * bounds[run]:
+                    continue
+                warmup = study.warmup if index in cold else 0
+                jobs.append(self._staged(replace(job, warmup=warmup, passed=passed), values))
+                self.launcher.check(jobs[-1])
+                cold.discard(index)
+        return jobs
 
-    def _job(self, run: Sequence[str], command: list[str], point: Mapping[str, Any], values: Point) -> Job:
+    def _job(self, run: Sequence[str], command: list[str], point: Mapping[str, Any], values: Row) -> Job:
         argv = [fill(word, values) for word in command]
         environment = {name: fill(text, values) for name, text in self.study.environment.items()}
-        key = sha256(repr((run, argv, environment)).encode()).hexdigest()[:16]
-        return Job(key, argv, point, point.get(PROCESSORS), environment, self.study.timeout, self.directory)
+        ranks, timeout = point.get(PROCESSORS), self.study.timeout
+        key = _digest((run, argv, environment))
+        return Job(
+            key, argv, point, ranks, environment, timeout, self.directory, repetition=values[REPETITION]
+        )
+
+    def _staged(self, job: Job, values: Row) -> Job:
+        """With what a run of the program has, and a probe has not."""
+        study = self.study
+        before, after = (
+            [[fill(word, values) for word in step] for step in steps] for steps in (study.before, study.after)
+        )
+        extras = (
+            before,
+            after,
+            study.profile,
+            study.fresh_folder,
+            study.templates,
+            study.links,
+            study.output,
+        )
+        key = _digest((job.key, extras)) if any(extras) else job.key
+        folder = self.journal.beside("runs").absolute() / key
+        staging = Staging(folder, study.templates, study.links, study.output) if study.fresh_folder else None
+        return replace(job, key=key, before=before, after=after, staging=staging, profile=study.profile)
 
     def _check_program(self) -> None:
         """One message now is better than a failure at every point."""
         program = fill(self.study.command[0], {})
-        if "{" in program or not self.launcher.runs_here:
+        is_made = self.study.before or os.path.normpath(program) in self.study.templates
+        if "{" in program or is_made or not self.launcher.runs_here:
             return
         path = (self.directory or Path()) / program
         if shutil.which(
@@ -200,24 +258,37 @@ class Campaign:
                         f"see {self.journal.failures}, and mend it."
                     ) from None
 
-    def _record(self, job: Job, repetition: int, results: list[Timing]) -> None:
-        first = results[0]
-        if not self.journal.rows:
-            machine = self.provenance.machine | {"clock": _clock(first)}
-            self.provenance = replace(self.provenance, times=list(first.times), machine=machine)
-            self.provenance.save_beside(self.journal.table)
-        expected = self.provenance.times, self.provenance.machine.get("clock")
-        probed = {name: self._probed[self._probe_key(name, job.point)] for name in self.study.probes}
-        rows = []
+    def _record(self, job: Job, results: list[Timing], replacing: list[Row]) -> None:
+        if all(map(self._is_lower_bound, self.journal.rows)):  # the first finished run sets the clock
+            machine = self.provenance.machine | {"clock": _clock(results[0])}
+            self._save(replace(self.provenance, times=list(results[0].times), machine=machine))
+        names, clock = self.provenance.times, self.provenance.machine.get("clock")
         for result in results:
-            if set(result.times) != set(expected[0]) or _clock(result) != expected[1]:
+            if set(result.times) != set(names) or _clock(result) != clock:
                 raise BadRun(
                     f"gave {', '.join(result.times)} by the {_clock(result)} clock, "
-                    f"but the table holds {', '.join(expected[0])} by the {expected[1]} clock"
+                    f"but the table holds {', '.join(names)} by the {clock} clock"
                 )
-            row = {**job.point, **probed, **result.times, REPETITION: repetition}
-            rows.append(row | {name: value for name, value in result.others.items() if name not in row})
-        self.journal.add(rows)
+        self.journal.add([self._row(job, result.times, result.others) for result in results], replacing)
+
+    def _record_lower_bound(self, outcome: Outcome, replacing: list[Row]) -> None:
+        if not self.journal.rows:
+            self._save(replace(self.provenance, times=[TIME]))
+        row = self._row(outcome.job, {TIME: outcome.wall_time}, {**outcome.columns, STATUS: TIMED_OUT})
+        self.journal.add([row], replacing)
+
+    def _row(self, job: Job, times: Row, others: Row | None = None) -> Row:
+        probed = {name: self._probed[self._probe_key(name, job.point)] for name in self.study.probes}
+        row = {**job.point, **probed, **times, REPETITION: job.repetition}
+        return row | {name: value for name, value in (others or {}).items() if name not in row}
+
+    def _save(self, provenance: Provenance) -> None:
+        self.provenance = provenance
+        provenance.save_beside(self.journal.table)
+
+
+def _digest(value: object) -> str:
+    return sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _clock(timing: Timing) -> str:

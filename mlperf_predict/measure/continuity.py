@@ -1,6 +1,5 @@
 """What a table records of its study, and whether another study may add to it."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +7,13 @@ from typing import Any
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers.launcher import Launcher
 from mlperf_predict.measure.machine import describe_machine
+from mlperf_predict.measure.program import is_program
 from mlperf_predict.measure.study import Study
 from mlperf_predict.table.provenance import Provenance
 
 # These choose which runs are made, and leave the meaning of a row as it was.
 _EXTENDABLE = {"space", "constraints", "sample", "seed", "repetitions", "warmup"}
+_SLURM_OPTIONS = ("launcher.setup", "launcher.sbatch.")
 
 
 def provenance_of(study: Study, launcher: Launcher, command: str) -> Provenance:
@@ -31,7 +32,9 @@ def provenance_of(study: Study, launcher: Launcher, command: str) -> Provenance:
 def check_continues(table: Path, recorded: Provenance, wanted: Provenance, extend: bool) -> Provenance:
     """The record of `table` once `wanted` goes on with it."""
     before, now = _defining(recorded), _defining(wanted)
-    changed = [key for key in now | before if now.get(key) != before.get(key)]
+    if _lacks_slurm_options(recorded):
+        now = {key: value for key, value in now.items() if not key.startswith(_SLURM_OPTIONS)}
+    changed = [key for key in now | before if (now.get(key) or None) != (before.get(key) or None)]
     if fixed := [key for key in changed if key not in _EXTENDABLE]:
         raise UserError(
             f"The study has changed since {table} was begun: {_difference(fixed[0], before, now)}. "
@@ -42,7 +45,8 @@ def check_continues(table: Path, recorded: Provenance, wanted: Provenance, exten
             f"The study has changed since {table} was begun: {_difference(changed[0], before, now)}. "
             "To keep its rows and measure what is new, add extend=true; or choose another out=."
         )
-    return replace(wanted, times=recorded.times, machine=recorded.machine, command=recorded.command)
+    machine = wanted.machine | recorded.machine
+    return replace(wanted, times=recorded.times, machine=machine, command=recorded.command)
 
 
 def doubts(table: Path, recorded: Provenance, wanted: Provenance, programs: list[Path]) -> list[str]:
@@ -50,19 +54,24 @@ def doubts(table: Path, recorded: Provenance, wanted: Provenance, programs: list
     changes = [
         f"{program.name} has changed since the last row of {table} was measured"
         for program in programs
-        if _is_program(program) and program.stat().st_mtime > table.stat().st_mtime
+        if is_program(program) and program.stat().st_mtime > table.stat().st_mtime
     ]
     if wanted.machine["launcher"] != "slurm" and recorded.machine.get("cpu") != wanted.machine["cpu"]:
         changes.append(f"{table} was begun on another processor, {recorded.machine.get('cpu')}")
+    if _lacks_slurm_options(recorded):
+        changes.append(
+            f"{table} was begun by a version that let Slurm scatter ranks, and recorded neither "
+            "launcher.sbatch nor launcher.setup"
+        )
     return [f"{change}. If that alters the times, start again with another out=." for change in changes]
 
 
-def _prefixed(settings: dict[str, str]) -> dict[str, str]:
+def _prefixed(settings: dict[str, Any]) -> dict[str, Any]:
     return {f"launcher.{name}": value for name, value in settings.items()}
 
 
-def _is_program(path: Path) -> bool:
-    return os.access(path, os.R_OK if path.suffix in (".py", ".sh") else os.X_OK) and path.is_file()
+def _lacks_slurm_options(record: Provenance) -> bool:
+    return record.machine.get("launcher") == "slurm" and "launcher.setup" not in record.machine
 
 
 def _defining(record: Provenance) -> dict[str, Any]:

@@ -9,12 +9,11 @@ import pandas as pd
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.axes import Value, as_value, identity
-from mlperf_predict.measure.study import PROCESSORS, Study
+from mlperf_predict.measure.study import MOST_RUNS, PROCESSORS, Study
 from mlperf_predict.table.formulas import Formula, add_derived, satisfies
 
 Point = dict[str, Value]  # the axes, then the derived inputs
 
-_LARGEST_GRID = 1_000_000
 _SOBOL_BATCH = 2**12
 _SOBOL_BATCHES = 64
 
@@ -73,7 +72,7 @@ def _whole_if_possible(value: Any) -> Any:
 
 def _grid(study: Study) -> pd.DataFrame:
     shape = [len(values) for values in study.space.values()]
-    if math.prod(shape) > _LARGEST_GRID:
+    if math.prod(shape) > MOST_RUNS:
         raise UserError(f"The grid has {math.prod(shape):,} points. Measure some of them: add `sample: 200`.")
     return _allowed(study, _at(study, np.indices(shape).reshape(len(shape), -1).T)).reset_index(drop=True)
 

@@ -17,7 +17,7 @@ from uuid import uuid4
 from mlperf_predict.measure import watchdog
 
 # A program may write its real output, gigabytes of it, to standard output. Times come last.
-_KEPT_BYTES = 8 * 2**20
+KEPT_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Finished:
     stderr: str
     wall_time: float
     failure: str | None = None  # None if the program exited with status 0
+    timed_out: bool = False
 
 
 def run_process(
@@ -65,9 +66,9 @@ def run_process(
         alarm.cancel()
         _end(process, mark)
         _tell_watchdog()
-    timed_out = timeout is not None and wall_time >= timeout
-    failure = f"timed out after {timeout:g} s" if timed_out else _describe(status)
-    return Finished(stdout.text(), stderr.text(), wall_time, failure)
+    if timeout is not None and wall_time >= timeout:
+        return Finished(stdout.text(), stderr.text(), timeout, f"timed out after {timeout:g} s", True)
+    return Finished(stdout.text(), stderr.text(), wall_time, _describe(status))
 
 
 def _end(process: subprocess.Popen[bytes], mark: str) -> None:
@@ -98,7 +99,7 @@ class _Tail:
         with pipe:
             while chunk := os.read(pipe.fileno(), 2**16):
                 self._kept += chunk
-                del self._kept[:-_KEPT_BYTES]
+                del self._kept[:-KEPT_BYTES]
 
     def text(self) -> str:
         # A daemon that shed both its group and its environment could hold the pipe open for ever.
@@ -110,7 +111,7 @@ class _Tail:
 def _watchdog(owner: int) -> subprocess.Popen[bytes]:
     """One for each `owner` process, started before anything is timed."""
     process = subprocess.Popen(
-        [sys.executable, "-I", "-S", watchdog.__file__],
+        [sys.executable, "-P", watchdog.__file__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

@@ -1,5 +1,6 @@
 """What the files that a command names tell of its program: a binary or a script, and for which MPI."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterable
@@ -13,6 +14,10 @@ from mlperf_predict.measure.process import run_process
 
 _MOST_WORDS = 200
 _LIBRARIES = {"Open MPI": r"libmpi\.so\.[24]0\b", "MPICH": r"libmpich\.so|libmpi\.so\.12\b"}
+
+
+def is_program(path: Path) -> bool:
+    return os.access(path, os.R_OK if path.suffix in (".py", ".sh") else os.X_OK) and path.is_file()
 
 
 def program_files(job: Job) -> list[Path]:

@@ -1,21 +1,34 @@
 """What to measure: a command, the space of its settings, and how to time it."""
 
+import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
 from mlperf_predict.errors import UserError, did_you_mean
+from mlperf_predict.measure import profiler
 from mlperf_predict.measure.axes import Value, axis_values
-from mlperf_predict.measure.templates import NAME, as_template, check_placeholders, split_command
-from mlperf_predict.measure.timing import SECONDS_IN, TimeSource, check_time_source
+from mlperf_predict.measure.templates import (
+    NAME,
+    REPETITION,
+    as_template,
+    check_placeholders,
+    placeholders,
+    read_template,
+    split_command,
+)
+from mlperf_predict.measure.timing import SECONDS_IN, TimeSource, check_results, check_time_source
 from mlperf_predict.table.formulas import Formula
 from mlperf_predict.table.measurements import TIME
 
 PROCESSORS = "processors"
-REPETITION = "repetition"
+STATUS, TIMED_OUT = "status", "timeout"  # the column and the value that mark a lower bound
+MOST_RUNS = 1_000_000  # of one command
 
+_MOST_REPETITIONS = 10_000  # and warm-ups
 _RESERVED = (TIME, "comp_time", "comm_time", REPETITION, "oversubscribed")
 _STARTERS = re.compile(r"(mpiexec|mpirun)(\.\w+)?|srun")
 
@@ -45,7 +58,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Study:
-    """The fields are the keys of a study file, with ranges expanded and the command split."""
+    """The fields are the keys of a study file, with ranges expanded, commands split and templates read."""
 
     command: list[str]
     space: dict[str, list[Value]]
@@ -53,7 +66,15 @@ class Study:
     derived: dict[str, str]
     environment: dict[str, str]
     probes: dict[str, Probe]
+    fresh_folder: bool
+    templates: dict[str, str]  # a file in the run's folder: the text that it is made from
+    links: list[str]
+    before: list[list[str]]
+    after: list[list[str]]
+    output: str | None
+    profile: str | None
     time: TimeSource
+    results: dict[str, str]
     unit: str  # of printed times
     units: dict[str, str]  # of inputs, for the axes of figures
     sample: int | None
@@ -63,7 +84,8 @@ class Study:
     timeout: float | None
 
     @classmethod
-    def parse(cls, written: Mapping[str, Any]) -> Self:
+    def parse(cls, written: Mapping[str, Any], home: Path = Path()) -> Self:
+        """Templates are looked for in `home`."""
         _check_keys("A study", written, [key.name for key in fields(cls)])
         keys = {key: value for key, value in written.items() if value is not None}
         command = split_command(keys.get("command"))
@@ -75,6 +97,13 @@ class Study:
             raise UserError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         if unit not in SECONDS_IN:
             raise UserError(f"There is no unit {unit!r}. {did_you_mean(unit, SECONDS_IN)}")
+        if "profile" in keys and keys["profile"] not in profiler.MODES:
+            raise UserError(
+                f"There is no profile {keys['profile']!r}. {did_you_mean(keys['profile'], profiler.MODES)}"
+            )
+        output = _inside("output", as_template(keys["output"])) if "output" in keys else None
+        staged = any(keys.get(key) for key in ("templates", "links", "output"))
+        source = check_time_source(keys.get("time", "json" if output else "auto"))
         study = cls(
             command=command,
             space={name: axis_values(name, values, "sample" in keys) for name, values in space.items()},
@@ -85,13 +114,24 @@ class Study:
                 name: Probe.parse(name, probe, space)
                 for name, probe in _mapping("probes", keys.get("probes")).items()
             },
-            time=check_time_source(keys.get("time", "auto")),
+            fresh_folder=_truth("fresh_folder", keys.get("fresh_folder", False)) or staged,
+            templates={
+                _inside("templates", name): read_template(home, path)
+                for name, path in _templates("templates", keys.get("templates")).items()
+            },
+            links=[as_template(link) for link in _listed(keys.get("links"))],
+            before=[split_command(step) for step in _listed(keys.get("before"))],
+            after=[split_command(step) for step in _listed(keys.get("after"))],
+            output=output,
+            profile=keys.get("profile"),
+            time=source,
+            results=_templates("results", keys.get("results")),
             unit=unit,
             units=_templates("units", keys.get("units")),
-            sample=_whole("sample", keys["sample"], 1) if "sample" in keys else None,
+            sample=_whole("sample", keys["sample"], 1, MOST_RUNS) if "sample" in keys else None,
             seed=_whole("seed", keys.get("seed", 0), 0),
-            warmup=_whole("warmup", keys.get("warmup", 1), 0),
-            repetitions=_whole("repetitions", keys.get("repetitions", 3), 1),
+            warmup=_whole("warmup", keys.get("warmup", 1), 0, _MOST_REPETITIONS),
+            repetitions=_whole("repetitions", keys.get("repetitions", 3), 1, _MOST_REPETITIONS),
             timeout=timeout,
         )
         study._check_names()
@@ -104,23 +144,44 @@ class Study:
         replaced = {axis for probe in self.probes.values() for axis in probe.per} - needed
         return [name for name in (*self.space, *self.derived, *self.probes) if name not in replaced]
 
+    @property
+    def passed(self) -> list[str]:
+        """The inputs that reach the program through a placeholder."""
+        return sorted(placeholders(self._texts_with_placeholders()))
+
     def as_mapping(self) -> dict[str, Any]:
-        """Plain data, which `parse` reads back."""
-        return asdict(self)
+        """Plain data for the table's record, in which a checksum stands for each template."""
+        checksums = {
+            name: sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
+            for name, text in self.templates.items()
+        }
+        return asdict(self) | {"templates": checksums}
+
+    def _texts_with_placeholders(self) -> list[str]:
+        words = [word for step in (self.command, *self.before, *self.after) for word in step]
+        lines = [line for text in self.templates.values() for line in text.splitlines() if "{" in line]
+        return [*words, *self.environment.values(), *lines, *self.links, self.output or ""]
 
     def _check_names(self) -> None:
         names = [*self.space, *self.derived, *self.probes]
+        reserved = (*_RESERVED, *(profiler.COLUMNS if self.profile else ()))
         for name in names:
             if not re.fullmatch(NAME, name):
                 raise UserError(
                     f"{name!r} cannot name an input. Start with a letter; go on with letters, digits, _."
                 )
-            if name in _RESERVED or names.count(name) > 1:
-                raise UserError(f"The table would have two columns named {name!r}. Rename the input.")
+            if name in reserved or names.count(name) > 1:
+                other = ", or compute it after the run under `results`" if name in self.derived else ""
+                raise UserError(f"The table would have two columns named {name!r}. Rename the input{other}.")
+        for name in self.results.keys() & {*names, REPETITION}:
+            raise UserError(f"The table would have two columns named {name!r}. Rename the result.")
+        if not self.profile:
+            check_results(self.results, self.time, names)
+        for name in (*self.templates, self.output or ""):
+            if name.partition("/")[0] in {Path(link).name for link in self.links}:
+                raise UserError(f"Runs would share {name}, as it is under `links`. Link only what they read.")
         _check_keys("`units`, which labels inputs,", self.units, names)
-        check_placeholders(
-            [*self.command, *self.environment.values()], [*self.space, *self.derived, REPETITION]
-        )
+        check_placeholders(self._texts_with_placeholders(), [*self.space, *self.derived, REPETITION])
         if PROCESSORS in names and _STARTERS.fullmatch(Path(self.command[0]).name):
             raise UserError(
                 f"A study with `processors` is started as an MPI job for you, so {self.command[0]} would run "
@@ -144,13 +205,29 @@ def _templates(key: str, written: Any) -> dict[str, str]:
     return {name: as_template(value) for name, value in _mapping(key, written).items()}
 
 
+def _listed(written: Any) -> list[Any]:
+    return written if isinstance(written, list) else [] if written is None else [written]
+
+
 def _texts(written: Any) -> list[str]:
-    if written is None:
-        return []
-    return [str(text) for text in (written if isinstance(written, list) else [written])]
+    return [str(text) for text in _listed(written)]
 
 
-def _whole(key: str, written: Any, least: int) -> int:
+def _inside(key: str, name: str) -> str:
+    if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).name:
+        raise UserError(f"{key} names {name!r}. Give a file in the run's own folder, such as `run.txt`.")
+    return name
+
+
+def _truth(key: str, written: Any) -> bool:
+    if (word := str(written).lower()) not in ("true", "yes", "on", "false", "no", "off"):
+        raise UserError(f"{key} must be true or false, not {written!r}.")
+    return word in ("true", "yes", "on")
+
+
+def _whole(key: str, written: Any, least: int, most: float = math.inf) -> int:
+    if isinstance(written, int | float) and written > most:
+        raise UserError(f"{key} is {written}, beyond the limit of {most:,}. Lower it.")
     if not isinstance(written, int) or written < least:
         raise UserError(f"{key} must be a whole number, {least} or more, not {written!r}.")
     return written

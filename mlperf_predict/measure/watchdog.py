@@ -9,7 +9,8 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
+
+import psutil
 
 GRACE_SECONDS = 2.0  # between asking and killing: mpiexec needs it to end its ranks on other hosts
 
@@ -22,10 +23,10 @@ def signal_run(mark: str, group: int | None, number: signal.Signals) -> None:
     if group is not None:
         with suppress(OSError):
             os.killpg(group, number)
-    for environment in Path("/proc").glob("[0-9]*/environ"):
-        with suppress(OSError):
-            if f"{mark}=".encode() in environment.read_bytes():
-                os.kill(int(environment.parent.name), number)
+    for process in psutil.process_iter(["environ"], ad_value={}):
+        if mark in process.info["environ"]:
+            with suppress(psutil.Error):
+                process.send_signal(number)
 
 
 def _watch() -> None:

@@ -7,6 +7,7 @@ The times look sound and mean nothing. So the starter is tried before anything i
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers.launcher import Job
@@ -27,7 +28,14 @@ _RANK_VARIABLES = {
 _ANY_STARTER = r"^(PMIX?_\w+|OMPI_COMM_WORLD_RANK|PALS_RANKID|MPIRUN_RANK)="
 
 
-def first_that_joins(starters: Mapping[str, Sequence[str]], job: Job, ranks: int, remedy: str) -> str:
+Name = TypeVar("Name")
+
+
+class StarterError(UserError):
+    """The ranks were not started as asked. On a busy cluster that may be a passing fault."""
+
+
+def first_that_joins(starters: Mapping[Name, Sequence[str]], job: Job, ranks: int, remedy: str) -> Name:
     """The name of the first of `starters`, each a command for `ranks` ranks, that suits the job's program."""
     problems = []
     for name, starter in starters.items():
@@ -35,7 +43,7 @@ def first_that_joins(starters: Mapping[str, Sequence[str]], job: Job, ranks: int
         if problem is None:
             return name
         problems.append(f"`{shlex.join(starter)}` {problem}.")
-    raise UserError(f"Refusing to measure {job.argv[0]}: {' '.join(problems)} {remedy}")
+    raise StarterError(f"Refusing to measure {job.argv[0]}: {' '.join(problems)} {remedy}")
 
 
 def _problem(starter: Sequence[str], job: Job, ranks: int) -> str | None:
@@ -63,7 +71,14 @@ def _problem(starter: Sequence[str], job: Job, ranks: int) -> str | None:
 
 
 def _run(argv: Sequence[str], job: Job) -> Finished:
-    return run_process(argv, environment=job.environment, timeout=_TRIAL_SECONDS, directory=job.directory)
+    """A failure gets a second try, lest a passing fault make one repetition use another starter."""
+    for _ in range(2):
+        trial = run_process(
+            argv, environment=job.environment, timeout=_TRIAL_SECONDS, directory=job.directory
+        )
+        if trial.timed_out or not trial.failure:
+            break
+    return trial
 
 
 def _failed(trial: Finished) -> str:

@@ -8,12 +8,11 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict.models.model import Model
-from mlperf_predict.planning.problem import RESOURCES
 from mlperf_predict.planning.suggestion import RESERVE_LEVEL, unmeasured
 from mlperf_predict.planning.variance_reduction import select
 from mlperf_predict.runs.metrics import error_percent
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.roles import cores
+from mlperf_predict.table.roles import RESOURCES, cores
 
 _SMALLEST_BATCH = 4
 _LARGEST_BATCH = 200
@@ -27,6 +26,7 @@ class Known:
     configurations: pd.DataFrame  # the inputs, and the median `time`
     spent: float  # core-seconds
     runs_a_point: float = 1
+    lower_bounds: pd.DataFrame = field(default_factory=pd.DataFrame)  # likewise, of runs that timed out
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,9 @@ def measure_adaptively(
         table, batch = known.configurations, left[:0]
         state = Round(len(table), known.spent, None, observed)
         if len(table) >= _SMALLEST_BATCH:
-            predictor.fit(table[inputs], table[TIME])
+            bounds = _predictable(known.lower_bounds[inputs], table) if len(known.lower_bounds) else None
+            stopped = None if bounds is None else (bounds, known.lower_bounds[TIME][bounds.index])
+            predictor.fit(table[inputs], table[TIME], lower_bounds=stopped)
             state = replace(
                 state, expected_error=_expected_error(predictor, _predictable(plan.region, table))
             )

@@ -1,8 +1,13 @@
 import csv
+import getpass
+import os
+import shutil
+import socket
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -76,7 +81,8 @@ def bench(tmp_path, monkeypatch, capsys):
     yield bench
     for collector in bench.collectors:
         collector.kill()
-        collector.communicate()
+        collector.wait()
+        collector.stderr.close()
 
 
 @pytest.fixture
@@ -89,3 +95,135 @@ def mpi4py_program():
         "if world.rank == 0:\n"
         "    print(size, file=open('worlds', 'a'))\n"
     )
+
+
+PATH = f"{os.environ['PATH']}:/usr/sbin"
+SLURM_CONF = """
+ClusterName=test
+SlurmctldHost={host}({address})
+SlurmctldPort={ports[0]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser={user}
+SlurmdUser={user}
+AuthType=auth/munge
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool-%n
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
+TmpFS={folder}/spool-%n
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/none
+MpiDefault=none
+MailProg=/bin/true
+KillWait=5
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+SlurmdParameters=config_overrides
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+NodeName=n1 NodeHostname={host} NodeAddr={address} CPUs=8 Port={ports[1]} Features=old
+NodeName=n2 NodeHostname={host} NodeAddr={address} CPUs=8 Port={ports[2]} Features=old
+NodeName=n3 NodeHostname={host} NodeAddr={address} CPUs=8 Port={ports[3]} Features=new
+NodeName=n4 NodeHostname={host} NodeAddr={address} CPUs=8 Port={ports[4]} Features=new
+PartitionName=main Nodes=ALL Default=YES State=UP
+PartitionName=other Nodes=ALL MaxTime=60 State=UP
+PartitionName=urgent Nodes=ALL PriorityTier=2 State=UP
+"""
+
+
+class Cluster:
+    launcher = ("launcher=slurm", "launcher.poll_seconds=0.3")  # the settings that send `collect` here
+
+    def __init__(self, configuration):
+        self.configuration = configuration
+
+    def ask(self, *argv):
+        """The words that a Slurm command prints, whatever variables a test has set."""
+        environment = {"PATH": PATH, "SLURM_CONF": str(self.configuration)}
+        return subprocess.run(
+            argv, env=environment, capture_output=True, text=True, check=False
+        ).stdout.split()
+
+    def jobs(self, state=None):
+        return self.ask("squeue", "--noheader", "--format=%i", *([f"--states={state}"] if state else []))
+
+    def clear(self):
+        """A job step outlives its daemons, and would wait for them for ever."""
+        deadline = time.monotonic() + 30
+        while (jobs := self.jobs()) and time.monotonic() < deadline:
+            self.ask("scancel", *jobs)
+            time.sleep(0.2)
+
+
+@pytest.fixture(scope="session")
+def running_cluster():
+    """A real Slurm of four nodes with eight CPUs each, all on this machine's loopback address."""
+    for name in ("munged", "slurmctld", "slurmd", "sbatch"):
+        if not shutil.which(name, path=PATH):
+            pytest.skip(
+                f"Slurm is not installed (no {name}): apt install slurmctld slurmd slurm-client munge"
+            )
+    # The daemons listen either on every interface or on the address of the host's name.
+    host, address = socket.gethostname().partition(".")[0], socket.gethostbyname(socket.gethostname())
+    if not address.startswith("127."):
+        pytest.skip(f"Slurm would not stay on loopback: /etc/hosts does not map {host} to 127.0.0.1")
+    with ExitStack() as stack:
+        # Not tmp_path: a socket's path must be short, and munge wants it open to all.
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        folder.chmod(0o755)
+        log = stack.enter_context((folder / "log").open("w"))
+        cluster = Cluster(folder / "slurm.conf")
+        cluster.configuration.write_text(
+            SLURM_CONF.format(
+                host=host, address=address, ports=_free_ports(5), user=getpass.getuser(), folder=folder
+            )
+        )
+        (folder / "munge.key").touch(0o600)
+        (folder / "munge.key").write_bytes(os.urandom(128))
+        daemons = []
+
+        def start(name, *arguments):
+            environment = {"PATH": PATH, "SLURM_CONF": str(cluster.configuration)}
+            argv = [shutil.which(name, path=PATH), *arguments]
+            daemons.append(subprocess.Popen(argv, env=environment, stdout=log, stderr=log))
+            stack.callback(daemons[-1].wait)
+            stack.callback(daemons[-1].kill)
+
+        def wait_until(condition):
+            deadline = time.monotonic() + 120
+            while not condition():
+                assert all(daemon.poll() is None for daemon in daemons), (folder / "log").read_text()
+                assert time.monotonic() < deadline, (folder / "log").read_text()
+                time.sleep(0.1)
+
+        files = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
+        start("munged", "--foreground", *(f"--{name}={folder}/munge.{end}" for name, end in files.items()))
+        wait_until((folder / "munge.socket").exists)
+        start("slurmctld", "-D")
+        wait_until(lambda: "UP" in cluster.ask("scontrol", "ping"))
+        for node in ("n1", "n2", "n3", "n4"):
+            (folder / f"spool-{node}").mkdir()
+            start("slurmd", "-D", "-N", node)
+        wait_until(lambda: cluster.ask("sinfo", "-h", "-p", "main", "-o", "%T %D") == ["idle", "4"])
+        yield cluster
+
+
+def _free_ports(count):
+    with ExitStack() as stack:
+        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in servers]
+
+
+@pytest.fixture
+def cluster(running_cluster, monkeypatch):
+    """With an empty queue. Write `bench.collect(*cluster.launcher)`."""
+    monkeypatch.setenv("SLURM_CONF", str(running_cluster.configuration))
+    # Open MPI's ranks must not take their namesakes on the other nodes for neighbours in shared memory.
+    monkeypatch.setenv("OMPI_MCA_btl", "tcp,self")
+    monkeypatch.setenv("OMPI_MCA_btl_tcp_if_include", "lo")
+    monkeypatch.setenv("OMPI_MCA_mpi_yield_when_idle", "1")
+    yield running_cluster
+    running_cluster.clear()

@@ -104,6 +104,37 @@ def test_ranks_that_hang_are_all_ended_and_crowded_runs_are_marked(bench, monkey
         script, command="./prog {processors}", space={"processors": [1, 2, 3]}, repetitions=1, timeout=3
     )
     assert "more ranks or threads than there are cores" in bench.collect().err
-    assert bench.runs("processors", "oversubscribed") == [("1", "False"), ("2", "True")]
+    assert bench.runs("processors", "oversubscribed") == [("1", "False"), ("2", "True"), ("3", "True")]
+    assert bench.runs("processors", "status")[-1] == ("3", "timeout")
     assert len(bench.lines("pids")) == 3
     bench.wait_until(lambda: not any(map(bench.alive, bench.lines("pids"))))
+
+
+@pytest.mark.parametrize(
+    ("axes", "hosts", "message"),
+    [
+        ({"nodes": [1, 2]}, None, "nodes=2, but would run on 1"),
+        ({"ppn": [2, 4]}, None, "ppn=2, but would run with 4"),
+        ({"nodes": [3]}, "a\nb\nc\n", "take 2 of them"),
+        ({"ppn": [1]}, "# mine\na:4\nb slots=4\n", "needs 4 nodes, and hosts names 2"),
+    ],
+)
+def test_a_placement_that_would_not_be_honoured_is_refused(bench, axes, hosts, message):
+    bench.study(command="touch ran", space={"processors": [4], **axes})
+    (bench.folder / "hosts").write_text(hosts or "")
+    assert message in bench.collect("dry_run=true", *(["launcher.hostfile=hosts"] if hosts else [])).err
+
+
+def test_a_host_file_places_ranks_on_the_nodes_asked_for(bench):
+    """MPICH tells each rank how many share its host. Both names are this machine."""
+    script = "echo $MPI_LOCALNRANKS >> placed-$1"
+    bench.study(script, command="./prog {nodes}", space={"processors": [4], "nodes": [1, 2]}, repetitions=1)
+    (bench.folder / "hosts").write_text("localhost:4\n127.0.0.1:4\n")
+    settings = "launcher.hostfile=hosts", f"launcher.mpiexec={MPICH}", "launcher.arguments=-launcher fork"
+    assert bench.collect(*settings).status == 0
+    assert (bench.lines("placed-1"), bench.lines("placed-2")) == (["4"] * 4, ["2"] * 4)
+
+
+def test_a_serial_program_may_have_nodes_of_its_own(bench):
+    bench.study(command="true --graph-nodes {nodes}", space={"nodes": [1000]})
+    assert bench.collect().status == 0

@@ -42,6 +42,15 @@ def test_a_loop_that_is_started_again_keeps_to_the_same_budget(bench):
     assert bench.rows() == rows
 
 
+def test_a_loop_counts_the_runs_that_timed_out_against_its_budget(bench):
+    bench.study(f"[ $1 != 10 ] || sleep 300; {PROGRAM}", **STUDY | {"repetitions": 1}, timeout=0.5)
+    assert bench.collect("budget=12").status == 0
+    assert ("10", "timeout") in bench.runs("size", "status")
+    rows = bench.rows()
+    assert f"for {spent(bench):.4g} core-seconds" in bench.collect("budget=1").err
+    assert bench.rows() == rows
+
+
 def test_a_loop_gives_up_on_a_program_that_always_fails(bench):
     bench.study("exit 3", **STUDY)
     result = bench.collect("goal=5")

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from mlperf_predict.io.reading import ReadSettings, load_measurements
 from mlperf_predict.table.provenance import Provenance
 
 POINTS = {"n": [1, 2, 3, 4]}
@@ -57,20 +58,48 @@ def test_a_table_cut_at_any_byte_is_completed(bench):
         assert bench.table.read_bytes() == whole
 
 
+def test_a_torn_line_is_kept_beside_the_table_and_a_whole_one_stays_in_it(bench):
+    bench.study("""echo >> calls; echo '{"time": 1.25}'""", command="./prog", space={"n": [1]}, repetitions=2)
+    bench.collect()
+    whole = bench.table.read_bytes()
+    bench.table.write_bytes(whole[:-1])
+    bench.collect()
+    assert len(bench.lines("calls")) == 2
+    bench.table.write_bytes(whole[: whole.rindex(b"5,")])
+    assert "runs.csv.torn" in bench.collect().err
+    assert bench.lines("runs.csv.torn") == ["1,1.2"]
+    assert bench.table.read_bytes() == whole
+
+
 def test_failed_and_hung_runs_are_logged_ended_and_tried_again_while_the_rest_go_on(bench):
     script = f"[ -e mended ] || case $1 in 2) echo out of cheese >&2; exit 3;; 3) {HANG};; esac"
     bench.study(script, command="./prog {n}", space=POINTS, repetitions=1, timeout=1.5)
     result = bench.collect()
     assert result.status == 0
     assert "2 of 4 runs failed" in result.err
-    assert bench.runs("n") == [("1",), ("4",)]
+    assert bench.runs("n", "status") == [("1", ""), ("3", "timeout"), ("4", "")]
     for words in ("n=2 repetition=1: exit status 3", "out of cheese", "n=3 repetition=1: timed out"):
         assert words in bench.failures()
     bench.wait_until(lambda: not any(map(bench.alive, bench.lines("pids")[0].split())))
 
     (bench.folder / "mended").touch()
     bench.collect("timeout=60")
-    assert len(bench.rows()) == 4
+    assert bench.runs("n", "status") == [(n, "") for n in "1234"]
+
+
+def test_a_run_that_timed_out_is_a_lower_bound_and_waits_for_a_longer_limit(bench):
+    script = """echo $1 >> calls; [ $1 = 1 ] || sleep 300; echo '{"comp_time": 2, "comm_time": 1}'"""
+    bench.study(script, command="./prog {n}", space={"n": [2]}, repetitions=1, timeout=0.2)
+    assert "No run has finished" in bench.collect().err
+    for _ in range(2):
+        assert bench.collect("space.n=[1,2]", "extend=true", "timeout=0.2").status == 0
+    assert bench.lines("calls") == ["2", "1"]
+    measurements = load_measurements(ReadSettings(bench.table))
+    assert measurements.frame[["n", "comp_time", "time"]].to_numpy().tolist() == [[1, 2, 3]]
+    assert measurements.lower_bounds[["n", "time"]].to_numpy().tolist() == [[2, 0.2]]
+
+    bench.collect("space.n=[1,2]", "timeout=0.4")
+    assert bench.runs("n", "time", "status") == [("1", "3.0", ""), ("2", "0.4", "timeout")]
 
 
 def test_when_every_run_fails_so_does_the_command_and_the_study_may_be_mended(bench):

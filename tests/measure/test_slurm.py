@@ -1,167 +1,304 @@
-"""Against a real Slurm, which runs on loopback for as long as these tests do."""
+"""Against a real Slurm of four nodes, which runs on loopback for as long as these tests do."""
 
-import getpass
+import json
 import os
+import re
+import shlex
 import shutil
 import signal
-import socket
-import subprocess
-import tempfile
-import time
-from contextlib import ExitStack
-from pathlib import Path
+from collections import Counter
 
 import pytest
 
-SLURM = ["launcher=slurm", "launcher.poll_seconds=0.3"]
-CONFIGURATION = """
-ClusterName=test
-SlurmctldHost={host}({address})
-SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-SlurmUser={user}
-SlurmdUser={user}
-AuthType=auth/munge
-AuthInfo=socket={folder}/munge.socket
-StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
-SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-JobAcctGatherType=jobacct_gather/none
-MpiDefault=none
-MailProg=/bin/true
-KillWait=1
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
-SlurmdParameters=config_overrides
-NodeName={host} NodeAddr={address} CPUs=4 State=UNKNOWN
-PartitionName=main Nodes=ALL Default=YES State=UP
-PartitionName=other Nodes=ALL State=UP
+from mlperf_predict.cli.main import main
+from mlperf_predict.measure.launchers.launcher import Job
+from mlperf_predict.measure.launchers.registry import make_launcher
+from mlperf_predict.measure.launchers.slurm_commands import Status
+from mlperf_predict.measure.launchers.slurm_layout import fewest_nodes
+from mlperf_predict.table.provenance import Provenance
+
+ONCE = {"space": {"n": [1]}, "repetitions": 1}
+UNCHECKED = "launcher.check_world=false"
+NOTE_NODE = "echo $SLURMD_NODENAME >> placed-$1-$2"
+# The first call waits to be disturbed; later ones take a second by their own clock.
+WAIT_FIRST = """
+if [ -e started ]; then echo '{"time": 1}'; exit; fi
+trap 'echo "{\\"time\\": 99}"; exit 0' TERM
+echo $SLURM_JOB_ID > started
+until [ -e go ]; do sleep 0.1; done; echo '{"time": 99}'
 """
 
 
-def slurm(*argv):
-    return subprocess.run(argv, capture_output=True, text=True, check=False).stdout.split()
+def placed(bench, ranks, repetition):
+    """As the ranks themselves saw it."""
+    return sorted(Counter(bench.lines(f"placed-{ranks}-{repetition}")).values(), reverse=True)
 
 
-def queued():
-    return slurm("squeue", "--noheader", "--format=%i")
+def started_job(bench):
+    bench.wait_until(lambda: bench.lines("started"))
+    return bench.lines("started")[0]
 
 
-def free_ports():
-    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
-        return one.getsockname()[1], other.getsockname()[1]
+def wrap(bench, monkeypatch, command, script):
+    """Put `script` before one of Slurm's commands."""
+    (bench.folder / "bin").mkdir()
+    bench.program(f"bin/{command}", f'{script}\nexec {shutil.which(command)} "$@"')
+    monkeypatch.setenv("PATH", str(bench.folder / "bin"), prepend=os.pathsep)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    path = f"{os.environ['PATH']}:/usr/sbin"
-    if missing := [
-        name for name in ("munged", "slurmctld", "slurmd", "sbatch") if not shutil.which(name, path=path)
-    ]:
-        pytest.skip(
-            f"Slurm is not installed (no {missing[0]}): apt install slurmctld slurmd slurm-client munge"
-        )
-    # The daemons listen either on every interface or on the address of the host's name.
-    host, address = socket.gethostname().partition(".")[0], socket.gethostbyname(socket.gethostname())
-    if not address.startswith("127."):
-        pytest.skip(f"Slurm would not stay on loopback: /etc/hosts does not map {host} to 127.0.0.1")
-    with ExitStack() as stack:
-        # Not tmp_path: a socket's path must be short, and munge wants it open to all.
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        folder.chmod(0o755)
-        log = stack.enter_context((folder / "log").open("w"))
-
-        def start(name, *arguments, until):
-            daemon = subprocess.Popen([shutil.which(name, path=path), *arguments], stdout=log, stderr=log)
-            stack.callback(daemon.wait)
-            stack.callback(daemon.kill)
-            deadline = time.monotonic() + 60
-            while not until():
-                assert daemon.poll() is None, (folder / "log").read_text()
-                assert time.monotonic() < deadline, (folder / "log").read_text()
-                time.sleep(0.1)
-
-        settings = CONFIGURATION.format(
-            host=host, address=address, ports=free_ports(), user=getpass.getuser(), folder=folder
-        )
-        (folder / "slurm.conf").write_text(settings)
-        (folder / "munge.key").touch(0o600)
-        (folder / "munge.key").write_bytes(os.urandom(128))
-        (folder / "spool").mkdir()
-        stack.enter_context(pytest.MonkeyPatch.context()).setenv("SLURM_CONF", str(folder / "slurm.conf"))
-
-        files = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
-        options = [f"--{option}={folder}/munge.{suffix}" for option, suffix in files.items()]
-        start("munged", "--foreground", *options, until=(folder / "munge.socket").exists)
-        start("slurmctld", "-D", until=lambda: "UP" in slurm("scontrol", "ping"))
-        start("slurmd", "-D", until=lambda: "idle" in slurm("sinfo", "--noheader", "--format=%T"))
-        yield
-        for number in queued():
-            slurm("scancel", number)
-        # A job step outlives its daemons, and would wait for them for ever.
-        deadline = time.monotonic() + 30
-        while queued() and time.monotonic() < deadline:
-            time.sleep(0.1)
-
-
-def test_ranks_form_one_world_in_the_partition_and_layout_asked_for(bench, mpi4py_program):
-    asked = "PARTITION", "ACCOUNT", "NUM_NODES"
-    report = (
-        f"    import os; print(*(os.environ['SLURM_JOB_' + n] for n in {asked}), file=open('job', 'w'))\n"
-    )
-    bench.study(mpi4py_program + report, command="./prog", space={"processors": [2, 64]}, repetitions=1)
-    layout = "launcher.partition=other", "launcher.account=lab", "launcher.nodes=1", "launcher.time_limit=1"
-    result = bench.collect(*SLURM, *layout)
-    assert result.status == 0, result.err
-    assert bench.lines("worlds") == ["2"]
-    assert bench.lines("job") == ["other lab 1"]
-    assert bench.runs("processors") == [("2",)]
-    assert "processors=64" in bench.failures()
+def test_ranks_fill_the_fewest_nodes_evenly_and_alike_in_each_repetition(bench, cluster):
+    space = {"processors": [4, 9, 25, 64]}
+    bench.study(NOTE_NODE, command="./prog {processors} {repetition}", space=space, repetitions=2)
+    cluster.ask("sbatch", "--nodelist=n1", "--ntasks=1", "--output=/dev/null", "--wrap=sleep 300")
+    assert bench.collect(*cluster.launcher, UNCHECKED).status == 0
+    for repetition in (1, 2):
+        assert [placed(bench, ranks, repetition) for ranks in (4, 9, 25)] == [[4], [5, 4], [7, 6, 6, 6]]
+    assert set(bench.runs("processors", "nodes_used", "ranks_per_node", "starter", "partition_used")) == {
+        ("4", "1", "4", "srun", "main"),
+        ("9", "2", "5+4", "srun", "main"),
+        ("25", "4", "7+6(x3)", "srun", "main"),
+    }
+    assert "processors=64 repetition=1" in bench.failures()
     assert not (bench.folder / "runs.csv.jobs").exists()
 
 
-def test_srun_that_starts_worlds_of_one_rank_is_refused(bench, mpi4py_program):
-    bench.study(mpi4py_program, command="./prog", space={"processors": [2]}, repetitions=1)
-    result = bench.collect(*SLURM, "launcher.mpi=none")
-    assert result.status == 1
-    assert "worlds of one rank" in result.err
+@pytest.mark.parametrize(
+    ("setting", "axes", "layout"),
+    [
+        ("launcher.nodes=2", {}, [4, 4]),
+        ("launcher.tasks_per_node=6", {}, [6, 2]),
+        ("launcher.tasks_per_node=8", {"nodes": [3]}, [3, 3, 2]),
+        ("launcher.nodes=4", {"ppn": [3]}, [3, 3, 2]),
+        ("launcher.nodes=null", {"threads": [2]}, [4, 4]),
+    ],
+)
+def test_ranks_lie_as_they_are_asked_to(bench, cluster, setting, axes, layout):
+    bench.study(NOTE_NODE, command="./prog 8 1", space={"processors": [8], **axes}, repetitions=1)
+    assert bench.collect(*cluster.launcher, UNCHECKED, setting).status == 0
+    assert placed(bench, 8, 1) == layout
+
+
+def test_where_nodes_differ_the_largest_are_tried_first():
+    layouts = fewest_nodes(Job("", [], {"threads": 2}, ranks=20), cores={8, 16, 64})
+    assert [layout.ranks for layout in layouts] == [[20], [7, 7, 6], [4] * 5]
+
+
+def test_a_layout_that_cannot_be_is_refused_before_anything_is_sent(bench, cluster):
+    bench.study(command="true", space={"processors": [2, 8], "nodes": [4]})
+    assert "2 ranks cannot lie on nodes=4" in bench.collect(*cluster.launcher).err
+    assert not (bench.folder / "runs.csv.jobs").exists()
+
+
+def test_ranks_on_two_nodes_form_one_world_whatever_the_users_variables_say(
+    bench, cluster, mpi4py_program, monkeypatch
+):
+    variables = {
+        "SBATCH_EXPORT": "NONE",
+        "SBATCH_PARTITION": "urgent",
+        "SBATCH_CONSTRAINT": "old",
+        "SBATCH_ACCOUNT": "lab",
+        "SQUEUE_PARTITION": "urgent",
+        "SQUEUE_STATES": "PENDING",
+        "SRUN_EXPORT_ENV": "NONE",
+        "SLURM_NTASKS_PER_NODE": "2",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    asked = "SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT", "OMP_NUM_THREADS"
+    program = f"{mpi4py_program}    import os; print(*map(os.getenv, {asked}), file=open('job', 'w'))\n"
+    environment = {"OMP_NUM_THREADS": 2}
+    bench.study(program, command="./prog", space={"processors": [2]}, environment=environment, repetitions=1)
+    settings = "launcher.partition=other", "launcher.nodes=2", "launcher.sbatch.constraint=new"
+    result = bench.collect(*cluster.launcher, *settings)
+    assert result.status == 0, result.err + bench.failures()
+    assert (bench.lines("worlds"), bench.lines("job")) == (["2"], ["other lab 2"])
+    assert bench.runs("node_list", "ranks_per_node") == [("n[3-4]", "1(x2)")]
+    assert bench.rows()[0]["starter"].startswith("srun --mpi=pmi")
+    assert "SBATCH_PARTITION" in result.err
+
+
+def test_a_preempted_run_that_exits_cleanly_is_made_again(bench, cluster):
+    bench.study(WAIT_FIRST, command="./prog", space={"processors": [1]}, repetitions=1)
+    collector = bench.start(*cluster.launcher, UNCHECKED)
+    started_job(bench)
+    cluster.ask("sbatch", "--partition=urgent", "--ntasks=32", "--output=/dev/null", "--wrap=true")
+    assert "PREEMPTED" in collector.communicate()[1]
+    assert bench.runs("time") == [("1.0",)]
+
+
+def test_a_run_that_was_suspended_while_no_collector_looked_is_made_again(bench, cluster, monkeypatch):
+    bench.study(WAIT_FIRST, command="./prog", **ONCE)
+    collector = bench.start(*cluster.launcher)
+    job = started_job(bench)
+    collector.kill()
+    cluster.ask("scontrol", "suspend", job)
+    cluster.ask("scontrol", "resume", job)
+    (bench.folder / "go").touch()
+    bench.wait_until(lambda: not cluster.jobs())
+    # Slurm has forgotten the job, as it does after some minutes.
+    wrap(
+        bench,
+        monkeypatch,
+        "squeue",
+        'for word; do shift; [ $word = --states=all ] || set -- "$@" $word; done',
+    )
+    assert "SUSPENDED" in bench.collect(*cluster.launcher).err
+    assert bench.runs("time") == [("1.0",)]
+
+
+def test_a_run_that_meets_slurms_time_limit_is_a_lower_bound(bench, cluster):
+    """Slurm looks for such jobs every 30 s."""
+    bench.study(WAIT_FIRST, command="./prog", **ONCE)
+    collector = bench.start(*cluster.launcher)
+    cluster.ask("scontrol", "update", f"JobId={started_job(bench)}", "EndTime=now+2")
+    assert "lower bounds" in collector.communicate()[1]
+    [(status, seconds)] = bench.runs("status", "time")
+    assert status == "timeout"
+    assert 1 <= float(seconds) < 99
+
+
+def test_a_cancelled_job_is_a_failure_though_its_program_exits_cleanly(bench, cluster):
+    bench.study("trap 'exit 0' TERM; scancel $SLURM_JOB_ID; sleep 60", command="./prog", **ONCE)
+    assert bench.collect(*cluster.launcher).status == 1
+    assert "ended as CANCELLED" in bench.failures()
     assert not bench.rows()
 
 
-def test_a_bounded_queue_is_picked_up_after_a_logout_and_nothing_runs_twice(bench):
+def test_one_rank_that_dies_ends_the_others(bench, cluster):
+    script = "[ $SLURM_PROCID = 1 ] && exit 7; sleep 300"
+    bench.study(script, command="./prog", space={"processors": [2]}, repetitions=1, timeout=200)
+    assert bench.collect(*cluster.launcher, UNCHECKED).status == 1
+    assert "repetition=1: exit status" in bench.failures()
+
+
+def test_a_study_s_own_time_out_is_a_lower_bound(bench, cluster):
+    bench.study(command="sleep 300", **ONCE, timeout=0.5)
+    bench.collect(*cluster.launcher)
+    assert bench.runs("status", "time") == [("timeout", "0.5")]
+
+
+@pytest.mark.parametrize("line", ["module load absent; true", "module load absent && true"])
+def test_a_failing_line_of_setup_fails_the_run(bench, cluster, line):
+    (bench.folder / "modules.sh").write_text('false; module() { false; [ "$2" = gcc ]; }\n')
+    bench.study("touch ran", command="./prog", **ONCE)
+    setup = json.dumps(["source modules.sh", "module load gcc", line])
+    assert bench.collect(*cluster.launcher, f"launcher.setup={setup}").status == 1
+    assert "launcher.setup failed with status 1" in bench.failures()
+    assert "load gcc" not in bench.failures()
+    assert not (bench.folder / "ran").exists()
+
+
+def test_a_table_keeps_to_the_options_and_the_setup_that_alter_its_times(bench, cluster):
+    bench.study("echo $GREETING > said", command="./prog", **ONCE)
+    constraint, setup = "launcher.sbatch.constraint=old", 'launcher.setup=["export GREETING=hi"]'
+    assert bench.collect(*cluster.launcher, constraint, setup).status == 0
+    assert bench.lines("said") == ["hi"]
+    for changed, name in [
+        ([setup], "sbatch.constraint"),
+        ([constraint], "setup"),
+        ([constraint, setup, "launcher.sbatch.exclusive=true"], "sbatch.exclusive"),
+    ]:
+        assert f"launcher.{name} was" in bench.collect(*cluster.launcher, *changed).err
+    assert bench.collect(*cluster.launcher, constraint, setup, "launcher.sbatch.qos=long").status == 0
+    assert main(shlex.split(Provenance.beside(bench.table).command)[1:]) == 0
+
+
+def test_a_passing_fault_of_srun_costs_no_result(bench, cluster, monkeypatch):
+    """Every srun of the second job fails."""
+    wrap(bench, monkeypatch, "srun", 'echo $SLURM_JOB_ID >> jobs; [ "$(uniq jobs | wc -l)" != 2 ] || exit 1')
+    bench.study(
+        "echo $1 >> calls", command="./prog {n}", space={"processors": [1], "n": [1, 2]}, repetitions=1
+    )
+    assert bench.collect(*cluster.launcher, "launcher.mpi=pmi2", "launcher.max_queued=1").status == 0
+    assert sorted(bench.lines("calls")) == ["1", "2"]
+    assert len(bench.rows()) == 2
+    assert not bench.failures()
+
+
+def test_srun_that_starts_worlds_of_one_rank_is_refused_and_running_jobs_are_spared(
+    bench, cluster, monkeypatch
+):
+    wrap(bench, monkeypatch, "srun", 'case "$*" in *ntasks=1*env) echo PMI_RANK=0; exit;; esac')
+    script = "echo $1 >> calls; until [ -e go ]; do sleep 0.1; done"
+    bench.study(script, command="./prog {processors}", space={"processors": [1, 2]}, repetitions=1)
+    result = bench.collect(*cluster.launcher, "launcher.mpi=none")
+    assert result.status == 1
+    assert "worlds of one rank" in result.err
+
+    (bench.folder / "go").touch()
+    bench.wait_until(lambda: not cluster.jobs())
+    bench.collect(*cluster.launcher, "launcher.mpi=none")
+    assert bench.runs("processors") == [("1",)]
+    assert bench.lines("calls") == ["1"]
+
+
+def test_a_held_job_is_explained_and_picked_up_once_it_is_released(bench, cluster):
+    bench.study("echo >> calls", command="./prog", **ONCE)
+    held = "launcher=slurm", "launcher.poll_seconds=0.05", "launcher.sbatch.hold=true"
+    result = bench.collect(*held)
+    [job] = cluster.jobs()
+    assert result.status == 1
+    assert "JobHeldUser" in result.err
+    assert f"scontrol release {job}" in result.err
+    cluster.ask("scontrol", "release", job)
+    assert bench.collect(*cluster.launcher).status == 0
+    assert len(bench.lines("calls")) == 1
+
+
+def test_a_job_that_can_never_start_fails_with_slurms_reason(bench, cluster):
+    bench.study(command="true", **ONCE)
+    assert bench.collect(*cluster.launcher, "launcher.partition=other", "launcher.time_limit=61").status == 1
+    assert re.search(r"never start job \d+ \(Partition(Config|TimeLimit)\)", bench.failures())
+    assert not cluster.jobs()
+
+
+@pytest.mark.parametrize(
+    ("reason", "never"),
+    [
+        ("QOSMaxWallDurationPerJobLimit", True),
+        ("QOSMaxCpuPerJobLimit", True),
+        ("AssocMaxNodePerJobLimit", True),
+        ("QOSMinCpuNotSatisfied", True),
+        ("QOSMaxJobsPerUserLimit", False),
+        ("QOSGrpCpuLimit", False),
+        ("Priority", False),
+    ],
+)
+def test_limits_on_a_job_last_and_limits_on_a_user_pass(reason, never):
+    """QOS limits need an accounting database, which the test cluster lacks."""
+    assert Status("PENDING", reason).never_starts == never
+
+
+@pytest.mark.parametrize(
+    ("limit", "minutes"),
+    [(30, 30), ("1:30", 2), ("02:00:00", 120), ("1-2", 1560), ("1-0:05", 1445), (0, float("inf"))],
+)
+def test_time_limits_are_read_as_sbatch_reads_them(limit, minutes):
+    assert make_launcher("slurm", {"time_limit": limit}).longest_run(Job("", [], {})) == 60 * minutes
+
+
+def test_a_bounded_queue_is_picked_up_after_a_logout_and_nothing_runs_twice(bench, cluster):
     script = (
         "echo $1 >> started; while [ ! -e go ]; do sleep 0.1; done; [ $1 != 3 ] || { echo oh >&2; exit 9; }"
     )
     bench.study(script, command="./prog {n}", space={"n": [1, 2, 3, 4]}, repetitions=1)
-    collector = bench.start(*SLURM, "launcher.max_queued=2")
+    collector = bench.start(*cluster.launcher, "launcher.max_queued=2")
     bench.wait_until(lambda: len(bench.lines("started")) == 2)
     collector.send_signal(signal.SIGHUP)
     collector.wait()
-    assert len(queued()) == 2
+    assert len(cluster.jobs()) == 2
 
     (bench.folder / "go").touch()
-    assert bench.collect(*SLURM, "launcher.max_queued=2").status == 0
+    assert bench.collect(*cluster.launcher, "launcher.max_queued=2").status == 0
     assert sorted(bench.lines("started")) == ["1", "2", "3", "4"]
     assert bench.runs("n") == [("1",), ("2",), ("4",)]
     assert "exit status 9" in bench.failures()
     assert "  oh" in bench.failures()
 
 
-def test_a_cancelled_job_is_a_failure(bench):
-    bench.study("scancel $SLURM_JOB_ID; sleep 60", command="./prog", space={"n": [1]}, repetitions=1)
-    assert bench.collect(*SLURM).status == 1
-    assert "n=1" in bench.failures()
-    assert not bench.rows()
-
-
-def test_an_unknown_partition_is_explained(bench):
-    bench.study("true", command="./prog", space={"n": [1]})
-    result = bench.collect(*SLURM, "launcher.partition=nowhere")
+def test_an_unknown_partition_is_explained(bench, cluster):
+    bench.study(command="true", space={"processors": [1]})
+    result = bench.collect(*cluster.launcher, "launcher.partition=nowhere")
     assert result.status == 1
     assert "launcher.partition" in result.err
     assert "nowhere" in result.err

@@ -7,9 +7,9 @@ from mlperf_predict.measure.timing import BadRun, check_time_source, timings
 WALL = 99.0
 
 
-def times(stdout, source="auto", ranks=None, unit="s", stderr=""):
+def times(stdout, source="auto", ranks=None, unit="s", stderr="", results=None):
     outcome = Outcome(Job("key", ["prog"], {}, ranks), stdout, stderr, WALL)
-    return [timing.times for timing in timings(outcome, check_time_source(source), unit)]
+    return [timing.times for timing in timings(outcome, check_time_source(source), unit, results)]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,48 @@ def test_the_study_can_say_where_the_time_is():
     assert times("", r"took (\S+) ms", unit="ms", stderr="took 9 ms\ntook 250 ms") == [{"time": 0.25}]
     patterns = {"comp_time": r"comp=(\d+)", "comm_time": r"comm=(\d+)"}
     assert times("comp=3 comm=1", patterns) == [{"comp_time": 3, "comm_time": 1, "time": 4}]
+
+
+def test_named_groups_become_columns_and_a_time_may_state_its_unit():
+    outcome = Outcome(Job("key", ["prog"], {}), "40 steps of cg in 1:30.5", "", WALL)
+    source = check_time_source(r"(?P<steps>\d+) steps of (?P<solver>\w+) in (?P<time>\S+)")
+    [timing] = timings(outcome, source, "ms")
+    assert (timing.times, timing.others) == ({"time": 90.5}, {"steps": 40, "solver": "cg"})
+
+
+@pytest.mark.parametrize(
+    ("source", "results", "expected"),
+    [
+        (
+            {"time": r"all (\d+)", "comm_time": r"comm (\d+)"},
+            {"comp_time": "time - comm_time"},
+            {"comm_time": 0.5, "comp_time": 1.5, "time": 2},
+        ),
+        ({"step": r"comm (\d+)", "steps": r"(\d+) steps"}, {"time": "step * steps"}, {"time": 4}),
+        (
+            r"all (\d+)",
+            {"time": "wall_time - time", "half_time": "time / 2"},
+            {"half_time": 48.5, "time": 97},
+        ),
+    ],
+)
+def test_results_are_worked_out_from_the_numbers_as_printed(source, results, expected):
+    assert times("all 2000 comm 500 in 8 steps", source, unit="ms", results=results) == [expected]
+
+
+@pytest.mark.parametrize("formula", ["time - 3", "time / 0", "absent"])
+def test_a_result_that_is_no_duration_fails_its_run(formula):
+    with pytest.raises(BadRun, match="comp_time"):
+        times('{"time": 2}', results={"comp_time": formula})
+
+
+@pytest.mark.parametrize(("source", "total"), [("auto", 5), ("json", 1), ("wall", WALL)])
+def test_a_profile_gives_the_time_unless_the_study_names_another_source(source, total):
+    profile = {"comp_time": 3, "comm_time": 2, "MPI_Bcast_time": 2}
+    outcome = Outcome(Job("key", ["prog"], {}, profile="mpi"), '{"time": 1}', "", WALL, columns=profile)
+    [timing] = timings(outcome, source, "s")
+    assert timing.times == {"comp_time": 3, "comm_time": 2, "time": total}
+    assert timing.others == {"MPI_Bcast_time": 2}
 
 
 @pytest.mark.parametrize(

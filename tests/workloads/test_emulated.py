@@ -9,14 +9,14 @@ from uuid import uuid4
 import pytest
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.launchers.emulated import EmulatedLauncher
 from mlperf_predict.measure.launchers.launcher import Job
+from mlperf_predict.measure.launchers.registry import make_launcher
 from mlperf_predict.measure.timing import json_records
 from mlperf_predict.table.provenance import Provenance
 
 
 def run(argv, point, ranks=None):
-    return next(EmulatedLauncher().run([Job("test", argv, point, ranks, timeout=60)]))
+    return next(make_launcher("emulated", {}).run([Job("test", argv, point, ranks, timeout=60)]))
 
 
 def processes_with(word):
@@ -92,7 +92,7 @@ def test_nothing_outlives_a_collector_that_is_killed(namespaces, tmp_path):
 )
 def test_an_impossible_network_is_refused(point, cause):
     with pytest.raises(UserError, match=f"{cause} must be"):
-        EmulatedLauncher().command(Job("test", ["true"], point, 2))
+        make_launcher("emulated", {}).check(Job("test", ["true"], point, 2))
 
 
 def test_a_missing_tool_is_named_with_its_package(monkeypatch):

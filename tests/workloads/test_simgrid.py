@@ -6,7 +6,7 @@ import pytest
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers.cluster import Cluster
 from mlperf_predict.measure.launchers.launcher import Job
-from mlperf_predict.measure.launchers.simgrid import SimGridLauncher
+from mlperf_predict.measure.launchers.registry import make_launcher
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def replay(simgrid, tmp_path):
     def run(trace, ranks=2):
         argv = [sys.executable, "-c", f"print({json.dumps({'trace': trace})!r})"]
         job = Job("test", argv, {}, ranks, timeout=60, directory=tmp_path)
-        return next(SimGridLauncher("my cluster.yaml", link_mbit=8).run([job]))
+        return next(make_launcher("simgrid", {"cluster": "my cluster.yaml", "link_mbit": 8}).run([job]))
 
     return run
 
@@ -76,4 +76,4 @@ def test_an_unknown_cluster_names_the_nearest(tmp_path):
 def test_without_simgrid_the_launcher_says_what_to_install(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(UserError, match="libsimgrid-dev"):
-        next(SimGridLauncher().run([]))
+        next(make_launcher("simgrid", {}).run([]))

@@ -7,11 +7,12 @@ So it needs no root, cannot see the host's interfaces, and the kernel removes it
 import os
 import shlex
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, execute, usable_cores
+from mlperf_predict.measure.execution import execute
+from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, check_placement, usable_cores
 from mlperf_predict.measure.launchers.link import link_mbit
 from mlperf_predict.measure.launchers.local import WRONG_MPIEXEC, is_open_mpi, mpiexecs
 from mlperf_predict.measure.process import run_process
@@ -59,13 +60,13 @@ _STEADY_TCP = (
 )
 
 
-@dataclass
+@dataclass(kw_only=True)
 class EmulatedLauncher(Launcher):
     kind = "emulated"
     decisive = ("link_mbit",)
 
-    link_mbit: float = 100
-    mpiexec: str | None = None
+    link_mbit: float
+    mpiexec: str | None
     _chosen: dict[str, str] = field(default_factory=dict, init=False)  # program: the mpiexec that suits it
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
@@ -73,21 +74,26 @@ class EmulatedLauncher(Launcher):
         for job in jobs:
             launch = replace(job, environment={**_MPICH_OVER_TCP, **job.environment})
             if (trial := (job.argv[0], bool(job.ranks), "nodes" in job.point)) not in tried:
-                self._check(launch)
+                self._try_out(launch)
                 tried.add(trial)
-            outcome = execute(launch, self.command(job), {"oversubscribed": job.cores > usable_cores()})
+            outcome = execute(launch, self.command, {"oversubscribed": job.cores > usable_cores()})
             yield replace(outcome, job=job)
 
-    def command(self, job: Job) -> list[str]:
+    def check(self, job: Job) -> None:
+        link_mbit(job, self.link_mbit)
+        nodes = _nodes(job) if "nodes" in job.point else 1
+        check_placement(job, nodes, "Give the axes `nodes` and `ppn`, and derive `processors: nodes * ppn`.")
+
+    def command(self, job: Job, argv: Sequence[str]) -> list[str]:
         if job.ranks is None:
-            return [*self._network(job), *job.argv]
+            return [*self._network(job), *argv]
         command = self._starter(self._chosen.get(job.argv[0]) or mpiexecs(self.mpiexec)[0], job)
         if "nodes" not in job.point:
-            return [*command, "-n", str(job.ranks), *job.argv]
+            return [*command, "-n", str(job.ranks), *argv]
         nodes = _nodes(job)
         for node in range(nodes):
             ranks = job.ranks // nodes + (node < job.ranks % nodes)
-            command += ["-n", str(ranks), "nsenter", *_namespaces(node), *job.argv, ":"]
+            command += ["-n", str(ranks), "nsenter", *_namespaces(node), *argv, ":"]
         return command[:-1]
 
     def _starter(self, mpiexec: str, job: Job) -> list[str]:
@@ -111,7 +117,7 @@ class EmulatedLauncher(Launcher):
         ]
         return [*_UNSHARE, "sh", "-ec", "; ".join(steps), "sh"]
 
-    def _check(self, job: Job) -> None:
+    def _try_out(self, job: Job) -> None:
         search = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
         for tool, package in _PACKAGES.items():
             if not shutil.which(tool, path=search):

@@ -1,5 +1,6 @@
 """What a launcher must do: turn jobs into outcomes."""
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,7 +8,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from mlperf_predict.measure.process import run_process
+from mlperf_predict.errors import UserError
+
+
+@dataclass(frozen=True)
+class Staging:
+    """What a run needs in a folder of its own. Placeholders are filled in when the folder is made."""
+
+    folder: Path
+    templates: Mapping[str, str]  # a file's name: its text
+    links: Sequence[str]
+    output: str | None  # the file that holds the times
 
 
 @dataclass(frozen=True)
@@ -20,8 +31,14 @@ class Job:
     ranks: int | None = None  # None for a program that is not an MPI job
     environment: Mapping[str, str] = field(default_factory=dict)
     timeout: float | None = None
-    directory: Path | None = None  # None for the current one
+    directory: Path | None = None  # where the command's files are; None for the current folder
     warmup: int = 0  # runs to make and discard just before this one
+    repetition: int = 1
+    passed: Sequence[str] = ()  # the inputs that the program is told of
+    before: Sequence[Sequence[str]] = ()  # untimed commands
+    after: Sequence[Sequence[str]] = ()
+    staging: Staging | None = None  # None to run in `directory`
+    profile: str | None = None
 
     @property
     def threads(self) -> int:
@@ -33,6 +50,14 @@ class Job:
     def cores(self) -> int:
         return (self.ranks or 1) * self.threads
 
+    def placement(self, name: str) -> int | None:
+        """The input `nodes` or `ppn`. A program without ranks that is told of it gives it its own meaning."""
+        if name not in self.point or (self.ranks is None and name in self.passed):
+            return None
+        if not (isinstance(count := self.point[name], int) and count > 0):
+            raise UserError(f"{name} must be a whole number above 0, not {count!r}. Or rename the axis.")
+        return count
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -42,6 +67,8 @@ class Outcome:
     wall_time: float
     failure: str | None = None  # why the run does not count
     columns: Mapping[str, Any] = field(default_factory=dict)  # what the launcher adds to the row
+    timed_out: bool = False  # the program was still running after `wall_time`
+    output: str | None = None  # the text of the study's output file
 
 
 class Launcher(ABC):
@@ -57,7 +84,7 @@ class Launcher(ABC):
         return type(self).__module__.rpartition(".")[2]
 
     @property
-    def conditions(self) -> dict[str, str]:
+    def conditions(self) -> dict[str, Any]:
         """The decisive settings that are set, to be recorded. A path loses its folders."""
         settings = {name: getattr(self, name) for name in self.decisive}
         return {name: Path(str(value)).name for name, value in settings.items() if value}
@@ -69,22 +96,30 @@ class Launcher(ABC):
         An outcome is safely on disk by the time that the next one is asked for.
         """
 
-    def command(self, job: Job) -> list[str]:
-        """What a dry run lists."""
-        return list(job.argv)
+    @abstractmethod
+    def check(self, job: Job) -> None:
+        """Refuse a job that would not run as its point says."""
+
+    def command(self, job: Job, argv: Sequence[str]) -> list[str]:
+        """`argv` behind whatever starts it as `job`."""
+        return list(argv)
+
+    def longest_run(self, job: Job) -> float:
+        """The seconds after which it would be stopped."""
+        return job.timeout or math.inf
 
     def left_running(self) -> str | None:
         """What to tell a user who stops the collector, if jobs outlive it."""
         return None
 
 
-def execute(job: Job, command: Sequence[str], columns: Mapping[str, Any] | None = None) -> Outcome:
-    """Run `command`, which is `job.argv` behind whatever starts it, after the job's warm-up runs."""
-    for _ in range(job.warmup + 1):
-        run = run_process(command, environment=job.environment, timeout=job.timeout, directory=job.directory)
-        if run.failure:
-            break
-    return Outcome(job, run.stdout, run.stderr, run.wall_time, run.failure, columns or {})
+def check_placement(job: Job, nodes: int, remedy: str) -> None:
+    """For a launcher that spreads the job evenly over `nodes`, whatever its point says."""
+    asked, ppn = job.placement("nodes") or nodes, job.placement("ppn")
+    if asked != nodes and "nodes" not in job.passed:
+        raise UserError(f"A point has nodes={asked}, but would run on {nodes}. {remedy}")
+    if ppn and ppn != (each := math.ceil((job.ranks or 1) / asked)) and "ppn" not in job.passed:
+        raise UserError(f"A point has ppn={ppn}, but would run with {each} a node. {remedy}")
 
 
 def usable_cores() -> int:

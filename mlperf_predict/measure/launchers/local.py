@@ -1,16 +1,19 @@
 """Run on this machine, or through mpiexec on the hosts of a host file."""
 
+import math
 import os
+import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, execute, usable_cores
+from mlperf_predict.measure.execution import execute
+from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, check_placement, usable_cores
 from mlperf_predict.measure.process import run_process
 from mlperf_predict.measure.world import MISSING_MPI, first_that_joins
 
@@ -42,14 +45,14 @@ def is_open_mpi(mpiexec: str) -> bool:
     return any(name in version for name in ("Open MPI", "OpenRTE", "open-mpi"))
 
 
-@dataclass
+@dataclass(kw_only=True)
 class LocalLauncher(Launcher):
     decisive = ("hostfile", "arguments")
 
-    mpiexec: str | None = None
-    hostfile: str | None = None
-    arguments: str = ""
-    check_world: bool = True
+    mpiexec: str | None
+    hostfile: str | None
+    arguments: str
+    check_world: bool
     _chosen: dict[str, str] = field(default_factory=dict, init=False)  # program: the mpiexec that suits it
 
     def __post_init__(self) -> None:
@@ -64,13 +67,40 @@ class LocalLauncher(Launcher):
                 self._chosen[job.argv[0]] = self._choose(job)
             # With a host file the cores are elsewhere, and we cannot count them.
             columns = {} if self.hostfile else {"oversubscribed": job.cores > usable_cores()}
-            yield execute(job, self.command(job), columns)
+            yield execute(job, self.command, columns)
 
-    def command(self, job: Job) -> list[str]:
+    def check(self, job: Job) -> None:
+        nodes, per_host = job.placement("nodes"), self._per_host(job)
+        if not (per_host and job.ranks):
+            remedy = "To place ranks, give launcher.hostfile or use launcher=slurm; or rename the axis."
+            check_placement(job, 1, remedy)
+        elif (needed := math.ceil(job.ranks / per_host)) != (nodes or needed):
+            raise UserError(
+                f"mpiexec fills hosts in turn, so {job.ranks} ranks at {per_host} a host take {needed} of "
+                f"them, not nodes={nodes}. Let the study derive `processors: nodes * ppn`."
+            )
+        elif needed > self._hosts:
+            raise UserError(
+                f"A point needs {needed} nodes, and {self.hostfile} names {self._hosts}. "
+                "Add hosts, or constrain the study."
+            )
+
+    def command(self, job: Job, argv: Sequence[str]) -> list[str]:
         if job.ranks is None:
-            return list(job.argv)
+            return list(argv)
         mpiexec = self._chosen.get(job.argv[0]) or mpiexecs(self.mpiexec)[0]
-        return [*self._starter(mpiexec, job, job.ranks, job.point.get("ppn")), *job.argv]
+        return [*self._starter(mpiexec, job, job.ranks, self._per_host(job)), *argv]
+
+    @cached_property
+    def _hosts(self) -> int:
+        text = Path(self.hostfile or "").read_text(encoding="utf-8-sig", errors="replace")
+        return len(set(re.findall(r"^\s*([^\s:#]+)", text, re.MULTILINE)))
+
+    def _per_host(self, job: Job) -> int | None:
+        if not (self.hostfile and job.ranks):
+            return None
+        nodes = job.placement("nodes")
+        return job.placement("ppn") or (math.ceil(job.ranks / nodes) if nodes else None)
 
     def _choose(self, job: Job) -> str:
         starters = {mpiexec: self._starter(mpiexec, job, ranks=2) for mpiexec in mpiexecs(self.mpiexec)}

@@ -12,8 +12,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from mlperf_predict.errors import UserError
+from mlperf_predict.measure.execution import execute
 from mlperf_predict.measure.launchers.cluster import Cluster
-from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, execute
+from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, check_placement
 from mlperf_predict.measure.launchers.link import link_mbit
 from mlperf_predict.measure.process import run_process
 from mlperf_predict.measure.timing import is_number, json_records
@@ -33,13 +34,18 @@ _OPTIONS = [
 _FINISHED_ACTION = re.compile(r"^([\d.]+)\|(\d+) (compute|send|recv) ", re.MULTILINE)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class SimGridLauncher(Launcher):
     kind = "simulated"
     decisive = ("cluster", "link_mbit")
 
-    cluster: str = "ultra10_333"
-    link_mbit: float = 100
+    cluster: str
+    link_mbit: float
+
+    def check(self, job: Job) -> None:
+        if job.profile:
+            raise UserError("launcher=simgrid runs no MPI, so there is nothing to profile. Drop `profile`.")
+        check_placement(job, job.ranks or 1, "launcher=simgrid gives each rank a host; drop the axis.")
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         if not shutil.which("smpirun"):
@@ -56,9 +62,9 @@ class SimGridLauncher(Launcher):
 def _simulate(job: Job, cluster: Cluster, rate: float) -> Outcome:
     ranks = job.ranks or 1
     tracing = replace(job, environment={**job.environment, "MLPERF_PREDICT_TRACE": str(ranks)}, warmup=0)
-    traced = execute(tracing, job.argv)
+    traced = execute(tracing, lambda _, argv: list(argv))
     if traced.failure:
-        return replace(traced, job=job)
+        return replace(traced, job=job, timed_out=False)  # our clock says nothing of the simulated one
     actions = _replay_lines(traced, ranks)
     with TemporaryDirectory() as folder:
         files = {

@@ -1,47 +1,173 @@
-"""What runs inside a Slurm allocation: one job, whose outcome is left in a file for the collector."""
+"""What runs inside a Slurm allocation: one job, whose report is left in a file for the collector.
+
+The job itself notes whether it was disturbed, as Slurm may have forgotten it by the time the collector looks.
+"""
 
 import json
+import os
+import re
+import signal
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any, Self
 
 from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.launchers.launcher import Job, Outcome, execute
-from mlperf_predict.measure.world import first_that_joins
+from mlperf_predict.measure.execution import execute
+from mlperf_predict.measure.launchers.launcher import Job, Staging
+from mlperf_predict.measure.launchers.slurm_layout import Layout
+from mlperf_predict.measure.process import run_process
+from mlperf_predict.measure.world import StarterError, first_that_joins
 
-_OUTCOME = "outcome.json"
+_REQUEST, _REPORT = "request.json", "outcome.json"
 _INTERFACES = (None, "pmix", "pmi2")  # the cluster's default first
+_QUERY_SECONDS = 120
 
 
-def srun(job: Job, mpi: str | None) -> list[str]:
-    interface = [f"--mpi={mpi}"] if mpi else []
-    return ["srun", *interface, f"--ntasks={job.ranks}", f"--cpus-per-task={job.threads}"]
+@dataclass(frozen=True)
+class Request:
+    job: Job
+    layout: Layout
+    mpi: str | None
+    check_world: bool
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / _REQUEST, json.dumps(asdict(self), default=os.fspath))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        keys = json.loads((folder / _REQUEST).read_bytes())
+        job = keys["job"]
+        job["directory"] = job["directory"] and Path(job["directory"])
+        if staging := job["staging"]:
+            job["staging"] = Staging(**staging | {"folder": Path(staging["folder"])})
+        return cls(**keys | {"job": Job(**job), "layout": Layout(**keys["layout"])})
 
 
-def run_in_allocation(job: Job, mpi: str | None, check_world: bool, folder: Path) -> None:
-    try:
-        outcome = execute(job, [*_starter(job, mpi, check_world), *job.argv])
-        record = {name: getattr(outcome, name) for name in ("stdout", "stderr", "wall_time", "failure")}
-    except UserError as refusal:
-        record = {"refusal": str(refusal)}
-    write_atomically(folder / _OUTCOME, json.dumps(record))
+@dataclass(frozen=True)
+class Report:
+    """The fields of an outcome, and why it may not count."""
+
+    stdout: str = ""
+    stderr: str = ""
+    wall_time: float = 0.0
+    failure: str | None = None
+    columns: dict[str, Any] = field(default_factory=dict)
+    timed_out: bool = False
+    output: str | None = None
+    refusal: str | None = None  # srun did not start the ranks as asked, which may pass
+    error: str | None = None  # something that the user must mend
+    disturbance: str | None = None  # SUSPENDED or PREEMPTED
+    cut_short: bool = False  # Slurm was ending the job; the program had run for `wall_time`
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / _REPORT, json.dumps(asdict(self)))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        path = folder / _REPORT
+        return cls(**json.loads(path.read_bytes())) if path.exists() else None
 
 
-def read_outcome(job: Job, folder: Path) -> Outcome | None:
-    """None if the job has left none. Raises what the job refused."""
-    try:
-        record = json.loads((folder / _OUTCOME).read_bytes())
-    except FileNotFoundError:
-        return None
-    if "refusal" in record:
-        raise UserError(record["refusal"])
-    return Outcome(job, **record)
-
-
-def _starter(job: Job, mpi: str | None, check_world: bool) -> list[str]:
+def srun(job: Job, layout: Layout | None, mpi: str | None) -> list[str]:
     if job.ranks is None:
         return []
-    if not check_world:
-        return srun(job, mpi)
-    starters = {str(interface): srun(job, interface) for interface in ([mpi] if mpi else _INTERFACES)}
-    remedy = "Set launcher.mpi to one of `srun --mpi=list` that the program's MPI library speaks."
-    return starters[first_that_joins(starters, job, job.ranks, remedy)]
+    tasks = [f"--ntasks={job.ranks}", f"--cpus-per-task={job.threads}", *(layout.step if layout else [])]
+    return ["srun", *([f"--mpi={mpi}"] if mpi else []), *tasks, "--kill-on-bad-exit=1", "--export=ALL"]
+
+
+class _Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.request = folder, Request.load(folder)
+        self.columns: dict[str, Any] = {}
+        self.started: float | None = None  # when the program did, if it is running
+        self.longest = 0.0  # of its runs so far
+        self.continued = False
+
+    def make(self) -> None:
+        signal.signal(signal.SIGCONT, self._on_continue)
+        signal.signal(signal.SIGTERM, self._on_termination)
+        try:
+            starter = self._starter()
+            outcome = execute(self.request.job, lambda _, argv: [*starter, *argv], self.columns, self._timed)
+            report = Report(**{name: value for name, value in vars(outcome).items() if name != "job"})
+        except StarterError as refusal:
+            report = Report(refusal=str(refusal))
+        except UserError as error:
+            report = Report(error=str(error))
+        self._judged(report).save(self.folder)
+
+    def _starter(self) -> list[str]:
+        job, layout, mpi = self.request.job, self.request.layout, self.request.mpi
+        if job.ranks and self.request.check_world:
+            starters = {name: srun(job, layout, name) for name in ([mpi] if mpi else _INTERFACES)}
+            remedy = "Set launcher.mpi to one of `srun --mpi=list` that the program's MPI library speaks."
+            mpi = first_that_joins(starters, job, job.ranks, remedy)
+        self.columns = {
+            "nodes_used": int(os.environ["SLURM_JOB_NUM_NODES"]),
+            "node_list": os.environ["SLURM_JOB_NODELIST"],
+            "partition_used": os.environ["SLURM_JOB_PARTITION"],
+        }
+        if job.ranks:
+            self._check_layout()
+            interface = mpi or os.environ.get("SLURM_MPI_TYPE")
+            starter = f"srun --mpi={interface}" if interface else "srun"
+            self.columns |= {"ranks_per_node": str(layout), "starter": starter}
+        return srun(job, layout, mpi)
+
+    def _check_layout(self) -> None:
+        """A site's rules, or a line of `setup`, may have overruled our options."""
+        job, layout = self.request.job, self.request.layout
+        if len(layout.ranks) == 1 == self.columns["nodes_used"]:
+            return
+        argv = [*srun(job, layout, "none"), "printenv", "SLURMD_NODENAME"]
+        trial = run_process(argv, timeout=_QUERY_SECONDS)
+        names = [line.split()[-1] for line in trial.stdout.splitlines() if line.strip()]
+        found = Layout(sorted(Counter(names).values(), reverse=True))
+        if trial.failure:
+            raise StarterError(f"srun failed ({trial.failure}): {' '.join(trial.stderr.split())[:400]}")
+        if found != layout:
+            raise StarterError(
+                f"srun placed the ranks as {found}, not {layout}. Check launcher.sbatch and launcher.setup."
+            )
+        self.columns["nodes_used"] = len(found.ranks)
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        self.started = time.monotonic()
+        yield
+        self.longest, self.started = self._ran_for(), None
+
+    def _ran_for(self) -> float:
+        return max(self.longest, time.monotonic() - self.started if self.started else 0.0)
+
+    def _on_continue(self, *_: object) -> None:
+        self.continued = True
+
+    def _on_termination(self, *_: object) -> None:
+        report = Report(wall_time=self._ran_for(), columns=self.columns, cut_short=True)
+        report.save(self.folder)  # at once, since SIGKILL follows
+        self._judged(report).save(self.folder)
+        sys.exit(128 + signal.SIGTERM)
+
+    def _judged(self, report: Report) -> Report:
+        """A program may end cleanly on Slurm's SIGTERM before our own arrives, so the controller is asked."""
+        shown = run_process(["scontrol", "show", "job", os.environ["SLURM_JOB_ID"]], timeout=_QUERY_SECONDS)
+        said = dict(re.findall(r"\b(JobState|PreemptTime|SuspendTime)=(\S+)", shown.stdout))
+        if said.get("JobState", "RUNNING") != "RUNNING" and not report.cut_short:
+            report = replace(report, wall_time=self.longest, cut_short=True)
+        if said.get("PreemptTime", "None") != "None":
+            return replace(report, disturbance="PREEMPTED")
+        # Slurm also sends SIGCONT before it ends a job.
+        if said.get("SuspendTime", "None") != "None" or (self.continued and not report.cut_short):
+            return replace(report, disturbance="SUSPENDED")
+        return report
+
+
+if __name__ == "__main__":
+    _Run(Path(sys.argv[1])).make()

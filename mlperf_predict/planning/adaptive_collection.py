@@ -10,7 +10,9 @@ from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.campaign import Campaign
+from mlperf_predict.measure.collection import CollectSettings, collecting, make_campaign
 from mlperf_predict.measure.design import design
+from mlperf_predict.measure.saved_table import Row
 from mlperf_predict.measure.study import Study
 from mlperf_predict.messages import progress, say, warn
 from mlperf_predict.models.model import Model
@@ -25,7 +27,16 @@ _MOST_CANDIDATES = 20_000
 _MOST_FRUITLESS = 5  # batches in a row of which every run fails
 
 
-def plan_loop(study: Study, budget: float | None, goal: float | None, region: Mapping[str, Any]) -> Plan:
+def collect_adaptively(settings: CollectSettings) -> None:
+    if settings.points or settings.dry_run:
+        raise UserError("With budget= or goal=, points are chosen on the way: drop points= and dry_run=.")
+    campaign = make_campaign(settings)
+    plan = _plan(campaign.study, settings.budget, settings.goal, settings.region)
+    with collecting(campaign):
+        _follow(plan, campaign)
+
+
+def _plan(study: Study, budget: float | None, goal: float | None, region: Mapping[str, Any]) -> Plan:
     if not all(limit is None or limit > 0 for limit in (budget, goal)):
         raise UserError("budget (core-seconds) and goal (percent) must be above 0.")
     if budget is None and goal is None:
@@ -35,7 +46,7 @@ def plan_loop(study: Study, budget: float | None, goal: float | None, region: Ma
     return Plan(candidates, wanted, axes, guess_roles(candidates), budget or math.inf, goal)
 
 
-def run_loop(campaign: Campaign, plan: Plan) -> None:
+def _follow(plan: Plan, campaign: Campaign) -> None:
     measurer = _Measurer(campaign, plan)
     # An interrupted loop left some points short of their repetitions.
     begun = plan.candidates.drop(
@@ -61,8 +72,8 @@ class _Measurer:
         with progress("Measuring") as advance:
             tally = self.campaign.measure(points, lambda tally: advance(tally.done, tally.wanted))
         self.fruitless = 0 if tally.measured + tally.earlier else self.fruitless + 1
+        self.wasted += tally.wasted
         if failed := len(tally.failures):
-            self.wasted += tally.core_seconds * failed / (failed + tally.measured)
             warn(f"{failed} of {tally.wanted} runs failed, the first at {tally.failures[0]}.")
         if self.fruitless == _MOST_FRUITLESS:
             raise UserError(
@@ -73,18 +84,24 @@ class _Measurer:
 
     def known(self) -> Known:
         study, candidates = self.campaign.study, self.plan.candidates
-        runs = pd.DataFrame(self.campaign.journal.rows, columns=[*self.plan.axes, TIME])
+        runs, bounds = self._typed(self.campaign.finished), self._typed(self.campaign.lower_bounds)
+        spent = sum(float(cores(rows, self.plan.roles) @ rows[TIME]) for rows in (runs, bounds))
+        spent = spent * (1 + study.warmup / study.repetitions) + self.wasted
         if runs.empty:
-            return Known(candidates[:0].assign(**{TIME: 0.0}), self.wasted)
-        types = {
-            name: str if name in candidates and not is_numeric_dtype(candidates[name]) else float
-            for name in runs
-        }
-        runs = add_derived(runs.astype(types), study.derived)
+            return Known(runs, spent)
         configurations = Measurements(runs, list(candidates)).configurations()
         repeats = runs_a_point(len(runs), len(configurations), study.as_mapping())
-        spent = cores(runs, self.plan.roles) @ runs[TIME] * (1 + study.warmup / study.repetitions)
-        return Known(configurations, float(spent) + self.wasted, repeats)
+        return Known(configurations, spent, repeats, bounds)
+
+    def _typed(self, rows: list[Row]) -> pd.DataFrame:
+        """The inputs as the candidates have them, and the time."""
+        candidates = self.plan.candidates
+        if not rows:
+            return candidates[:0].assign(**{TIME: 0.0})
+        runs = pd.DataFrame(rows, columns=[*self.plan.axes, TIME])
+        runs[TIME] = pd.to_numeric(runs[TIME], errors="coerce")
+        types = {axis: float if is_numeric_dtype(candidates[axis]) else str for axis in self.plan.axes}
+        return add_derived(runs[runs[TIME] > 0].astype(types), self.campaign.study.derived)
 
 
 def _points(study: Study) -> pd.DataFrame:

@@ -1,0 +1,225 @@
+"""What `collect` does: from its settings to a campaign, and what the user is told on the way."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mlperf_predict.errors import UserError, did_you_mean
+from mlperf_predict.io.reading import ReadSettings, read_points
+from mlperf_predict.measure.campaign import Campaign, Tally
+from mlperf_predict.measure.design import design
+from mlperf_predict.measure.launchers.launcher import Launcher
+from mlperf_predict.measure.launchers.registry import make_launcher
+from mlperf_predict.measure.study import Study
+from mlperf_predict.measure.study_file import read_study_file, read_workload
+from mlperf_predict.measure.trust import timing_warnings
+from mlperf_predict.messages import progress, say, warn
+
+_FAILURES_SHOWN = 3
+
+
+@dataclass(kw_only=True)
+class CollectSettings:
+    """conf/collect.yaml explains them."""
+
+    launcher: dict[str, Any] = field(default_factory=dict)
+    study: str | None = None
+    workload: str | None = None
+    out: str | None = None
+    points: str | None = None
+    dry_run: bool
+    extend: bool
+    budget: float | None = None
+    goal: float | None = None
+    region: dict[str, Any] = field(default_factory=dict)
+    command: str | None = None
+    space: dict[str, Any] = field(default_factory=dict)
+    sample: int | None = None
+    seed: int | None = None
+    warmup: int | None = None
+    repetitions: int | None = None
+    timeout: float | None = None
+
+    @property
+    def adaptive(self) -> bool:
+        return self.budget is not None or self.goal is not None or bool(self.region)
+
+    @property
+    def study_keys(self) -> dict[str, Any]:
+        """Those that replace the study's own."""
+        names = ("command", "sample", "seed", "warmup", "repetitions", "timeout")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+def collect(settings: CollectSettings) -> None:
+    campaign = make_campaign(settings)
+    points = _points(settings, campaign.study)
+    with collecting(campaign):
+        _measure(campaign, points)
+
+
+def pending_commands(settings: CollectSettings) -> list[str]:
+    """A line for each run that `collect` would make."""
+    campaign = make_campaign(settings)
+    if settings.out:
+        campaign.load()
+    jobs = campaign.pending(_points(settings, campaign.study))
+    say(f"{len(jobs)} runs to make, and {sum(job.warmup for job in jobs)} warm-ups. Nothing was run.")
+    return [
+        " ".join(
+            [
+                *(f"{name}={shlex.quote(value)}" for name, value in job.environment.items()),
+                shlex.join(campaign.launcher.command(job, job.argv)),
+            ]
+        )
+        for job in jobs
+    ]
+
+
+def make_campaign(settings: CollectSettings) -> Campaign:
+    home = Path(settings.study).expanduser().absolute().parent if settings.study else None
+    study = Study.parse(_written_study(settings), home or Path())
+    if not settings.out and not settings.dry_run:
+        raise UserError("Name the table to write: add out=runs.csv.")
+    options = dict(settings.launcher)
+    launcher = make_launcher(options.pop("name", ""), options)
+    return Campaign(
+        study,
+        launcher,
+        Path(settings.out or "runs.csv").expanduser(),
+        directory=_directory(study, home) if home else None,
+        command=_command_line(settings, launcher),
+        extend=settings.extend,
+    )
+
+
+@contextmanager
+def collecting(campaign: Campaign) -> Iterator[None]:
+    """Hold the campaign open, and say how it stands when the work stops or ends."""
+    with campaign.opened():
+        for doubt in campaign.doubts:
+            warn(doubt)
+        try:
+            yield
+        except KeyboardInterrupt:
+            say(f"\n{campaign.journal.table} holds every finished run. The same command goes on from here.")
+            if note := campaign.launcher.left_running():
+                say(note)
+            raise
+        _conclude(campaign)
+
+
+def _written_study(settings: CollectSettings) -> dict[str, Any]:
+    if settings.study and settings.workload:
+        raise UserError("Give either study= or workload=, not both.")
+    if settings.study:
+        keys = read_study_file(Path(settings.study).expanduser())
+    elif settings.workload:
+        keys = read_workload(settings.workload, settings.launcher.get("name", ""))
+    elif settings.command:
+        keys = {}
+    else:
+        raise UserError("Say what to measure: study=study.yaml for your program, or workload=monte_carlo.")
+    if settings.space and isinstance(space := keys.get("space") or {}, dict):
+        for axis in settings.space:
+            if space and axis not in space:
+                raise UserError(f"The study has no axis {axis!r}. {did_you_mean(axis, space)}")
+        keys["space"] = space | settings.space
+    return keys | settings.study_keys
+
+
+def _points(settings: CollectSettings, study: Study) -> pd.DataFrame:
+    if not settings.points:
+        return design(study)
+    axes = pd.DataFrame({axis: pd.Series(values) for axis, values in study.space.items()}).ffill()
+    return read_points(ReadSettings(path=settings.points), like=axes)
+
+
+def _directory(study: Study, home: Path) -> Path | None:
+    """The current folder, unless the files that the study names are only beside it."""
+    words = [word for step in (study.command, *study.before, *study.after) for word in step]
+    relative = [word for word in words if not Path(word).is_absolute()]
+    # Unlike Path's methods, these take words that are too long to be paths.
+    here, there = (
+        any(os.path.isfile(folder / word) for word in relative)  # noqa: PTH113
+        or any(os.path.exists(folder / link.partition("/")[0]) for link in study.links if link[:1] != "/")  # noqa: PTH110
+        for folder in (Path(), home)
+    )
+    return home if there and not here else None
+
+
+def _command_line(settings: CollectSettings, launcher: Launcher) -> str:
+    """For the table's record, without the folders of whoever ran it."""
+    files = {"study": settings.study, "points": settings.points, "out": settings.out}
+    given = {
+        "workload": settings.workload,
+        "launcher": launcher.name,
+        **{f"launcher.{name}": value for name, value in launcher.conditions.items() if value},
+        **{f"space.{axis}": values for axis, values in settings.space.items()},
+        **settings.study_keys,
+        "budget": settings.budget,
+        "goal": settings.goal,
+        **{key: Path(path).name for key, path in files.items() if path},
+    }
+    words = [
+        f"{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
+        for key, value in given.items()
+        if value is not None
+    ]
+    return shlex.join(["mlperf-predict", "collect", *words])
+
+
+def _measure(campaign: Campaign, points: pd.DataFrame) -> None:
+    shown = 0
+    with progress("Measuring") as advance:
+
+        def on_progress(tally: Tally) -> None:
+            nonlocal shown
+            if tally.done == tally.earlier:
+                say(f"{tally.wanted} runs, {tally.earlier} of them already in {campaign.journal.table}.")
+            if shown < min(len(tally.failures), _FAILURES_SHOWN):
+                warn(f"A run failed at {tally.failures[shown]}.")
+                shown += 1
+            advance(tally.done, tally.wanted)
+
+        tally = campaign.measure(points, on_progress)
+    if not tally.failures:
+        return
+    failed = (
+        f"{len(tally.failures)} of {tally.wanted} runs failed; {campaign.journal.failures} has their output."
+    )
+    if tally.timed_out == len(tally.failures):
+        warn(failed)
+    elif tally.measured + tally.earlier:
+        warn(f"{failed} The same command tries them again.")
+    else:
+        raise UserError(f"{failed} Mend the cause, and run the same command.")
+
+
+def _conclude(campaign: Campaign) -> None:
+    table, finished, provenance = campaign.journal.table, campaign.finished, campaign.provenance
+    if bounds := len(campaign.lower_bounds):
+        kept = (
+            f"{bounds} runs timed out, and stand in {table} as lower bounds. "
+            "With a longer time limit, the same command tries them again."
+        )
+        if not finished:
+            raise UserError(f"No run has finished. {kept}")
+        if provenance.machine.get("clock") != "wall":
+            kept += " A bound is by the wall clock: if the program times only a part of its run, delete them."
+        warn(kept)
+    if not finished:
+        return
+    for warning in timing_warnings(finished, provenance):
+        warn(warning)
+    say(f"{table} holds {len(campaign.journal.rows)} rows, {provenance.kind}.")
+    train = f"mlperf-predict train {shlex.quote(f'data.path={table}')}"
+    apart = {"comp_time", "comm_time"} <= set(provenance.times)
+    say(f"Next: {train} model=comp, and the same with model=comm" if apart else f"Next: {train}")

@@ -1,0 +1,116 @@
+"""One run from end to end, on the machine that makes it: its folder, its untimed steps, the program."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mlperf_predict.measure import profiler
+from mlperf_predict.measure.launchers.launcher import Job, Outcome, Staging
+from mlperf_predict.measure.process import KEPT_BYTES, run_process
+from mlperf_predict.measure.program import is_program
+from mlperf_predict.measure.templates import REPETITION, fill, fill_file
+
+Start = Callable[[Job, Sequence[str]], list[str]]  # puts a program's words behind mpiexec or the like
+
+
+def execute(
+    job: Job,
+    start: Start,
+    columns: Mapping[str, Any] | None = None,
+    while_running: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Outcome:
+    """The outcome of the run that follows the job's warm-ups, or of the first that fails."""
+    for _ in range(job.warmup + 1):
+        outcome = _run_once(job, start, while_running)
+        if outcome.failure:
+            break
+    return replace(outcome, columns={**(columns or {}), **outcome.columns})
+
+
+def _run_once(job: Job, start: Start, while_running: Callable[[], AbstractContextManager[object]]) -> Outcome:
+    staging, values = job.staging, {**job.point, REPETITION: job.repetition}
+    if staging:
+        try:
+            _stage(staging, job.directory or Path(), values)
+        except OSError as error:
+            return Outcome(job, "", "", 0.0, f"could not prepare its folder: {error}")
+    if failed := _run_steps(job, job.before):
+        return failed
+
+    command = start(job, [*(profiler.prefix(job) if job.profile else []), *_located(job, job.argv)])
+    with while_running():
+        run = _runner(job)(command)
+    outcome = Outcome(job, run.stdout, run.stderr, run.wall_time, run.failure, timed_out=run.timed_out)
+    if job.profile:
+        outcome = replace(outcome, columns=profiler.columns(outcome, job.profile))
+    if run.failure:
+        return outcome
+
+    if failed := _run_steps(job, job.after):
+        return replace(failed, wall_time=run.wall_time)
+    if staging and staging.output:
+        name = fill(staging.output, values)
+        files = sorted(staging.folder.glob(name)) if "*" in staging.output else [staging.folder / name]
+        texts = [_tail(file) for file in files if file.is_file()]
+        return replace(outcome, output="\n".join(texts), failure=None if texts else f"wrote no {name}")
+    return outcome
+
+
+def _runner(job: Job) -> partial[Any]:
+    folder = job.staging.folder if job.staging else job.directory
+    return partial(run_process, environment=job.environment, timeout=job.timeout, directory=folder)
+
+
+def _stage(staging: Staging, home: Path, values: Mapping[str, Any]) -> None:
+    if staging.folder.exists():
+        shutil.rmtree(staging.folder)
+    staging.folder.mkdir(parents=True)
+    for name, template in staging.templates.items():
+        file = staging.folder / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(fill_file(template, values).encode(errors="surrogateescape"))
+        if template.startswith("#!"):
+            file.chmod(0o755)
+    # Last, so that no template is ever written through a link into the user's own files.
+    for link in staging.links:
+        source = (home / Path(fill(link, values)).expanduser()).absolute()
+        (staging.folder / source.name).symlink_to(source.resolve(strict=True))
+
+
+def _run_steps(job: Job, steps: Sequence[Sequence[str]]) -> Outcome | None:
+    """The outcome of the first that fails."""
+    for argv in steps:
+        step = _runner(job)(_located(job, argv))
+        if step.failure:
+            return Outcome(job, step.stdout, step.stderr, 0.0, f"`{shlex.join(argv)}`: {step.failure}")
+    return None
+
+
+def _located(job: Job, argv: Sequence[str]) -> list[str]:
+    """Programs and scripts stay where they are when the run has a folder of its own.
+
+    Other files do not: a word may name one that the run writes, and runs must not share it.
+    """
+    if not job.staging:
+        return list(argv)
+    home, own = (job.directory or Path()).absolute(), job.staging.folder
+    return [
+        str(home / word)
+        if (os.sep in word or word.endswith((".py", ".sh")))
+        and is_program(home / word)
+        and not (own / word).exists()
+        else word
+        for word in argv
+    ]
+
+
+def _tail(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - KEPT_BYTES))
+        return file.read().decode(errors="replace").replace("\r\n", "\n")

@@ -1,0 +1,171 @@
+"""A collected table as it is found on a resume: whole, torn by a crash, or saved again by a spreadsheet."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.io.reading import read_cells
+from mlperf_predict.measure.axes import Value
+from mlperf_predict.measure.templates import REPETITION
+from mlperf_predict.table.formulas import add_derived
+from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.provenance import Provenance
+from mlperf_predict.table.safe_csv import to_csv, unguard
+
+Row = Mapping[str, Any]
+
+_TRUTH_VALUES = ("True", "False")
+_ROUNDED_DIGITS = 8  # a spreadsheet that shows this many may have cut off more
+
+
+@dataclass(frozen=True)
+class SavedTable:
+    columns: list[str] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)  # as text, spelt as the study spells
+    torn: bytes = b""  # the end of the file, if a crash cut its last line short
+    resaved: bool = False  # so that rows cannot simply be appended
+
+
+def read_saved(path: Path, provenance: Provenance) -> SavedTable:
+    content, needed = path.read_bytes(), [*provenance.space, *provenance.inputs, REPETITION]
+    torn = _torn_end(content, needed[0])
+    if torn == content:
+        return SavedTable(torn=torn)
+    own = _own_cells(content.removesuffix(torn))
+    cells = own if own is not None and set(needed) <= set(own) else read_cells(path)
+    for name in needed:
+        if name not in cells:
+            raise UserError(f"{path} has lost its column {name!r}. Restore it, or choose another out=.")
+    spelt = _as_collected(path, cells, provenance)
+    if resaved := cells is not own or not spelt.equals(cells):
+        spelt = _with_derived(spelt, provenance)
+    return SavedTable(list(spelt), spelt.to_dict("records"), torn if cells is own else b"", resaved)
+
+
+def as_csv(rows: Iterable[Row], columns: Sequence[str]) -> str:
+    cells = [[_restored(row.get(name, "")) for name in columns] for row in rows]
+    return to_csv(pd.DataFrame(cells, columns=columns, dtype=object))
+
+
+def _torn_end(content: bytes, first_column: str) -> bytes:
+    """A last line without its line end is whole if it has every cell, and no word of it is cut short."""
+    start = f"{first_column},".encode()
+    if b"\r" in content or content[: len(start)] != start[: len(content)] or content.endswith(b"\n"):
+        return b""
+    whole, _, tail = content.rpartition(b"\n")
+    with suppress(csv.Error, ValueError):
+        header, *rows, last = csv.reader(io.StringIO(content.decode()), strict=True)
+        words = {*_TRUTH_VALUES, *(row[-1] for row in rows if row)}
+        is_cut = last[-1] not in words and _number(last[-1]) is None
+        if len(last) >= len(header) and b"\0" not in tail:
+            return tail if is_cut and any(word.startswith(last[-1]) for word in words) else b""
+    return tail if _own_cells(whole) is not None or not whole else b""
+
+
+def _own_cells(content: bytes) -> pd.DataFrame | None:
+    """The cells exactly, if the bytes are as we write them. What people save is left to the reader."""
+    with suppress(csv.Error, ValueError):
+        header, *lines = csv.reader(io.StringIO(text := content.decode()))
+        columns = [unguard(name) for name in header]
+        rows = [dict(zip(columns, map(unguard, line), strict=True)) for line in lines]
+        if as_csv(rows, columns).rstrip("\n") == text.removesuffix("\n"):
+            return pd.DataFrame(rows, columns=columns, dtype=object)
+    return None
+
+
+def _as_collected(path: Path, cells: pd.DataFrame, provenance: Provenance) -> pd.DataFrame:
+    """Undo what a spreadsheet does to numbers and truth values."""
+    spelt = cells.astype(object)
+    labelled = [axis for axis, values in provenance.space.items() if _has_text(values)]
+    decimal_commas = any("," in cell for cell in cells.get(TIME, []))
+    for name, column in cells.items():
+        written, values = set(column), provenance.space.get(name, [])
+        if name in labelled:
+            spellings = _text_spellings(written, values)
+        elif name in (*provenance.space, REPETITION):
+            spellings = {cell: _number_spelling(path, name, cell, values, decimal_commas) for cell in written}
+        elif written <= {"TRUE", "FALSE", ""}:
+            spellings = {cell: cell.title() for cell in written}
+        else:
+            spellings = {cell: _with_point(cell) for cell in written if decimal_commas}
+        spelt[name] = pd.Series([spellings.get(cell, cell) for cell in column], cells.index, dtype=object)
+    return spelt
+
+
+def _has_text(values: list[Value]) -> bool:
+    return any(isinstance(value, str) for value in values)
+
+
+def _with_point(cell: str) -> str:
+    return pointed if _number(pointed := cell.replace(",", ".")) is not None else cell
+
+
+def _text_spellings(cells: set[str], values: list[Value]) -> dict[str, str]:
+    """`TRUE` for `true`, or `7` for `007`, where the study's own spelling is gone from the table."""
+    written = {str(value) for value in values}
+
+    def meaning(text: str) -> object:
+        return _number(_with_point(text)) or (text.lower() if text.title() in _TRUTH_VALUES else text)
+
+    lost = {meaning(text): text for text in written - cells}
+    return {cell: lost.get(meaning(cell), cell) for cell in cells - written}
+
+
+def _number_spelling(path: Path, name: str, written: str, values: list[Any], decimal_commas: bool) -> str:
+    """`1e-05` for `1.00E-05`, and `123456789` for `1.23E+08` if no other value would look like that."""
+    cell = _with_point(written) if decimal_commas else written
+    if (number := _number(cell)) is None or (decimal_commas and "." in written):
+        raise UserError(
+            f"{path} has {written!r} for {name}, which is no plain number. Mend that cell, or delete its row."
+        )
+    if cell.isdecimal() or (number in values and cell == str(number)):
+        return cell
+    _, digits, exponent = Decimal(cell).as_tuple()
+    slack = 10.0 ** int(exponent) / 2 if "E" in cell or len(digits) >= _ROUNDED_DIGITS else 0
+    meant = [value for value in values if abs(value - number) <= slack]
+    if len(meant) > 1:
+        raise UserError(
+            f"{path} was saved with too few digits: {name}={cell} could be {meant[0]} or {meant[1]}. "
+            "Restore the table, or mend those cells."
+        )
+    return str(meant[0] if meant else int(number) if number.is_integer() else number)
+
+
+def _with_derived(cells: pd.DataFrame, provenance: Provenance) -> pd.DataFrame:
+    """Worked out again, as a spreadsheet rounds large counts."""
+    axes = {
+        axis: cells[axis] if _has_text(values) else cells[axis].map(_number)
+        for axis, values in provenance.space.items()
+    }
+    with suppress(UserError):
+        derived = add_derived(pd.DataFrame(axes), provenance.derived)
+        return cells.assign(**{name: derived[name].map(_shortest) for name in provenance.derived})
+    return cells
+
+
+def _shortest(value: object) -> str:
+    return str(value).removesuffix(".0")
+
+
+def _number(cell: str) -> float | None:
+    with suppress(ValueError):
+        return number if math.isfinite(number := float(cell)) else None
+    return None
+
+
+def _restored(cell: Any) -> Any:
+    """A negative number that was read as text must not be guarded as text when it is written again."""
+    if isinstance(cell, str) and cell.startswith("-"):
+        for number in (int, float):
+            with suppress(ValueError):
+                return number(cell) if str(number(cell)) == cell else cell
+    return cell
