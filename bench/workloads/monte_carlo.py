@@ -73,7 +73,7 @@ class Trajectories:
                 sums += payoffs.sum(axis=0)
                 squares += np.einsum("ij,ij->j", payoffs, payoffs)
                 if self.gauge:
-                    self.gauge.sample()
+                    self.gauge.sample(self._payoffs)
         return sums, squares
 
     def _final_prices(self, count: int) -> Iterator[np.ndarray]:
@@ -102,36 +102,35 @@ class Stopwatch:
 class SpeedGauge:
     """Times a small fixed kernel between blocks of the work. A shared CPU's speed changes all the time."""
 
-    VARIATES, STRIKES, PRICES = 2048, 2048, 3
-    OPERATIONS = 10 * VARIATES + 6 * STRIKES * PRICES  # counted as in `trace`
+    VARIATES, PRICES = 2048, 8
+    OPERATIONS = 10 * VARIATES + 6 * VARIATES * PRICES  # counted as in `trace`
     INTERVAL = 3e-4  # seconds of work between samples
-    ENOUGH = 50  # samples
+    ENOUGH = 40  # samples
 
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self) -> None:
         self._random = np.random.default_rng(0)
-        self._steps, self._payoffs = work_array(1, self.VARIATES)[0], work_array(self.PRICES, self.STRIKES)
-        self._clock = clock
-        self.reset()
+        self._steps = work_array(1, self.VARIATES)[0]
+        self._due = 0.0
+        self.samples: list[float] = []  # CPU seconds
 
-    def reset(self) -> None:
-        self.samples, self.seconds, self._due = 0, 0.0, 0.0
-
-    def sample(self) -> None:
-        if time.perf_counter() < self._due:
+    def sample(self, scratch: np.ndarray) -> None:
+        """`scratch` is the work's own array, so that the kernel finds the cache as the work does."""
+        if (start := time.thread_time()) < self._due:
             return
-        start = self._clock()
         steps = self._random.standard_normal(out=self._steps)
-        payoffs = np.subtract(steps[: self.PRICES, None], steps[: self.STRIKES], out=self._payoffs)
+        payoffs = scratch.ravel()[: self.PRICES * self.VARIATES].reshape(self.PRICES, self.VARIATES)
+        np.subtract(steps[: self.PRICES, None], steps, out=payoffs)
         np.maximum(payoffs, 0.0, out=payoffs).sum(axis=0)
         np.einsum("ij,ij->j", payoffs, payoffs)
-        self.seconds += self._clock() - start
-        self.samples += 1
-        self._due = time.perf_counter() + self.INTERVAL
+        end = time.thread_time()
+        self.samples.append(end - start)
+        self._due = end + self.INTERVAL
 
     @property
     def pace(self) -> float:
-        """Microseconds an operation."""
-        return 1e6 * self.seconds / (self.samples * self.OPERATIONS)
+        """Microseconds an operation, without the tenth of the samples at either end: interrupts hit some."""
+        cut = len(self.samples) // 10
+        return 1e6 * statistics.fmean(sorted(self.samples)[cut:-cut]) / self.OPERATIONS
 
 
 def timed_simulation(
@@ -141,17 +140,11 @@ def timed_simulation(
     gauge, passes, start = trajectories.gauge, 0, clock()
     if gauge is None:
         return *trajectories.simulate(count), clock() - start
-    gauge.reset()
-    while gauge.samples < gauge.ENOUGH:
-        gauge.sample()
+    gauge.samples.clear()
+    while len(gauge.samples) < gauge.ENOUGH:
         sums, squares = trajectories.simulate(count)
         passes += 1
-    return sums, squares, (clock() - start - gauge.seconds) / passes
-
-
-def computing_clock(oversubscribed: bool) -> Callable[[], float]:
-    """Where ranks take turns on a core, the wall clock would measure the scheduler."""
-    return time.thread_time if oversubscribed else time.perf_counter
+    return sums, squares, (clock() - start - sum(gauge.samples)) / passes
 
 
 def is_oversubscribed(world: Intracomm) -> bool:
@@ -197,7 +190,9 @@ def price_book(
 ) -> dict[str, float]:
     """One timed run. The result is the master's; the price is that of the option at the money."""
     count = problem.share(world.rank, world.size)
-    clock, gauge = computing_clock(oversubscribed), trajectories.gauge
+    gauge = trajectories.gauge
+    # Where ranks take turns on a core, the wall clock would measure the scheduler.
+    clock = time.thread_time if oversubscribed or gauge else time.perf_counter
     combining, exchanging = Stopwatch(clock), Stopwatch(time.perf_counter)
     world.Barrier()
     sums, squares, seconds = timed_simulation(trajectories, count, clock)
@@ -212,7 +207,7 @@ def price_book(
         error = sum_on_master(world, local_error, combining)
     world.Bcast(bytearray(1))  # nor may anything else be sent until that clock has stopped
     # Ranks that share cores do the same work on the same hardware: only noise tells them apart.
-    over_ranks = statistics.fmean if oversubscribed else max
+    over_ranks = statistics.fmean if oversubscribed or gauge else max
     slowest = over_ranks(world.allgather(seconds))
     speed = {"cpu_speed": 1 / over_ranks(world.allgather(gauge.pace))} if gauge else {}
     discount, at_the_money = math.exp(-RATE * YEARS), problem.strikes // 2
@@ -274,8 +269,10 @@ def main() -> None:
     from mpi4py.MPI import COMM_WORLD as world  # importing starts MPI, which a trace does not need
 
     np.setbufsize(256)  # or NumPy copies rows of up to 2,700 strikes through a buffer, and longer ones not
+    if arguments.speed and min(arguments.trials) < world.size:
+        raise SystemExit("--speed needs a trial for each rank")
     oversubscribed = is_oversubscribed(world)
-    gauge = SpeedGauge(computing_clock(oversubscribed)) if arguments.speed else None
+    gauge = SpeedGauge() if arguments.speed else None
     runs = []
     for place, problem in enumerate(problems):
         trajectories = Trajectories(problem, arguments.seed, world.rank, gauge)
