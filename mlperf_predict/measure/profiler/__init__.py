@@ -9,7 +9,7 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers.launcher import Job, Outcome
 from mlperf_predict.measure.profiler.library import library_for
 
-MODES = ("mpi", "mpi_regions")
+MODES = ("mpi",)
 COLUMNS = ("comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_memory", "imbalance")
 
 # The shell stays, to keep its standard error open for the record where a job script redirects the program's.
@@ -28,8 +28,8 @@ def prefix(job: Job) -> list[str]:
     return ["/bin/sh", "-c", _PRELOAD, "sh", str(library.parent), preload]
 
 
-def columns(outcome: Outcome, mode: str) -> dict[str, float]:
-    """`COLUMNS`, and for `mpi_regions` the time of each kind of call. Empty if the program itself failed."""
+def columns(outcome: Outcome, mode: str = "mpi") -> dict[str, float]:
+    """`COLUMNS`, then the time of each kind of call. Empty if the program itself failed."""
     record = _record(outcome)
     if record is None:
         return {}
@@ -43,7 +43,7 @@ def columns(outcome: Outcome, mode: str) -> dict[str, float]:
         kinds["MPI_Finalize_time"] = max(communicating - sum(kinds.values()), 0.0)
     imbalance = record["max_computing"] * ranks / max(record["computing"], 1) - 1
     values = (computing, communicating, record["calls"], record["bytes"], record["max_memory"], imbalance)
-    return dict(zip(COLUMNS, values, strict=True)) | (kinds if mode == "mpi_regions" else {})
+    return dict(zip(COLUMNS, values, strict=True)) | kinds
 
 
 def _record(outcome: Outcome) -> dict[str, int] | None:

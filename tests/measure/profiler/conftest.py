@@ -38,7 +38,7 @@ class Mpi:
 
     def profile(self, ranks, *argv, **environment):
         outcome = self.run(ranks, *argv, **environment)
-        found = profiler.columns(outcome, "mpi_regions")
+        found = profiler.columns(outcome)
         assert found, outcome.stderr
         return found | {"stdout": outcome.stdout}
 

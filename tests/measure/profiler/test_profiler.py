@@ -78,7 +78,7 @@ def test_a_job_script_may_redirect_all_output(mpich, tmp_path):
 
 def test_a_program_that_fails_has_no_profile_and_keeps_its_status(mpich):
     outcome = mpich.run(1, "sh", "-c", "exit 7")
-    assert (outcome.failure, profiler.columns(outcome, "mpi")) == ("exit status 7", {})
+    assert (outcome.failure, profiler.columns(outcome)) == ("exit status 7", {})
 
 
 def test_a_static_binary_is_refused(mpich, tmp_path):
