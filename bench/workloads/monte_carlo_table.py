@@ -21,6 +21,7 @@ from mlperf_predict.measure.study import Study
 from mlperf_predict.measure.study_file import read_workload
 
 PROBLEM = ("trials", "variates", "strikes")
+RECORDED = ("price", "standard_error", "oversubscribed")
 COMMAND = (
     "{python} {workloads}/monte_carlo.py --speed --trials {trials} --variates {variates} --strikes {strikes}"
 )
@@ -52,31 +53,48 @@ def _as_one(batch: list[Job]) -> Job:
     return replace(batch[0], argv=[*batch[0].argv[:3], *lists])
 
 
+def condense(runs: pd.DataFrame, inputs: list[str]) -> pd.DataFrame:
+    """Two rows a configuration: the means of its odd and of its even rounds.
+
+    The speed varies far more than the time at a given speed. The median of single runs would therefore be
+    the one run at the median speed, with all of its noise, whereas means average that noise away.
+    """
+    runs = runs.assign(pace=1 / runs["cpu_speed"], repetition=2 - runs["repetition"] % 2)
+    # A disturbance only ever lengthens communication, which needs no speed: there the median is better.
+    how = {"comp_time": "mean", "pace": "mean", "comm_time": "median"} | dict.fromkeys(RECORDED, "first")
+    rows = runs.groupby([*inputs, "repetition"], sort=False).agg(how)
+    rows = rows.reset_index().assign(time=lambda rows: rows["comp_time"] + rows["comm_time"])
+    # A configuration has one value of each input, so its speed is a median over its rows, as its time is.
+    rows["cpu_speed"] = 1 / rows.groupby(["processors", *PROBLEM])["pace"].transform("median")
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("runs", type=Path)
     parser.add_argument("table", type=Path)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=8)
     arguments = parser.parse_args()
 
     keys = read_workload("monte_carlo", "emulated")
-    del keys["probes"]["cpu_speed"], keys["units"]["cpu_speed"]
+    inputs = Study.parse(keys).inputs
+    units = keys.pop("units")
+    del keys["probes"]["cpu_speed"]  # the program prints it for each run
     study = Study.parse(keys | {"command": COMMAND, "repetitions": arguments.rounds})
     with Campaign(study, SharedLaunches(), arguments.runs, extend=True).opened() as campaign:
         if failures := campaign.measure(design(study)).failures:
             raise SystemExit(f"{len(failures)} runs failed; the first at {failures[0]}")
 
-    # A configuration has one value of each input: its speed is the median over its runs, as its time is.
-    runs = pd.read_csv(arguments.runs).rename(columns={"cpu_speed": "cpu_speed_of_run"})
-    speed = runs.groupby(["processors", *PROBLEM])["cpu_speed_of_run"].transform("median")
-    runs.insert(runs.columns.get_loc("bandwidth"), "cpu_speed", speed)
-    runs.to_csv(arguments.table, index=False, float_format="%.7g")
     record = campaign.provenance
+    rows = condense(pd.read_csv(arguments.runs), ["link_mbit", *study.inputs])
+    columns = ["link_mbit", *inputs, *record.times, "repetition", *RECORDED]
+    rows.round({"cpu_speed": 1})[columns].to_csv(arguments.table, index=False, float_format="%.6g")
     replace(
         record,
-        inputs=[name for name in runs if name in (*record.inputs, "cpu_speed")],
+        inputs=inputs,
+        derived=record.derived | {"cpu_speed": f"{rows['cpu_speed'].median():.0f}"},  # unless a user knows it
         command=f"python monte_carlo_table.py runs.csv {arguments.table.name} --rounds {arguments.rounds}",
-        study=record.study | {"units": {"cpu_speed": "Mop/s", **study.units}},
+        study=record.study | {"units": units},
     ).save_beside(arguments.table)
 
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import tracemalloc
@@ -130,6 +131,24 @@ if world.rank == 0:
 """
     run = json.loads(mpi(2, script(IMPORTS + program)).stdout)
     assert run["comp_time"] >= 1 > 2 * run["comm_time"]
+
+
+def test_the_speed_gauge_leaves_the_prices_alone_and_its_own_time_out(monte_carlo, monkeypatch):
+    problem, clock = monte_carlo.Problem(100, 4, 7), itertools.count()
+    monkeypatch.setattr(monte_carlo.time, "thread_time", lambda: next(clock))  # each reading takes a second
+    gauge = monte_carlo.SpeedGauge()
+    gauged, plain = monte_carlo.Trajectories(problem, 0, 0, gauge), monte_carlo.Trajectories(problem, 0, 0)
+    sums, _, seconds = monte_carlo.timed_simulation(gauged, 100, lambda: next(clock))
+    assert list(sums) == list([plain.simulate(100) for _ in range(gauge.ENOUGH)][-1][0])
+    assert seconds == pytest.approx(1, abs=0.05)  # of the two seconds of a pass, one is the gauge's
+    assert gauge.pace == pytest.approx(1e6 / gauge.OPERATIONS)
+
+
+def test_one_launch_prices_several_books_each_with_its_speed(mpi):
+    books = ["--trials", 100, 40_000, "--variates", 4, 4, "--strikes", 5, 5]
+    small, large = json_records(mpi(2, PROGRAM, "--speed", *books).stdout)
+    assert small["standard_error"] / large["standard_error"] == pytest.approx(20, rel=0.3)
+    assert min(small["cpu_speed"], large["cpu_speed"]) > 0
 
 
 def test_an_empty_book_is_refused(mpi):

@@ -32,11 +32,12 @@ def fitted_bandwidth(table, method, direction):
 def test_a_table_says_how_it_was_made_and_holds_todays_formulas(name, workload, launcher, kind):
     table, provenance = shipped(name)
     assert provenance.kind == kind
-    assert f"collect workload={workload} launcher={launcher}" in provenance.command
+    made_by = f"collect workload={workload} launcher={launcher}"
+    assert ("monte_carlo_table.py" if name == "monte_carlo" else made_by) in provenance.command
     assert "/" not in provenance.command
     assert provenance.machine["cpu"]
     derived = read_workload(workload, launcher)["derived"]
-    assert provenance.derived == derived
+    assert provenance.derived.items() >= derived.items()
     assert (
         add_derived(table.drop(columns=list(derived)), derived)[list(derived)] == table[list(derived)]
     ).all(axis=None)
@@ -49,6 +50,13 @@ def test_monte_carlo_tables_are_as_large_as_the_papers(name, most_ranks, bandwid
     assert len(table.drop_duplicates(PROBLEM)) >= 220
     assert (table["processors"].min(), table["processors"].max()) == (2, most_ranks)
     assert table["bandwidth"].nunique() == bandwidths
+
+
+def test_monte_carlos_speed_is_one_for_each_problem_and_has_a_default():
+    table, provenance = shipped("monte_carlo")
+    speeds = table.groupby(["processors", "trials", "variates", "strikes"])["cpu_speed"]
+    assert set(speeds.nunique()) == {1}, "or one problem could be both trained on and tested"
+    assert float(provenance.derived["cpu_speed"]) == pytest.approx(table["cpu_speed"].median(), abs=1)
 
 
 def test_yavuz_covers_the_papers_clocks_and_two_decades_of_size():
