@@ -6,7 +6,7 @@
 """
 
 import argparse
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -34,13 +34,11 @@ class SharedLaunches(EmulatedLauncher):
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         launches: dict[tuple[int, int, int | None], list[Job]] = defaultdict(list)
-        rounds: Counter[str] = Counter()
         for job in jobs:
             if "--speed" not in job.argv:  # a probe
                 yield from super().run([job])
                 continue
-            rounds[str(job.point)] += 1
-            launches[rounds[str(job.point)], job.point["link_mbit"], job.ranks].append(job)
+            launches[job.repetition, job.point["link_mbit"], job.ranks].append(job)
         merged = (_as_one(batch) for batch in launches.values())
         for batch, outcome in zip(launches.values(), super().run(merged), strict=True):
             lines = [""] * len(batch) if outcome.failure else outcome.stdout.splitlines()
@@ -81,7 +79,7 @@ def main() -> None:
     units = keys.pop("units")
     del keys["probes"]["cpu_speed"]  # the program prints it for each run
     study = Study.parse(keys | {"command": COMMAND, "repetitions": arguments.rounds})
-    with Campaign(study, SharedLaunches(), arguments.runs, extend=True).opened() as campaign:
+    with Campaign(study, SharedLaunches(link_mbit=100, mpiexec=None), arguments.runs, extend=True).opened() as campaign:
         if failures := campaign.measure(design(study)).failures:
             raise SystemExit(f"{len(failures)} runs failed; the first at {failures[0]}")
 

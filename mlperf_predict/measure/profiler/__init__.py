@@ -28,7 +28,7 @@ def prefix(job: Job) -> list[str]:
     return ["/bin/sh", "-c", _PRELOAD, "sh", str(library.parent), preload]
 
 
-def columns(outcome: Outcome, mode: str = "mpi") -> dict[str, float]:
+def columns(outcome: Outcome) -> dict[str, float]:
     """`COLUMNS`, then the time of each kind of call. Empty if the program itself failed."""
     record = _record(outcome)
     if record is None:
