@@ -79,7 +79,8 @@ def main() -> None:
     units = keys.pop("units")
     del keys["probes"]["cpu_speed"]  # the program prints it for each run
     study = Study.parse(keys | {"command": COMMAND, "repetitions": arguments.rounds})
-    with Campaign(study, SharedLaunches(link_mbit=100, mpiexec=None), arguments.runs, extend=True).opened() as campaign:
+    launcher = SharedLaunches(link_mbit=100, mpiexec=None)
+    with Campaign(study, launcher, arguments.runs, extend=True).opened() as campaign:
         if failures := campaign.measure(design(study)).failures:
             raise SystemExit(f"{len(failures)} runs failed; the first at {failures[0]}")
 
