@@ -1,7 +1,9 @@
-"""The predicted time along one input, from its smallest measured value to well past its largest."""
+"""Predictions along one input, from its smallest measured value to well past its largest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,137 +14,213 @@ from mlperf_predict.planning.candidates import space_of
 from mlperf_predict.runs.metrics import LEVEL
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.runs.values import Values
-from mlperf_predict.table.input_space import InputSpace
+from mlperf_predict.table.controls import Controls, Ratio, find_properties, most_values
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.slices import Setting, Slices, evenly, find_slices, rows_among, rows_at
+from mlperf_predict.table.roles import resource_columns, workers
+from mlperf_predict.table.scaling import ScalingMode, find_scaling
+from mlperf_predict.table.slices import MOST_LINES, Setting, Slices, evenly, find_slices, rows_among, rows_at
 
 _REACH = 4  # the most times its largest measured value that an input is followed to
-_STEPS = 120
+_FINE = 12  # steps a doubling, for a smooth curve
 _FEW_VALUES = 4  # of the axis, that a setting needs to trace a curve
-_MOST_LEVELS = 16  # of an input whose values each get a curve
+_MOST_LEVELS = 16  # of a number whose values each get a curve
+_ROUNDED_SIZE = 0.06  # how far the work a worker may differ within one series of weak scaling
 
 
 @dataclass(frozen=True)
 class Curve:
+    points: pd.DataFrame  # complete
     x: np.ndarray
-    time: np.ndarray
+    value: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    extrapolated: np.ndarray
+    outside: np.ndarray  # of text: what `Model.extrapolated` names at each point
+
+    @property
+    def extrapolated(self) -> np.ndarray:
+        return self.outside != ""
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(self.points.iloc[rows], *(array[rows] for array in list(vars(self).values())[1:]))
 
 
 @dataclass(frozen=True)
-class Scaling:
-    """What a run's table and model say along one free input."""
+class Curves:
+    """What a run's table and model say along one control."""
 
     run: TrainedRun
-    space: InputSpace
+    controls: Controls
     axis: str
     at: Values = field(default_factory=dict)  # what the user chose
+    mode: ScalingMode | None = None  # if the axis counts the workers
 
     @property
     def others(self) -> list[str]:
-        return [name for name in self.space.free if name != self.axis]
+        return [name for name in self.controls.names if name != self.axis]
 
-    @property
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The configurations, with their controls."""
+        return self.controls.added_to(self.run.configurations)
+
+    @cached_property
     def measured_values(self) -> np.ndarray:
-        return np.unique(self.space.measured[self.axis].to_numpy(dtype=float))
+        return np.unique(self.table[self.axis].to_numpy(dtype=float))
 
+    @cached_property
     def slices(self) -> Slices:
         """The best measured lines among those that agree with `at`. A list there gives a line a value."""
-        table = self.run.configurations
+        table = self.table
         chosen = {name: values for name, values in self.at.items() if name != self.axis}
         for name, values in chosen.items():
             table = matching if len(matching := rows_among(table, {name: values})) else table
-        slices = find_slices(table, self.axis, self.others)
-        if chosen := {name: values for name, values in chosen.items() if name in self.others}:
-            first = {name: values[0] for name, values in chosen.items()}
-            main = slices.main | first
-            if family := next((name for name in chosen if len(chosen[name]) > 1), None):
-                return Slices(self.axis, family, [main | {family: value} for value in chosen[family]], main)
-            if slices.family in chosen:
-                return Slices(self.axis, None, [main], main)
-            return replace(slices, settings=[setting | first for setting in slices.settings], main=main)
-        if self.runs_at(slices.main)[self.axis].nunique() >= min(_FEW_VALUES, len(self.measured_values)):
-            return slices
-        return self._around(slices.main)
+        main = find_slices(table, self.axis, self.others).main
+        main |= {name: chosen[name][0] for name in self.others if name in chosen}
+        if family := next((name for name in self.others if len(chosen.get(name, ())) > 1), None):
+            return Slices(family, [main | {family: value} for value in chosen[family]], main)
+        if rows_at(table, main)[self.axis].nunique() < min(_FEW_VALUES, table[self.axis].nunique()) - 1:
+            return self._around(main, table, [name for name in self.others if name not in chosen])
+        return find_slices(table, self.axis, self.others)
 
-    def runs_at(self, setting: Setting) -> pd.DataFrame:
-        return rows_at(self.run.measurements.frame, setting)
+    def runs_at(self, setting: Setting, frame: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Among the finished runs, or the rows of `frame`."""
+        frame = self.run.measurements.frame if frame is None else frame
+        return rows_at(self.controls.added_to(frame), setting)
 
-    def curve(self, setting: Setting, parts: Sequence[Model] = ()) -> Curve:
+    def trace(self, settings: Sequence[Setting], parts: Sequence[Model] = (), steps: int = _FINE) -> list[Curve]:
         """By the run's model, or by the sum of `parts`. Points that the study rules out are left out."""
-        points = self._points(
-            pd.Series(np.union1d(_grid(self.measured_values), self.at.get(self.axis, []))), setting
-        )
-        predictors = parts or [self.run.predictor]
-        time, low, high = np.sum([each.predict_with_interval(points, LEVEL) for each in predictors], axis=0)
-        outside = np.array([bool(names) for names in self.run.predictor.extrapolated(points)])
-        return Curve(points[self.axis].to_numpy(dtype=float), time, low, high, outside)
+        x = self.grid(steps)
+        lines = pd.DataFrame(list(settings), index=range(len(settings)))
+        points = self._points(lines.merge(pd.Series(x, name=self.axis), how="cross"))
+        answers, outside = np.empty((3, 0)), []
+        if len(points):
+            models = parts or [self.run.predictor]
+            answers = np.sum([model.predict_with_interval(points, LEVEL) for model in models], axis=0)
+            outside = [", ".join(names) for names in self.run.predictor.extrapolated(points)]
+        whole = Curve(points, points[self.axis].to_numpy(dtype=float), *answers, np.array(outside, dtype=str))
+        return [whole[np.flatnonzero(points.index // len(x) == line)] for line in range(len(settings))]
+
+    def grid(self, steps: int) -> np.ndarray:
+        """Measured values, and round ones between and beyond them: so many `steps` a doubling."""
+        measured = self.measured_values
+        asked = np.array(self.at.get(self.axis, []), dtype=float)
+        smallest, largest = measured[0], measured[-1]
+        if smallest >= 0 and largest > 2 * (start := measured[measured > 0][0]):
+            end = max([largest * min(_REACH, largest / start), *asked])
+            doublings = np.arange(np.floor(np.log2(start / largest)), np.log2(end / largest) + 1)
+            x = np.outer(largest * 2**doublings, 1 + np.arange(steps) / steps).ravel()
+            x = x[(start <= x) & (x <= end)]
+        else:
+            x = np.linspace(smallest, 2 * largest - smallest, 4 * steps + 1)
+        x = x.round() if (measured % 1 == 0).all() else np.array([float(f"{value:.4g}") for value in x])
+        return np.unique([*x, *measured[evenly(len(measured), 16 * steps)], *asked])
 
     def carried_to(self, setting: Setting, sharing: str | None = None) -> pd.DataFrame:
         """Each configuration's time, scaled as the model says it would change at `setting`.
 
         In a sampled design few runs share a setting. These show the scatter of the others about its curve:
-        all, or those with the setting's value of the input `sharing`.
+        all, or those with the setting's value of the control `sharing`.
         """
-        measured = rows_at(self.run.configurations, {sharing: setting[sharing]} if sharing else {})
-        points = self._points(measured[self.axis].astype(float), setting)
+        measured = rows_at(self.table, {sharing: setting[sharing]} if sharing else {})
+        points = self._points(measured[[self.axis]].assign(**setting))
         measured = measured.loc[points.index]
         if points.empty:
             return measured
-        ratio = self.run.predictor.predict(points) / self.run.predictor.predict(measured.drop(columns=TIME))
+        ratio = self.run.predictor.predict(points) / self.run.predictor.predict(measured[list(points)])
         return measured.assign(**{TIME: measured[TIME] * ratio})
 
-    def _around(self, main: Setting) -> Slices:
-        """Settings that differ from `main` in the input whose values' times differ most."""
-        table = self.run.configurations
-        levels = {
-            name: np.log(table[TIME]).groupby(table[name], observed=True).mean() for name in self.others
-        }
+    def under(self, mode: ScalingMode) -> Self:
+        """The same curves, with the problem's size moving along the axis as that kind of scaling has it."""
+        power = float(np.log2(mode.size_factor(2.0)))
+        if not power or mode.size not in self.others or self.controls.is_label(mode.size):
+            return replace(self, mode=mode)
+        ratio = Ratio(mode.size, self.axis, power, _ROUNDED_SIZE / mode.dimension)
+        tied = replace(self, mode=mode, controls=self.controls.holding(ratio))
+        growth, sizes = self.measured_values**power, self.table[mode.size]
+        if mode.size in self.at:
+            levels = np.array(self.at[mode.size]) / growth[0]
+        else:  # the series that stay longest among the measured sizes
+            levels = tied.table[ratio.name].value_counts().index.to_numpy()
+            along = np.outer(levels, growth)
+            inside = ((sizes.min() * 0.9 <= along) & (along <= sizes.max() * 1.1)).sum(axis=1)
+            levels = np.sort(levels[np.argsort(-inside, kind="stable")[: MOST_LINES - 1]])
+        at = {name: values for name, values in self.at.items() if name != mode.size}
+        return replace(tied, at=at | {ratio.name: levels.tolist()})
+
+    def _around(self, main: Setting, table: pd.DataFrame, open_controls: list[str]) -> Slices:
+        """Settings that differ from `main` in the control whose values' times differ most."""
+        levels = {name: np.log(table[TIME]).groupby(table[name], observed=True).mean() for name in open_controls}
         levels = {name: times for name, times in levels.items() if len(times) <= _MOST_LEVELS}
         if not levels:
-            return Slices(self.axis, None, [main], main, sparse=True)
+            return Slices(None, [main], main, sparse=True)
         family = max(levels, key=lambda name: np.ptp(levels[name]))
+        x, changed = rows_at(table, main)[[self.axis]], self.controls.inputs_of(family)
+
+        def resembles_measured(setting: Setting) -> bool:
+            points = self._points(x.assign(**setting))
+            return len(points) > 0 and self.controls.space.resembles_measured(points, changed).any()
+
         settings = [main | {family: value} for value in levels[family].index]
-        x = self.runs_at(main)[self.axis].astype(float)
-        tried = [(setting, self._points(x, setting)) for setting in settings]
-        settings = [
-            setting
-            for setting, points in tried
-            if setting == main or (len(points) and self.space.resembles_measured(points, [family]).any())
-        ]
-        return Slices(self.axis, family, [settings[place] for place in evenly(len(settings))], main, True)
+        settings = [setting for setting in settings if setting == main or resembles_measured(setting)]
+        return Slices(family, [settings[place] for place in evenly(len(settings))], main, sparse=True)
 
-    def _points(self, x: pd.Series, setting: Setting) -> pd.DataFrame:
-        """Complete points at those values of the axis that can exist, indexed like `x`."""
+    def _points(self, controls: pd.DataFrame) -> pd.DataFrame:
+        """The complete points that can exist or were measured, indexed like `controls`."""
         try:
-            points = self.space.complete(pd.DataFrame({self.axis: x, **setting}))
-            return points[self.space.allows(points) | x.isin(self.runs_at(setting)[self.axis])]
+            points = self.controls.points(controls)
+            names = self.controls.names
+            measured = pd.MultiIndex.from_frame(controls.loc[points.index, names]).isin(
+                pd.MultiIndex.from_frame(self.table[names])
+            )
+            return points[self.controls.space.allows(points) | measured]
         except UserError:  # a formula has no value somewhere, as sqrt(10 - p) beyond 10
-            if len(x) <= 1:
-                return self.space.measured[:0]
-            halves = x.iloc[: len(x) // 2], x.iloc[len(x) // 2 :]
-            return pd.concat([self._points(half, setting) for half in halves])
+            x = controls[self.axis]
+            if x.nunique() <= 1:
+                return self.controls.space.measured[:0]
+            lower = x < np.median(x.unique())
+            return pd.concat([self._points(controls[lower]), self._points(controls[~lower])]).sort_index()
 
 
-def scalings(run: TrainedRun, first: Sequence[str] = (), at: Values | None = None) -> list[Scaling]:
-    """One for each free numeric input, led by those in `first`. Switches count only if there is no other."""
+def find_curves(run: TrainedRun, first: Sequence[str] = (), at: Values | None = None) -> list[Curves]:
+    """Along each numeric control, led by those in `first`. Switches count only if there is no other."""
+    at = {name: values for name, values in (at or {}).items() if name in run.measurements.inputs}
+    controls = _find_controls(run)
+    _check_measured(controls, at)
+    names = [name for name in dict.fromkeys([*first, *controls.names]) if name in controls.names]
+    measured = controls.space.measured
+    numbers = [name for name in names if name in measured and not controls.is_label(name)]
+    ranges = [name for name in numbers if measured[name].nunique() > 2]
+    found = [Curves(run, controls, axis, at) for axis in ranges or numbers]
+    counting = next((name for name in resource_columns(measured, run.roles) if name in (ranges or numbers)), None)
+    mode = find_scaling(run.measurements, run.roles, run.recipe.scaling)
+    if counting is None or mode is None or (workers(measured, run.roles) <= 0).any():
+        return found
+    return [curves.under(mode) if curves.axis == counting else curves for curves in found]
+
+
+def _find_controls(run: TrainedRun) -> Controls:
+    inputs = run.configurations[run.measurements.inputs]
+    resources = resource_columns(inputs, run.roles)
     # A curve that changed its category on the way, from CPUs to GPUs say, would join two different things.
-    categories = list(run.configurations.select_dtypes(exclude="number"))
-    space = space_of([run], keep_free=categories)
-    names = [name for name in dict.fromkeys([*first, *space.free]) if name in space.free]
-    numbers = [name for name in names if name not in categories]
-    ranges = [name for name in numbers if space.measured[name].nunique() > 2]
-    return [Scaling(run, space, axis, at or {}) for axis in ranges or numbers]
+    space = space_of([run], keep_free=[*inputs.select_dtypes(exclude="number"), *resources[:1]])
+    controls = Controls(space, find_properties(space, resources))
+    nodes, ranks = run.roles.get("nodes"), run.roles.get("processors")
+    if nodes and ranks and {nodes, ranks} <= set(inputs.select_dtypes("number")) & set(controls.names):
+        tied = controls.holding(Ratio(ranks, nodes))
+        if inputs[nodes].min() > 0 and _longest_line(tied, nodes) > max(2, _longest_line(controls, nodes)):
+            return tied
+    return controls
 
 
-def _grid(measured: np.ndarray) -> np.ndarray:
-    smallest, largest = measured[0], measured[-1]
-    if smallest >= 0 and largest > 2 * (start := measured[measured > 0][0]):
-        steps = np.geomspace(start, largest * min(_REACH, largest / start), _STEPS)
-    else:
-        steps = np.linspace(smallest, 2 * largest - smallest, _STEPS)
-    if (measured % 1 == 0).all():
-        steps = steps.round()
-    return np.union1d(steps, measured)
+def _longest_line(controls: Controls, axis: str) -> int:
+    held = [name for name in controls.names if name != axis]
+    return most_values(controls.added_to(controls.space.measured), axis, held)
+
+
+def _check_measured(controls: Controls, at: Values) -> None:
+    for name, values in at.items():
+        if name not in controls.names and (new := set(values) - set(controls.space.measured[name])):
+            raise UserError(
+                f"at.{name} is {new.pop()}, which was never measured, and {name} cannot be set by itself. "
+                f"Give a measured value, or choose through {', '.join(controls.names)}."
+            )

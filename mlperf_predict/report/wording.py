@@ -1,10 +1,12 @@
 """How names, values and settings are written in the page and its figures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from mlperf_predict.explain.curves import Curve, Curves
+from mlperf_predict.table.scaling import WEAK, ScalingMode
 from mlperf_predict.messages import format_cell
 from mlperf_predict.runs.trained_run import TrainedRun
 
@@ -13,14 +15,40 @@ _DIRECTIONS = {0: "one-way", 1: "two-way"}
 
 
 def target_name(run: TrainedRun) -> str:
-    """Not the column's own name, which may state a unit that the reader has since converted."""
     return _TIMES.get(run.measurements.target, run.measurements.label)
 
 
-def target_label(run: TrainedRun, name: str | None = None) -> str:
-    """A figure gets passed on without its page, so it says itself if its times are not real ones."""
-    kind = run.provenance.kind
-    return f"{'' if kind == 'measured' else f'{kind} '}{name or target_name(run)} (s)"
+def capitalised(run: TrainedRun) -> str:
+    """The target's name at the start of a sentence. A column's own name keeps its case."""
+    return target_name(run).capitalize() if run.measurements.quantity.is_time else target_name(run)
+
+
+def target_label(run: TrainedRun) -> str:
+    return of_kind(run, with_unit(run, target_name(run)))
+
+
+def with_unit(run: TrainedRun, name: str) -> str:
+    """In the unit of the target."""
+    return _in_unit(name, run.measurements.quantity.unit)
+
+
+def of_kind(run: TrainedRun, label: str) -> str:
+    """A figure gets passed on without its page, so it says itself if its values are not real ones."""
+    return label if run.provenance.kind == "measured" else f"{run.provenance.kind} {label}"
+
+
+def speed_up_name(mode: ScalingMode) -> str:
+    return "scaled speed-up" if mode.kind == WEAK else "speed-up"
+
+
+def moving_along(curves: Curves, traced: Sequence[Curve]) -> str:
+    """A sentence on the other inputs that change along the curves, if there are any."""
+    names = [
+        name
+        for name in curves.run.measurements.inputs
+        if name != curves.axis and any(curve.points[name].nunique() > 1 for curve in traced)
+    ]
+    return f"{', '.join(names)} change{'s' * (len(names) == 1)} along with {curves.axis}. " if names else ""
 
 
 def unit_of(run: TrainedRun, name: str) -> str:
@@ -29,8 +57,11 @@ def unit_of(run: TrainedRun, name: str) -> str:
 
 
 def input_label(run: TrainedRun, name: str) -> str:
-    unit = unit_of(run, name)
-    return shortened(name, 44) + (f" ({unit})" if unit and f"({unit})" not in name else "")
+    return _in_unit(shortened(name, 44), unit_of(run, name))
+
+
+def _in_unit(name: str, unit: str) -> str:
+    return name if not unit or f"({unit})" in name or f"[{unit}]" in name else f"{name} ({unit})"
 
 
 def value_of(run: TrainedRun, name: str, value: Any) -> str:

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict.table.measurements import TIME
 
 Setting = dict[str, Any]  # input: value
 
-_MOST_LINES = 4
+MOST_LINES = 4
 
 
 @dataclass(frozen=True)
 class Slices:
-    axis: str
     family: str | None  # the input in which the settings differ, if there are several
     settings: list[Setting]  # of all the other free inputs
     main: Setting  # the one measured at most values of the axis; among those, the slowest
@@ -32,7 +32,7 @@ def find_slices(
 ) -> Slices:
     """The best measured settings of `others` that differ in one input: `family`, or the most telling."""
     if not others:
-        return Slices(axis, None, [{}], {})
+        return Slices(None, [{}], {})
     groups = configurations.groupby(list(others), observed=True)
     lines = pd.concat([groups[axis].nunique(), groups[TIME].median()], axis=1, keys=["values", "time"])
     settings = lines.index.to_frame(index=False)
@@ -47,17 +47,19 @@ def find_slices(
     families = {name: rows for name, rows in families.items() if len(rows) > 1}
     (chosen,) = settings.iloc[[main]].to_dict("records")
     if not families:
-        return Slices(axis, None, [chosen], chosen)
+        return Slices(None, [chosen], chosen)
     family = max(families, key=lambda name: np.ptp(log_time[families[name]]))
     rows = families[family]
+    if not is_numeric_dtype(settings[family]):  # among many job names or regions, the slowest matter
+        rows = np.sort(rows[np.lexsort([log_time[rows], values[rows]])[-MOST_LINES:]])
     spread = evenly(len(rows))
     spread[np.abs(rows[spread] - main).argmin()] = np.searchsorted(rows, main)
-    return Slices(axis, family, settings.iloc[rows[spread]].to_dict("records"), chosen)
+    return Slices(family, settings.iloc[rows[spread]].to_dict("records"), chosen)
 
 
-def evenly(count: int) -> np.ndarray:
-    """As many of `count` places as one figure can hold lines for, from the first to the last."""
-    return np.linspace(0, count - 1, min(count, _MOST_LINES)).round().astype(int)
+def evenly(count: int, most: int = MOST_LINES) -> np.ndarray:
+    """Up to `most` of `count` places, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def rows_among(frame: pd.DataFrame, values: Mapping[str, Sequence[Any]]) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from mlperf_predict.report.figures.canvas import (
     relative_error,
 )
 from mlperf_predict.report.figures.scales import scale, signed_scale
-from mlperf_predict.report.wording import percent, target_label, target_name
+from mlperf_predict.report.wording import of_kind, percent, target_name, with_unit
 from mlperf_predict.runs.evaluation import Evaluation
 from mlperf_predict.runs.metrics import Trial
 from mlperf_predict.runs.trained_run import TrainedRun
@@ -38,18 +38,18 @@ def predicted_against_measured(run: TrainedRun, evaluation: Evaluation) -> Pictu
         dots(errors, group["measured"], relative_error(group), **look)
     span = lines[["measured", "predicted"]].to_numpy().ravel()
     (diagonal,) = times.plot(*[[span.min(), span.max()]] * 2, color=INK, linewidth=0.8)
-    measured = f"{run.provenance.kind} {target_name(run)} (s)"
+    measured = with_unit(run, f"{run.provenance.kind} {target_name(run)}")
     scale(times, "x", measured, span, most=5)
-    scale(times, "y", f"predicted {target_name(run)} (s)", span, most=5)
+    scale(times, "y", with_unit(run, f"predicted {target_name(run)}"), span, most=5)
     scale(errors, "x", measured, lines["measured"], most=5)
     shown = np.concatenate([relative_error(group) for group, _, _ in groups])
     signed_scale(errors, "error of the prediction (%)", shown)
     legend(figure, [*entries[::-1], (diagonal, "exact")], below=True)
     caption = (
         f"A point is a configuration, with the median of its runs. The {evaluation.trial.scores.test_rows:,} "
-        "test configurations were kept from the model that predicted them. Above zero, it predicts too long."
+        "test configurations were kept from the model that predicted them. Above zero, it predicts too much."
     )
-    return Picture.of(figure, "predicted-against-measured", "Predicted against measured", caption)
+    return Picture("predicted-against-measured", "Predicted against measured", caption, figure)
 
 
 def errors_by_model(run: TrainedRun, evaluation: Evaluation) -> Picture:
@@ -65,7 +65,7 @@ def errors_by_model(run: TrainedRun, evaluation: Evaluation) -> Picture:
     scale(
         axes,
         "x",
-        f"size of the error in {target_label(run).removesuffix(' (s)')} (%)",
+        f"size of the error in {of_kind(run, target_name(run))} (%)",
         np.concatenate(errors),
     )
     axes.set_yticks(range(len(trials)), [label for label, _ in trials])
@@ -86,7 +86,7 @@ def errors_by_model(run: TrainedRun, evaluation: Evaluation) -> Picture:
         caption += (
             f" The scale-out check has its own: it tests at the large end of {evaluation.scale_out.axis}."
         )
-    return Picture.of(figure, "errors-by-model", "Relative errors by model", caption)
+    return Picture("errors-by-model", "Relative errors by model", caption, figure)
 
 
 def training_curves(run: TrainedRun) -> Picture | None:
@@ -116,4 +116,4 @@ def training_curves(run: TrainedRun) -> Picture | None:
         "The Levenberg-Marquardt iterations of the model that was scored. Errors are on the normalised scale "
         "that the method fits, so they do not compare between methods."
     )
-    return Picture.of(figure, "training", "Error during training", caption)
+    return Picture("training", "Error during training", caption, figure)

@@ -1,6 +1,7 @@
 """The look that all figures share, and the step from a drawing to a file."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
+
+from mlperf_predict.report.wording import shortened
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart. Markers differ too.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -129,12 +132,18 @@ def dots(axes: Axes, x: Any, y: Any, hollow: bool = False, **look: Any) -> Line2
 
 def legend(figure: Figure, entries: Entries, title: str | None = None, below: bool = False) -> None:
     """Beside the plot, so that it hides nothing."""
-    place = {"loc": "outside lower center", "ncols": 5} if below else {"loc": "outside right upper"}
+    place = {"loc": "outside lower center", "ncols": 5} if below else {"loc": "outside right center"}
     handles, labels = zip(*entries, strict=True)
     box = figure.legend(handles, [""] * len(handles), title=title, alignment="left", **place)
     # Set afterwards, because Matplotlib drops a label that starts with an underscore.
     for text, label in zip(box.get_texts(), labels, strict=True):
         text.set_text(label)
+
+
+def subtitle(figure: Figure, text: str) -> None:
+    if text:
+        lines = textwrap.fill(shortened(text, 330), 115)
+        figure.suptitle(lines, x=0.01, horizontalalignment="left", fontsize=8, color="#555555")
 
 
 def key(color: str = INK, **look: Any) -> Line2D:
@@ -143,5 +152,5 @@ def key(color: str = INK, **look: Any) -> Line2D:
 
 
 def relative_error(lines: pd.DataFrame) -> pd.Series:
-    """In percent; positive where the prediction is too long."""
+    """In percent; positive where the prediction is too high."""
     return 100 * (lines["predicted"] / lines["measured"] - 1)

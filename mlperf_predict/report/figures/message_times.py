@@ -46,10 +46,7 @@ def time_over(run: TrainedRun, pair: str) -> Picture | None:
             axes.plot(line.index, line, linewidth=1.2, **series(place))
         axes.set_title(", ".join(_names(run, direction)), loc="left")
         input_scale(axes, run, axis, plane[axis], most=9 // len(directions))
-        # From zero, unless the times span decades, so that a flat line looks flat.
-        scale(axes, "y", target_label(run), plane[TIME])
-        if axes.get_yscale() == "linear":
-            axes.set_ylim(bottom=0)
+        scale(axes, "y", target_label(run), plane[TIME], from_zero=True)
         axes.label_outer()
     entries: Entries = [
         (key(**series(place)), value_of(run, family, s[family])) for place, s in enumerate(settings)
@@ -59,7 +56,7 @@ def time_over(run: TrainedRun, pair: str) -> Picture | None:
         f", with {setting_of(run, fixed)}." if fixed else "."
     )
     title = f"Time over {columns[pair[0]]} and {columns[pair[1]]}"
-    return Picture.of(figure, f"time-over-{pair[0]}-and-{pair[1]}", title, caption)
+    return Picture(f"time-over-{pair[0]}-and-{pair[1]}", title, caption, figure)
 
 
 def errors_against_size(run: TrainedRun, evaluation: Evaluation) -> Picture | None:
@@ -89,7 +86,7 @@ def errors_against_size(run: TrainedRun, evaluation: Evaluation) -> Picture | No
         f"Errors on {run.provenance.kind} times; above zero, a model predicts too long. The averages are "
         "over test configurations. Each model has a vertical scale of its own."
     )
-    return Picture.of(figure, "errors-against-message-size", "Relative error against message size", caption)
+    return Picture("errors-against-message-size", "Relative error against message size", caption, figure)
 
 
 def _fullest(table: pd.DataFrame, names: list[str]) -> Setting:

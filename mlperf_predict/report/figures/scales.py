@@ -31,8 +31,8 @@ def input_scale(axes: Axes, run: TrainedRun, name: str, values: Any, most: int =
         axes.xaxis.set_major_formatter(lambda value, _: in_bytes(value))
 
 
-def scale(axes: Axes, side: Side, label: str, values: Any, most: int = 8, doubling: bool = False) -> None:
-    """Fit the axis to `values`, whatever else is drawn on it."""
+def scale(axes: Axes, side: Side, label: str, values: Any, most: int = 8, doubling: bool = False, from_zero: bool = False) -> None:
+    """Fit the axis to `values`, whatever else is drawn on it. `from_zero` makes a flat line look flat."""
     values = np.asarray(values, dtype=float)
     values = values[np.isfinite(values)]
     low, high, positive = values.min(), values.max(), values[values > 0]
@@ -53,7 +53,7 @@ def scale(axes: Axes, side: Side, label: str, values: Any, most: int = 8, doubli
         axis.set_minor_locator(NullLocator())
     else:
         pad = 0.05 * ((high - low) or abs(high) or 1)
-        limits = low - pad, high + pad
+        limits = 0 if from_zero else low - pad, high + pad
         axis.set_major_locator(MaxNLocator(most - 2, steps=[1, 2, 2.5, 5, 10]))
     axis.set_major_formatter(_Numbers())
     axes.set(**{f"{side}lim": limits, f"{side}label": shortened(label, 60)})

@@ -1,4 +1,4 @@
-"""What the time depends on, and whether the runs behind it were steady."""
+"""What the target depends on, and whether the runs behind it were steady."""
 
 import numpy as np
 import pandas as pd
@@ -47,12 +47,12 @@ def contributions(run: TrainedRun, found: Contributions) -> Picture | None:
     axes.set_xlabel(f"share of the variation in {target_name(run)} (%)")
     axes.grid(False, axis="y")
     caption = (
-        "Shares of the variance of the logarithm of the predicted time, over the measured region. "
+        "Shares of the variance of the logarithm of the prediction, over the measured region. "
         "A pair's bar is what the two explain together beyond their own shares."
     )
     for name, sources in found.recomputed.items():
         caption += f" {name} follows from {', '.join(sources)}, so its effect counts as theirs."
-    return Picture.of(figure, "contributions", "What the time depends on", caption)
+    return Picture("contributions", f"What the {target_name(run)} depends on", caption, figure)
 
 
 def runs_in_order(run: TrainedRun, checks: DataChecks) -> Picture:
@@ -73,7 +73,7 @@ def runs_in_order(run: TrainedRun, checks: DataChecks) -> Picture:
     if outliers := [outlier.row for outlier in checks.outliers]:
         look: Look = {"marker": "X", "markersize": 6, "color": VERMILION}
         entries.append((dots(axes, row[outliers], deviation[outliers], **look), "outlier"))
-    signed_scale(axes, "longer than expected (%)", deviation)
+    signed_scale(axes, "above the expected (%)", deviation)
     axes.set_xlabel("row of the table")
     axes.locator_params("x", integer=True)
     legend(figure, entries, below=True)
@@ -81,4 +81,4 @@ def runs_in_order(run: TrainedRun, checks: DataChecks) -> Picture:
         f"Each run against {yardstick}. If the rows are in the order of measurement, "
         "long stretches on one side of zero show drift."
     )
-    return Picture.of(figure, "runs-in-order", "Runs in their order", caption)
+    return Picture("runs-in-order", "Runs in their order", caption, figure)

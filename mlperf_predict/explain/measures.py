@@ -1,0 +1,49 @@
+"""Speed-up, efficiency and cost along a curve. Each is the target, or its reciprocal, times a factor."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mlperf_predict.explain.curves import Curve, Curves
+from mlperf_predict.table.roles import workers
+from mlperf_predict.table.slices import Setting, rows_at
+
+
+@dataclass(frozen=True)
+class Measure:
+    curve: Curve  # of the target
+    factor: np.ndarray  # at each of its points; NaN where the measure is not defined
+    power: int = 1
+
+    def at(self, x: ArrayLike, target: ArrayLike) -> np.ndarray:
+        """Of measured values of the target."""
+        return np.interp(x, self.curve.x, self.factor) * np.asarray(target, dtype=float) ** self.power
+
+    def predicted(self) -> Curve:
+        curve = self.curve
+        value, *bounds = (self.factor * each**self.power for each in (curve.value, curve.low, curve.high))
+        low, high = bounds[:: self.power]
+        return replace(curve, value=value, low=low, high=high)[np.flatnonzero(np.isfinite(self.factor))]
+
+
+@dataclass(frozen=True)
+class Gains:
+    base: int  # the point that they are measured against
+    ideal: np.ndarray  # the speed-up at perfect efficiency
+    speed_up: Measure
+    efficiency: Measure  # in percent
+
+
+def find_gains(curves: Curves, setting: Setting, curve: Curve) -> Gains | None:
+    """Against the fewest workers measured at this setting: an extrapolated base would skew every point."""
+    if (mode := curves.mode) is None or not len(curve.x):
+        return None
+    measured = np.isin(curve.x, rows_at(curves.table, setting)[curves.axis])
+    base = int(np.argmax(measured if measured.sum() > 1 else ~curve.extrapolated))
+    count = workers(curve.points, curves.run.roles)
+    if count[-1] <= count[base]:
+        return None
+    ratio = np.where(curve.x < curve.x[base], np.nan, count / count[base])
+    efficiency, power = mode.efficiency(1.0, curve.value[base], ratio), 1 if mode.is_rate else -1
+    return Gains(base, ratio, Measure(curve, efficiency * ratio, power), Measure(curve, 100 * efficiency, power))
