@@ -72,12 +72,15 @@ class Curves:
         """The best measured lines among those that agree with `at`. A list there gives a line a value."""
         table = self.table
         chosen = {name: values for name, values in self.at.items() if name != self.axis}
+        for ratio in self.controls.ratios:
+            if ratio.along == self.axis and self.mode and ratio.input == self.mode.size:
+                chosen[ratio.name] = self._series(ratio, chosen.pop(ratio.input, []))
         for name, values in chosen.items():
             table = matching if len(matching := rows_among(table, {name: values})) else table
         main = find_slices(table, self.axis, self.others).main
         main |= {name: chosen[name][0] for name in self.others if name in chosen}
         if family := next((name for name in self.others if len(chosen.get(name, ())) > 1), None):
-            return Slices(family, [main | {family: value} for value in chosen[family]], main)
+            return Slices(family, [main | {family: value} for value in sorted(chosen[family])], main)
         if rows_at(table, main)[self.axis].nunique() < min(_FEW_VALUES, table[self.axis].nunique()) - 1:
             return self._around(main, table, [name for name in self.others if name not in chosen])
         return find_slices(table, self.axis, self.others)
@@ -87,7 +90,9 @@ class Curves:
         frame = self.run.measurements.frame if frame is None else frame
         return rows_at(self.controls.added_to(frame), setting)
 
-    def trace(self, settings: Sequence[Setting], parts: Sequence[Model] = (), steps: int = _FINE) -> list[Curve]:
+    def trace(
+        self, settings: Sequence[Setting], parts: Sequence[Model] = (), steps: int = _FINE
+    ) -> list[Curve]:
         """By the run's model, or by the sum of `parts`. Points that the study rules out are left out."""
         x = self.grid(steps)
         lines = pd.DataFrame(list(settings), index=range(len(settings)))
@@ -129,27 +134,42 @@ class Curves:
         ratio = self.run.predictor.predict(points) / self.run.predictor.predict(measured[list(points)])
         return measured.assign(**{TIME: measured[TIME] * ratio})
 
+    @cached_property
+    def other_view(self) -> "Curves | None":
+        """Under the other kind of scaling, if the table can tell."""
+        if not (mode := self.mode and self.mode.other_view):
+            return None
+        ratios = tuple(ratio for ratio in self.controls.ratios if ratio.input != mode.size)
+        untied = replace(self, controls=replace(self.controls, ratios=ratios))
+        return (
+            untied.under(mode)
+            if mode.size in untied.others and not self.controls.is_label(mode.size)
+            else None
+        )
+
     def under(self, mode: ScalingMode) -> Self:
         """The same curves, with the problem's size moving along the axis as that kind of scaling has it."""
         power = float(np.log2(mode.size_factor(2.0)))
         if not power or mode.size not in self.others or self.controls.is_label(mode.size):
             return replace(self, mode=mode)
         ratio = Ratio(mode.size, self.axis, power, _ROUNDED_SIZE / mode.dimension)
-        tied = replace(self, mode=mode, controls=self.controls.holding(ratio))
-        growth, sizes = self.measured_values**power, self.table[mode.size]
-        if mode.size in self.at:
-            levels = np.array(self.at[mode.size]) / growth[0]
-        else:  # the series that stay longest among the measured sizes
-            levels = tied.table[ratio.name].value_counts().index.to_numpy()
-            along = np.outer(levels, growth)
-            inside = ((sizes.min() * 0.9 <= along) & (along <= sizes.max() * 1.1)).sum(axis=1)
-            levels = np.sort(levels[np.argsort(-inside, kind="stable")[: MOST_LINES - 1]])
-        at = {name: values for name, values in self.at.items() if name != mode.size}
-        return replace(tied, at=at | {ratio.name: levels.tolist()})
+        return replace(self, mode=mode, controls=self.controls.holding(ratio))
+
+    def _series(self, ratio: Ratio, starts: list[float]) -> list[float]:
+        """The ratios with these sizes at the fewest workers; or those longest among the measured sizes."""
+        growth, sizes = self.measured_values**ratio.power, self.table[ratio.input]
+        if starts:
+            return [start / growth[0] for start in starts]
+        levels = self.table[ratio.name].value_counts().index.to_numpy()
+        along = np.outer(levels, growth)
+        inside = ((sizes.min() * 0.9 <= along) & (along <= sizes.max() * 1.1)).sum(axis=1)
+        return levels[np.argsort(-inside, kind="stable")[: MOST_LINES - 1]].tolist()
 
     def _around(self, main: Setting, table: pd.DataFrame, open_controls: list[str]) -> Slices:
         """Settings that differ from `main` in the control whose values' times differ most."""
-        levels = {name: np.log(table[TIME]).groupby(table[name], observed=True).mean() for name in open_controls}
+        levels = {
+            name: np.log(table[TIME]).groupby(table[name], observed=True).mean() for name in open_controls
+        }
         levels = {name: times for name, times in levels.items() if len(times) <= _MOST_LEVELS}
         if not levels:
             return Slices(None, [main], main, sparse=True)
@@ -191,7 +211,9 @@ def find_curves(run: TrainedRun, first: Sequence[str] = (), at: Values | None = 
     numbers = [name for name in names if name in measured and not controls.is_label(name)]
     ranges = [name for name in numbers if measured[name].nunique() > 2]
     found = [Curves(run, controls, axis, at) for axis in ranges or numbers]
-    counting = next((name for name in resource_columns(measured, run.roles) if name in (ranges or numbers)), None)
+    counting = next(
+        (name for name in resource_columns(measured, run.roles) if name in (ranges or numbers)), None
+    )
     mode = find_scaling(run.measurements, run.roles, run.recipe.scaling)
     if counting is None or mode is None or (workers(measured, run.roles) <= 0).any():
         return found

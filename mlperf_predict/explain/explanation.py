@@ -1,6 +1,6 @@
 """Why a program takes as long as it does: contributions, scaling exponents and a short law."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -65,19 +65,29 @@ def find_explanation(run: TrainedRun, at: Values) -> Explanation:
             f"Only {len(table)} measured configurations have these values of at, which is too few to "
             "explain. Fix fewer inputs, or give values that were measured."
         )
-    study = run.provenance
-    space = InputSpace(table[run.measurements.inputs], study.derived, study.constraints, study.space)
-    predict = run.predictor.predict
+    predict, space = run.predictor.predict, _space(run, table)
     contributions, exponents = find_contributions(predict, space), find_exponents(predict, space)
     return Explanation(contributions, exponents, _score_law(run, table))
 
 
+def contributions_of(run: TrainedRun) -> Contributions:
+    return find_contributions(run.predictor.predict, _space(run, run.configurations))
+
+
+def _space(run: TrainedRun, table: pd.DataFrame) -> InputSpace:
+    study = run.provenance
+    return InputSpace(table[run.measurements.inputs], study.derived, study.constraints, study.space)
+
+
 def _score_law(run: TrainedRun, table: pd.DataFrame) -> ScoredLaw:
     def search(rows: pd.DataFrame) -> Law:
-        return find_law(rows[run.measurements.inputs], rows[TIME].to_numpy())
+        # Costs add up, and so the terms of a rate's law do in its reciprocal.
+        law = find_law(rows[run.measurements.inputs], rows[TIME].to_numpy() ** (-1.0 if is_rate else 1))
+        return replace(law, target=run.measurements.label, reciprocal=is_rate)
 
+    is_rate = run.measurements.quantity.kind == "rate"
     held_out = []
-    for fold in run.trial.folds:
+    for fold in [] if run.trial.tests_repetitions else run.trial.folds:
         test = table[table.index.isin(fold.test)]
         seen = table.loc[pd.Index([*fold.train, *fold.validation]).intersection(table.index, sort=False)]
         if len(test) and len(seen):

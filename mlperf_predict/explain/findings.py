@@ -1,5 +1,6 @@
 """The question `explain`: every finding as a row of one tidy table."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,8 @@ from mlperf_predict.explain.explanation import Explanation, find_explanation
 from mlperf_predict.explain.law_notation import as_latex, as_python, as_text
 from mlperf_predict.messages import format_cell, say
 from mlperf_predict.runs.trained_run import TrainedRun
-from mlperf_predict.runs.values import typed_values
+from mlperf_predict.runs.values import Values, typed_values
+from mlperf_predict.table.measurements import TIME
 
 _NOTATIONS = {"text": as_text, "python": as_python, "latex": as_latex}
 _SMALLEST_SHARE = 0.001  # that earns a pair its row
@@ -25,9 +27,9 @@ class ExplainSettings:
 def explain(runs: Sequence[TrainedRun], settings: ExplainSettings) -> pd.DataFrame:
     """The columns `finding`, `about` and `value`, after `run` if there are several."""
     rows = [
-        (str(run.folder or run.measurements.target), *finding)
+        (str(run.folder or run.name), *finding)
         for run, explanation in explanations(runs, settings)
-        for finding in _findings(explanation)
+        for finding in _findings(run, explanation)
     ]
     table = pd.DataFrame(rows, columns=["run", "finding", "about", "value"])
     table = table if len(runs) > 1 else table.drop(columns="run")
@@ -47,6 +49,23 @@ def explanations(
             say(f"{name} follows from {', '.join(sources)}, so its effect counts as theirs.")
         yield run, explanation
         say(explanation.law.verdict)
+        if hint := narrowing_hint(run, explanation, at):
+            say(hint)
+
+
+def narrowing_hint(run: TrainedRun, explanation: Explanation, at: Values) -> str:
+    """Hundreds of regions or job names share no law, but each may have its own."""
+    labels = run.configurations.select_dtypes(exclude="number").drop(columns=list(at), errors="ignore")
+    counts = labels.nunique()
+    if explanation.law.fits or not (counts > 1).any():
+        return ""
+    name = counts.idxmax()
+    example = shlex.quote(f"at.{name}={labels[name][run.configurations[TIME].idxmax()]}")
+    return f"One of the {counts[name]:,} values of {name} may follow a law of its own: try explain {example}"
+
+
+def swing_name(run: TrainedRun) -> str:
+    return "slowest / fastest" if run.measurements.quantity.is_time else "largest / smallest"
 
 
 def share_rows(found: Contributions) -> list[tuple[str, float, float | None]]:
@@ -58,11 +77,11 @@ def share_rows(found: Contributions) -> list[tuple[str, float, float | None]]:
     ]
 
 
-def _findings(explanation: Explanation) -> Iterator[tuple[str, str, float | str]]:
+def _findings(run: TrainedRun, explanation: Explanation) -> Iterator[tuple[str, str, float | str]]:
     for label, share, swing in share_rows(explanation.contributions):
         yield "share_percent", label, share
         if swing is not None:
-            yield "slowest_over_fastest", label, swing
+            yield swing_name(run).replace(" / ", "_over_"), label, swing
     for along in explanation.exponents:
         yield "exponent", along.input, _rounded(along.typical)
         for stretch in along.stretches:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mlperf_predict.table.measurements import TIME
+
 
 @dataclass(frozen=True, order=True)
 class Factor:
@@ -48,9 +50,11 @@ class Law:
     pooled: tuple[float, ...]  # fitted to all rows; they also serve a case that was never measured
     categories: tuple[str, ...]
     cases: Mapping[tuple[Any, ...], tuple[float, ...]]  # empty without categories
+    target: str = TIME
+    reciprocal: bool = False  # the target is one over the sum
 
     def predict(self, points: pd.DataFrame) -> np.ndarray:
         coefficients = [self.cases.get(case, self.pooled) for case in case_of_each(points, self.categories)]
         with np.errstate(all="ignore"):
             times = (evaluate_terms(self.terms, points) * coefficients).sum(axis=1)
-        return np.nan_to_num(times).clip(min=np.finfo(float).tiny)
+        return np.nan_to_num(times).clip(min=np.finfo(float).tiny) ** (-1 if self.reciprocal else 1)

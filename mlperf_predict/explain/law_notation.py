@@ -9,6 +9,7 @@ from string import ascii_lowercase
 import pandas as pd
 
 from mlperf_predict.explain.law import Factor, Law, Term
+from mlperf_predict.table.measurements import TIME
 
 _LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "#$%&_{}"}
@@ -27,14 +28,16 @@ def as_text(law: Law) -> str:
         above, below = _parts(factors, name, "log2({})", lambda base, power: f"{base}^{_exponent(power)}")
         return " / ".join([" ".join([coefficient, *above]), *below])
 
-    return "t = " + " + ".join(map(term, _coefficients(law, "{:.3g}".format), law.terms))
+    total = " + ".join(map(term, _coefficients(law, "{:.3g}".format), law.terms))
+    return f"{name(symbol(law))} = " + (f"1 / ({total})" if law.reciprocal else total)
 
 
 def as_python(law: Law) -> str:
-    """The source of a function `run_time`, with an argument for each input that the law uses."""
+    """The source of a function, `run_time` for a time, with an argument for each input that the law uses."""
     used = dict.fromkeys([*(factor.input for term in law.terms for factor in term), *law.categories])
     letters = _letters(law)
-    names = _identifiers(used, reserved={"log2", "COEFFICIENTS", *(letters if law.categories else ())})
+    reserved = {"log2", "COEFFICIENTS", *(letters if law.categories else ())}
+    names = _identifiers(used, reserved)
 
     def term(coefficient: str, factors: Term) -> str:
         above, below = _parts(
@@ -47,7 +50,9 @@ def as_python(law: Law) -> str:
         return items[0] if len(items) == 1 else f"({', '.join(items)})"
 
     head = ["from math import log2", ""] if any(f.logs for term in law.terms for f in term) else []
-    body = ["    return " + " + ".join(map(term, _coefficients(law, "{:.6g}".format), law.terms))]
+    total = " + ".join(map(term, _coefficients(law, "{:.6g}".format), law.terms))
+    body = ["    return " + (f"1 / ({total})" if law.reciprocal else total)]
+    (function,) = _identifiers(["run_time" if law.target == TIME else law.target], reserved).values()
     if law.categories:
         entries = (
             f"    {row(map(repr, case))}: {row(f'{value:.6g}' for value in values)},"
@@ -55,7 +60,7 @@ def as_python(law: Law) -> str:
         )
         head += ["COEFFICIENTS = {", *entries, "}", ""]
         body.insert(0, f"    {row(letters)} = COEFFICIENTS[{row(names[name] for name in law.categories)}]")
-    return "\n".join([*head, f"def run_time({', '.join(names.values())}):", *body])
+    return "\n".join([*head, f"def {function}({', '.join(names.values())}):", *body])
 
 
 def as_latex(law: Law) -> str:
@@ -80,7 +85,13 @@ def as_latex(law: Law) -> str:
             rf"{coefficient}\,\frac{{{above}}}{{{below}}}" if above else rf"\frac{{{coefficient}}}{{{below}}}"
         )
 
-    return "t = " + " + ".join(map(term, _coefficients(law, number), law.terms))
+    total = " + ".join(map(term, _coefficients(law, number), law.terms))
+    return f"{name(symbol(law))} = " + (rf"\left({total}\right)^{{-1}}" if law.reciprocal else total)
+
+
+def symbol(law: Law) -> str:
+    """What stands on the left."""
+    return "t" if law.target == TIME else law.target
 
 
 def coefficient_table(law: Law) -> pd.DataFrame:
@@ -90,7 +101,7 @@ def coefficient_table(law: Law) -> pd.DataFrame:
 
 
 def _letters(law: Law) -> list[str]:
-    taken = {*law.categories, *(factor.input for term in law.terms for factor in term), "t"}
+    taken = {*law.categories, *(factor.input for term in law.terms for factor in term), symbol(law)}
     return [letter for letter in ascii_lowercase if letter not in taken][: len(law.terms)]
 
 

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mlperf_predict.explain.curves import Curve, Curves
-from mlperf_predict.table.roles import workers
+from mlperf_predict.planning.cost import costs
+from mlperf_predict.table.roles import resource_columns, workers
 from mlperf_predict.table.slices import Setting, rows_at
 
 
@@ -46,4 +47,15 @@ def find_gains(curves: Curves, setting: Setting, curve: Curve) -> Gains | None:
         return None
     ratio = np.where(curve.x < curve.x[base], np.nan, count / count[base])
     efficiency, power = mode.efficiency(1.0, curve.value[base], ratio), 1 if mode.is_rate else -1
-    return Gains(base, ratio, Measure(curve, efficiency * ratio, power), Measure(curve, 100 * efficiency, power))
+    return Gains(
+        base, ratio, Measure(curve, efficiency * ratio, power), Measure(curve, 100 * efficiency, power)
+    )
+
+
+def find_cost(curves: Curves, curve: Curve) -> dict[str, Measure]:
+    """By its unit, which is what a centre would charge for. Empty unless the target is a parallel run's time."""
+    run = curves.run
+    if not run.measurements.quantity.is_time or not resource_columns(curve.points, run.roles):
+        return {}
+    a_second = costs(curve.points, np.ones(len(curve.x)), run.roles)
+    return {a_second.columns[-1]: Measure(curve, a_second.iloc[:, -1].to_numpy())}

@@ -4,7 +4,7 @@ import pandas as pd
 
 from mlperf_predict.explain.explanation import Explanation
 from mlperf_predict.explain.exponents import Stretch
-from mlperf_predict.explain.findings import share_rows
+from mlperf_predict.explain.findings import share_rows, swing_name
 from mlperf_predict.explain.law_notation import as_latex, as_python, as_text, coefficient_table
 from mlperf_predict.report.terminal import show
 from mlperf_predict.report.wording import target_name, value_of
@@ -12,8 +12,9 @@ from mlperf_predict.runs.trained_run import TrainedRun
 
 
 def show_explanation(run: TrainedRun, explanation: Explanation) -> None:
-    swing = "slowest / fastest" if run.measurements.quantity.is_time else "largest / smallest"
-    shares = pd.DataFrame(share_rows(explanation.contributions), columns=["input", "share %", swing])
+    shares = pd.DataFrame(
+        share_rows(explanation.contributions), columns=["input", "share %", swing_name(run)]
+    )
     show(shares, f"Share of the variation in {target_name(run)}")
     if explanation.exponents:
         show(exponent_table(run, explanation), f"Scaling: {target_name(run)} ~ input^k")

@@ -1,111 +1,110 @@
-"""Which figures a run gets."""
+"""Which figures a run gets, and which curves they follow."""
 
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from matplotlib.figure import Figure
 
-from mlperf_predict.explain.curves import scalings
-from mlperf_predict.explain.explanation import Explanation, find_explanation
-from mlperf_predict.messages import Advance
-from mlperf_predict.planning.problem import RESOURCES
-from mlperf_predict.report.figures import accuracy, findings, message_times, scaling
+from mlperf_predict.explain.contributions import Contributions
+from mlperf_predict.explain.curves import Curves, find_curves
+from mlperf_predict.explain.explanation import contributions_of
+from mlperf_predict.messages import progress
+from mlperf_predict.report.figures import accuracy, along_inputs, diagnostics, message_times
 from mlperf_predict.report.figures.canvas import Picture, house_style
 from mlperf_predict.report.settings import ReportSettings
 from mlperf_predict.runs.evaluation import SCALE_ROLES, Evaluation
 from mlperf_predict.runs.parts import PARTS, find_parts, with_all_inputs
 from mlperf_predict.runs.trained_run import TrainedRun
-from mlperf_predict.runs.values import Values, read_values
+from mlperf_predict.runs.values import read_values
 
-Gallery = dict[str, list[Picture]]  # a section of the page: its figures
-_Plan = list[tuple[str, Callable[[], Picture | None]]]  # each figure's section, and what draws it
+_Plan = Iterator[tuple[str, Callable[[], Picture | None]]]  # each figure's section, and what draws it
 
-_MOST_SCALINGS = 4
-_SMALLEST_SHARE = 1e-4  # of the variation, that earns a further input its scaling curves
-
-
-def figures(
-    run: TrainedRun, evaluation: Evaluation, settings: ReportSettings, cache: Path | None = None
-) -> dict[str, Figure]:
-    """The report's figures, by the names of their files. `cache` keeps the fits that they need."""
-    gallery = draw_gallery(run, evaluation, find_explanation(run, {}), chosen_slice(run, settings), cache)
-    return {picture.name: picture.figure for pictures in gallery.values() for picture in pictures}
+_MOST_AXES = 4
+_SMALLEST_SHARE = 1e-4  # of the variation, that earns a further input its curves
 
 
-def chosen_slice(run: TrainedRun, settings: ReportSettings) -> Values:
-    whole = with_all_inputs(run)
-    return read_values("at", settings.at, whole.configurations[whole.measurements.inputs])
+def figures(run: TrainedRun, evaluation: Evaluation, settings: ReportSettings) -> dict[str, Figure]:
+    """The report's figures, by the names of their files."""
+    sections = Gallery(run, evaluation, settings, contributions_of(run)).draw()
+    return {picture.name: picture.figure for pictures in sections.values() for picture in pictures}
 
 
-def draw_gallery(
-    run: TrainedRun,
-    evaluation: Evaluation,
-    explanation: Explanation,
-    at: Values,
-    cache: Path | None,
-    advance: Advance = lambda done, total: None,
-) -> Gallery:
-    """A section has no entry if the table or the method gives it nothing to show."""
-    plan = _plan(run, evaluation, explanation, at, cache)
-    gallery: Gallery = {}
-    with house_style():
-        for done, (section, draw) in enumerate(plan):
-            advance(done, len(plan))
-            if picture := draw():
-                gallery.setdefault(section, []).append(picture)
-    return gallery
+@dataclass(frozen=True)
+class Gallery:
+    run: TrainedRun
+    evaluation: Evaluation
+    settings: ReportSettings
+    contributions: Contributions
+
+    def draw(self) -> dict[str, list[Picture]]:
+        """The figures of each section. It has no entry if the table or the method gives it nothing to show."""
+        plan = list(self._plan())
+        sections: dict[str, list[Picture]] = {}
+        with house_style(), progress("Drawing the figures") as advance:
+            for done, (section, draw) in enumerate(plan):
+                advance(done, len(plan))
+                if picture := draw():
+                    sections.setdefault(section, []).append(picture)
+        return sections
+
+    @cached_property
+    def along(self) -> list[Curves]:
+        """Along the inputs that matter most."""
+        found, shares = self._curves(self.run), self._shares
+        found = [*found[:1], *(c for c in found[1:] if c.mode or shares.get(c.axis, 1) >= _SMALLEST_SHARE)]
+        # Neither a message nor half of a program has a speed-up worth the name.
+        whole = self.run.recipe.model != "network" and self.run.measurements.target not in PARTS
+        return [curves if whole else replace(curves, mode=None) for curves in found[:_MOST_AXES]]
+
+    @property
+    def _shares(self) -> dict[str, float]:
+        return {item.input: item.share for item in self.contributions.inputs}
+
+    def _curves(self, run: TrainedRun) -> list[Curves]:
+        leading = [
+            *([self.evaluation.scale_out.axis] if self.evaluation.scale_out else []),
+            *(run.roles[role] for role in SCALE_ROLES if role in run.roles),
+            *self._shares,
+        ]
+        whole = with_all_inputs(run)
+        at = read_values("at", self.settings.at, whole.configurations[whole.measurements.inputs])
+        return find_curves(run, leading, at)
+
+    def _plan(self) -> _Plan:
+        run, evaluation = self.run, self.evaluation
+        yield "fit", partial(accuracy.predicted_against_measured, run)
+        for number, curves in enumerate(self.along, start=1):
+            yield "scaling", partial(along_inputs.scaling_curves, curves, number)
+        yield "errors", partial(accuracy.errors_by_model, run, evaluation)
+        yield "errors", partial(accuracy.errors_on_new_machines, run, evaluation)
+        yield "training", partial(accuracy.training_curves, run)
+        yield "contributions", partial(diagnostics.contributions, run, self.contributions)
+        yield "checks", partial(diagnostics.runs_in_order, run, evaluation.checks)
+        if run.recipe.model == "network":
+            yield from (
+                ("network", partial(message_times.time_over, run, pair)) for pair in message_times.PAIRS
+            )
+            yield "errors", partial(message_times.errors_against_size, run, evaluation)
+        else:
+            yield from self._plan_for_program()
+
+    def _plan_for_program(self) -> _Plan:
+        is_part = self.run.measurements.target in PARTS
+        along = self._curves(with_all_inputs(self.run)) if is_part else self.along
+        parts = find_parts([self.run]) if along else None
+        counting = [curves for curves in along if curves.mode]
+        # If the other half of a program is known, the speed-up is that of both together.
+        summed = parts if parts and is_part else []
+        for curves, name in zip(both_views(counting), ("speed-up", "speed-up-other-view"), strict=False):
+            yield "speed-up", partial(along_inputs.speed_up, curves, summed, name)
+        if parts:
+            yield (
+                "parts",
+                partial(along_inputs.computation_against_communication, (counting or along)[0], parts),
+            )
 
 
-def _plan(
-    run: TrainedRun, evaluation: Evaluation, explanation: Explanation, at: Values, cache: Path | None
-) -> _Plan:
-    shares = {item.input: item.share for item in explanation.contributions.inputs}
-    leading = [
-        *([evaluation.scale_out.axis] if evaluation.scale_out else []),
-        *(run.roles[role] for role in SCALE_ROLES if role in run.roles),
-        *shares,
-    ]
-    along = scalings(run, leading, {name: at[name] for name in at if name in run.measurements.inputs})
-    shown = [*along[:1], *(s for s in along[1:] if shares.get(s.axis, 1) >= _SMALLEST_SHARE)]
-    return [
-        ("fit", partial(accuracy.predicted_against_measured, run, evaluation)),
-        *(
-            ("scaling", partial(scaling.scaling_curves, s, n))
-            for n, s in enumerate(shown[:_MOST_SCALINGS], 1)
-        ),
-        ("errors", partial(accuracy.errors_by_model, run, evaluation)),
-        ("training", partial(accuracy.training_curves, run)),
-        ("contributions", partial(findings.contributions, run, explanation.contributions)),
-        ("checks", partial(findings.runs_in_order, run, evaluation.checks)),
-        *(
-            _of_messages(run, evaluation)
-            if run.recipe.model == "network"
-            else _of_program(run, leading, at, cache)
-        ),
-    ]
-
-
-def _of_messages(run: TrainedRun, evaluation: Evaluation) -> _Plan:
-    return [
-        *(("network", partial(message_times.time_over, run, pair)) for pair in message_times.PAIRS),
-        ("errors", partial(message_times.errors_against_size, run, evaluation)),
-    ]
-
-
-def _of_program(run: TrainedRun, leading: list[str], at: Values, cache: Path | None) -> _Plan:
-    whole = with_all_inputs(run)
-    along = scalings(whole, leading, at)
-    parts = find_parts([whole], cache) if along else None
-    resources = {run.roles.get(role) for role in RESOURCES}
-    workers = [s for s in along if s.axis in resources and s.measured_values[0] > 0]
-    plan: _Plan = []
-    if workers:
-        # Half of a program has no speed-up worth the name, if the other half is known.
-        summed = parts if parts and run.measurements.target in PARTS else []
-        plan.append(("speed_up", partial(scaling.speed_up, workers[0], summed)))
-    if parts:
-        plan.append(
-            ("parts", partial(scaling.computation_against_communication, (workers or along)[0], parts))
-        )
-    return plan
+def both_views(along: list[Curves]) -> list[Curves]:
+    """With weak scaling after strong, or the reverse, where the table has both sizes and workers."""
+    return [view for curves in along for view in (curves, curves.other_view) if view]

@@ -1,6 +1,8 @@
 """report.html: one file that opens offline, with its figures also as files and in TensorBoard."""
 
 from base64 import b64encode
+from hashlib import sha256
+from importlib.resources import files
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,59 +15,65 @@ from mlperf_predict import __version__
 from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
 from mlperf_predict.explain.explanation import Explanation, ScoredLaw, find_explanation
-from mlperf_predict.explain.law_notation import as_latex, as_python, as_text, coefficient_table
-from mlperf_predict.messages import Advance, format_cell
+from mlperf_predict.explain.findings import narrowing_hint
+from mlperf_predict.explain.law_notation import as_latex, as_python, as_text, coefficient_table, symbol
+from mlperf_predict.messages import format_cell
 from mlperf_predict.report.explanation_tables import exponent_table
-from mlperf_predict.report.figures.canvas import FORMATS, image
-from mlperf_predict.report.gallery import Gallery, chosen_slice, draw_gallery
+from mlperf_predict.report.explorer import explorer_data
+from mlperf_predict.report.figures.canvas import FORMATS, Picture, image
+from mlperf_predict.report.gallery import Gallery, both_views
 from mlperf_predict.report.settings import ReportSettings
-from mlperf_predict.report.tables import side_by_side, trial_rows
+from mlperf_predict.report.tables import coefficient_rows, side_by_side, trial_rows
+from mlperf_predict.report.tensorboard import log_figures
 from mlperf_predict.report.verdict import findings, headline
-from mlperf_predict.report.wording import target_name, value_of
+from mlperf_predict.report.wording import target_name, value_of, with_unit
 from mlperf_predict.runs.evaluation import Evaluation
+from mlperf_predict.runs.metrics import LEVEL
 from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.scaling import find_scaling
 from mlperf_predict.table.summary import describe_skipped
 
 PAGE = "report.html"
 FIGURES = "figures"
 _MOST_OUTLIERS = 10
 _MOST_LABELS = 8
+_MOST_COEFFICIENTS = 60
 
 
 def write_report(
-    run: TrainedRun,
-    evaluation: Evaluation,
-    cache: Path | None = None,
-    advance: Advance = lambda done, total: None,
-    settings: ReportSettings | None = None,
-    path: Path | None = None,
+    run: TrainedRun, evaluation: Evaluation, settings: ReportSettings, path: Path | None = None
 ) -> Path:
-    """Write the page to `path`, and return that. `cache` keeps the fits that figures need.
+    """Write the page to `path`, and return that.
 
     With no path it is the run's own report, whose figures also go to the run's folder and to TensorBoard.
     """
-    settings = settings or ReportSettings()
     for suffix in settings.figures:
         if suffix not in FORMATS:
             raise UserError(f"Figures cannot be saved as {suffix!r}. Give figures=pdf, svg or png.")
     page = path or (run.folder and run.folder / PAGE)
     if not page:
         raise UserError("This run has no folder. Give the report a path.")
-    at, explanation = chosen_slice(run, settings), find_explanation(run, {})
-    gallery = draw_gallery(run, evaluation, explanation, at, cache, advance)
-    write_atomically(page, _render(run, evaluation, explanation, gallery))
-    pictures = [picture for section in gallery.values() for picture in section]
+    explanation = find_explanation(run, {})
+    gallery = Gallery(run, evaluation, settings, explanation.contributions)
+    sections = gallery.draw()
+    explorer = explorer_data(both_views(gallery.along))
+    write_atomically(page, _render(run, evaluation, explanation, sections, explorer))
+    pictures = [picture for section in sections.values() for picture in section]
     for picture, suffix in product(pictures, {*settings.figures, *([] if path else ["png"])}):
         content = picture.png if suffix == "png" else image(picture.figure, suffix)
         write_atomically(page.parent / FIGURES / f"{picture.name}.{suffix}", content)
     if not path:
-        from mlperf_predict.report.tensorboard import log_figures  # slow to import
-
         log_figures({picture.name: picture.png for picture in pictures}, page.parent)
     return page
 
 
-def _render(run: TrainedRun, evaluation: Evaluation, explanation: Explanation, gallery: Gallery) -> str:
+def _render(
+    run: TrainedRun,
+    evaluation: Evaluation,
+    explanation: Explanation,
+    sections: dict[str, list[Picture]],
+    explorer: dict[str, Any] | None,
+) -> str:
     environment = Environment(
         loader=PackageLoader("mlperf_predict.report"),
         autoescape=True,
@@ -74,6 +82,7 @@ def _render(run: TrainedRun, evaluation: Evaluation, explanation: Explanation, g
         lstrip_blocks=True,
     )
     environment.filters |= {"cell": format_cell, "base64": lambda data: b64encode(data).decode()}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment.get_template(PAGE).render(
         version=__version__,
         run=run,
@@ -83,14 +92,29 @@ def _render(run: TrainedRun, evaluation: Evaluation, explanation: Explanation, g
         headline=headline(evaluation),
         findings=findings(run, evaluation),
         scores=_scores(evaluation),
-        gallery=gallery,
+        gallery=sections,
+        explorer=explorer,
+        scripts=_scripts() if explorer else {},
+        scaling=find_scaling(run.measurements, run.roles, run.recipe.scaling),
+        level=LEVEL,
         exponents=exponent_table(run, explanation),
         law=_law(explanation.law),
-        coefficients=run.predictor.coefficients(),
+        hint=narrowing_hint(run, explanation, {}),
+        coefficients=_coefficients(run),
         outliers=_outliers(run, evaluation),
         inputs=_inputs(run),
         notes=[*run.measurements.notes, *describe_skipped(run.measurements.skipped)],
     )
+
+
+def _scripts() -> dict[str, str]:
+    """Each under its hash: the page's policy lets no other script run."""
+    sources = (
+        files("plotly") / "package_data" / "plotly.min.js",
+        files(__package__) / "templates" / "explorer.js",
+    )
+    texts = [source.read_text(encoding="utf-8") for source in sources]
+    return {b64encode(sha256(text.encode()).digest()).decode(): text for text in texts}
 
 
 def _scores(evaluation: Evaluation) -> pd.DataFrame:
@@ -99,13 +123,20 @@ def _scores(evaluation: Evaluation) -> pd.DataFrame:
     columns |= {baseline.method: trial_rows(baseline) for baseline in evaluation.baselines}
     if evaluation.scale_out:
         columns["scale-out"] = trial_rows(evaluation.scale_out.trial)
+    if evaluation.new_machine:
+        columns["new machine"] = trial_rows(evaluation.new_machine.trial)
     return side_by_side(columns)
 
 
 def _law(scored: ScoredLaw) -> dict[str, Any]:
     law = scored.law
-    written = {"text": as_text(law), "python": as_python(law), "latex": as_latex(law)}
+    written = {"symbol": symbol(law), "text": as_text(law), "python": as_python(law), "latex": as_latex(law)}
     return written | {"fits": scored.fits, "verdict": scored.verdict, "cases": coefficient_table(law)}
+
+
+def _coefficients(run: TrainedRun) -> pd.DataFrame:
+    rows = [(label.removeprefix("Coefficient: "), value) for label, value in coefficient_rows(run).items()]
+    return pd.DataFrame(rows[:_MOST_COEFFICIENTS], columns=["name", "value"])
 
 
 def _outliers(run: TrainedRun, evaluation: Evaluation) -> pd.DataFrame:
@@ -115,7 +146,9 @@ def _outliers(run: TrainedRun, evaluation: Evaluation) -> pd.DataFrame:
         [outlier.row + 1, *(inputs[name].iloc[outlier.row] for name in shown), outlier.time, outlier.expected]
         for outlier in evaluation.checks.outliers[:_MOST_OUTLIERS]
     ]
-    return pd.DataFrame(rows, columns=["row", *shown, "time (s)", "expected (s)"])
+    return pd.DataFrame(
+        rows, columns=["row", *shown, *(with_unit(run, n) for n in (target_name(run), "expected"))]
+    )
 
 
 def _inputs(run: TrainedRun) -> pd.DataFrame:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mlperf_predict.explain.curves import Curve, Curves
-from mlperf_predict.table.scaling import WEAK, ScalingMode
 from mlperf_predict.messages import format_cell
 from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.scaling import WEAK, ScalingMode
 
 _TIMES = {"comp_time": "computation time", "comm_time": "communication time"}
 _DIRECTIONS = {0: "one-way", 1: "two-way"}

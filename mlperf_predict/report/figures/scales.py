@@ -31,7 +31,15 @@ def input_scale(axes: Axes, run: TrainedRun, name: str, values: Any, most: int =
         axes.xaxis.set_major_formatter(lambda value, _: in_bytes(value))
 
 
-def scale(axes: Axes, side: Side, label: str, values: Any, most: int = 8, doubling: bool = False, from_zero: bool = False) -> None:
+def scale(
+    axes: Axes,
+    side: Side,
+    label: str,
+    values: Any,
+    most: int = 8,
+    doubling: bool = False,
+    from_zero: bool = False,
+) -> None:
     """Fit the axis to `values`, whatever else is drawn on it. `from_zero` makes a flat line look flat."""
     values = np.asarray(values, dtype=float)
     values = values[np.isfinite(values)]

@@ -1,0 +1,142 @@
+"""The predictions that the page's explorer shows. They are all made here: the page holds no model."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.explain.curves import Curve, Curves
+from mlperf_predict.explain.measures import Measure, find_cost, find_gains
+from mlperf_predict.report.figures.canvas import COLOURS
+from mlperf_predict.report.wording import input_label, of_kind, speed_up_name, target_label, value_of
+from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.roles import resource_columns
+from mlperf_predict.table.slices import Setting, evenly
+
+MOST_POINTS = 20_000  # predictions in one page
+_MOST_NUMBERS = 12  # values offered for one control
+_MOST_LABELS = 200
+_STEPS = 2  # of an axis, for each doubling
+_DIGITS = 5
+
+
+def explorer_data(views: list[Curves]) -> dict[str, Any] | None:
+    """A view for each choice of axis. templates/explorer.js reads this."""
+    found = [view for curves in views if (view := _view(curves, MOST_POINTS // len(views)))]
+    return {"views": found, "colours": [*COLOURS, "#222222", "#8c6d31"]} if found else None
+
+
+def _view(curves: Curves, budget: int) -> dict[str, Any] | None:
+    run, axis, x = curves.run, curves.axis, curves.grid(_STEPS)
+    settings, complete = _settings(curves, max(1, budget // len(x)))
+    traced = zip(settings, curves.trace(settings, steps=_STEPS), strict=True)
+    lines = [(setting, curve) for setting, curve in traced if len(curve.x)]
+    if not lines:
+        return None
+    values = {name: sorted({setting[name] for setting, _ in lines}) for name in curves.others}
+    moving = [
+        name
+        for name in run.measurements.inputs
+        if name != axis and any(curve.points[name].nunique() > 1 for _, curve in lines[:20])
+    ]
+    medians = {tuple(row[:-1]): row[-1] for row in _medians(curves).itertuples(index=False)}
+    layout = _layout(curves)
+
+    def line(setting: Setting, curve: Curve) -> dict[str, Any]:
+        key = [setting[name] for name in curves.others]
+        return {
+            "setting": [values[name].index(setting[name]) for name in curves.others],
+            "at": np.searchsorted(x, curve.x).tolist(),
+            **{name: _rounded(getattr(curve, name)) for name in ("value", "low", "high")},
+            "outside": curve.outside.tolist(),
+            "measured": _rounded([medians.get((*key, value), np.nan) for value in curve.x]),
+            "moving": [[value_of(run, name, value) for value in curve.points[name]] for name in moving],
+            "measures": {
+                label: {"power": measure.power, "factor": _rounded(measure.factor)}
+                for label, measure in _measures(curves, setting, curve).items()
+            },
+        }
+
+    family = curves.slices.family
+    return {
+        "name": f"{axis} ({curves.mode.kind} scaling)" if curves.mode else axis,
+        "axis": {"name": axis, "label": input_label(run, axis), "largest": curves.measured_values[-1]},
+        "x": x.tolist(),
+        "ticks": [value_of(run, axis, value) for value in x],
+        "target": target_label(run),
+        "controls": [
+            {"name": name, "values": [value_of(run, name, v) for v in listed], "layout": name in layout}
+            for name, listed in values.items()
+        ],
+        "compare": curves.others.index(family) if family else -1,
+        "moving": moving,
+        "complete": complete,
+        "lines": [line(*each) for each in lines],  # the first is shown first
+    }
+
+
+def _measures(curves: Curves, setting: Setting, curve: Curve) -> dict[str, Measure]:
+    if curves.run.recipe.model == "network":
+        return {}
+    found = {}
+    if curves.mode and (gains := find_gains(curves, setting, curve)):
+        found = {f"{speed_up_name(curves.mode)} (times)": gains.speed_up, "efficiency (%)": gains.efficiency}
+    found |= {f"cost ({unit.replace('_', '-')})": cost for unit, cost in find_cost(curves, curve).items()}
+    return {of_kind(curves.run, label): measure for label, measure in found.items()}
+
+
+def _settings(curves: Curves, most: int) -> tuple[list[Setting], bool]:
+    """Up to `most` settings of the other controls, and whether those are all that there are.
+
+    The main one comes first, then those that differ from it in one control, then the best measured.
+    """
+    others, slices, table = curves.others, curves.slices, curves.table
+    if not others:
+        return [{}], True
+    offered = {name: _offered(curves, name) for name in others}
+    complete = all(table[name].isin(values).all() for name, values in offered.items())
+
+    def distance(settings: pd.DataFrame) -> pd.Series:
+        return (settings != pd.Series(slices.main, dtype=object)[list(settings)]).sum(axis=1)
+
+    # A layout of ranks and threads suits one machine, so such controls come only in measured combinations.
+    joint = [name for name in others if curves.controls.is_label(name)]
+    joint = [*joint, *layout] if (layout := _layout(curves)) or curves.controls.properties else []
+    blocks = [pd.DataFrame({name: offered[name]}) for name in others if name not in joint]
+    settings, *blocks = [table[joint].drop_duplicates(), *blocks] if joint else blocks
+    for block in blocks:
+        settings = settings.merge(block, how="cross")
+        complete &= len(settings) <= most
+        settings = settings.iloc[np.argsort(distance(settings).to_numpy(), kind="stable")[:most]]
+    measured = table.groupby(others, observed=True)[TIME].agg(["size", "median"])
+    measured = measured[measured["size"] > 1].sort_values(["size", "median"], ascending=False)
+    ranked = [pd.DataFrame([slices.main, *slices.settings]), measured.index.to_frame(index=False), settings]
+    settings = pd.concat(ranked, ignore_index=True)[others].drop_duplicates()
+    settings = settings.iloc[np.argsort(distance(settings).clip(upper=2).to_numpy(), kind="stable")]
+    return settings[:most].to_dict("records"), bool(complete and len(settings) <= most)
+
+
+def _offered(curves: Curves, name: str) -> list[Any]:
+    """Numbers spread evenly, or the labels that take longest; and those that the figures show."""
+    times = curves.table.groupby(name, observed=True)[TIME].max()
+    is_label = curves.controls.is_label(name)
+    chosen = times.nlargest(_MOST_LABELS) if is_label else times.iloc[evenly(len(times), _MOST_NUMBERS)]
+    return list(dict.fromkeys([*chosen.index, *(setting[name] for setting in curves.slices.settings)]))
+
+
+def _layout(curves: Curves) -> list[str]:
+    """The other controls that say how a run is laid out on its nodes."""
+    roles = {role: name for role, name in curves.run.roles.items() if role != "nodes"}
+    resources = resource_columns(curves.table, roles)
+    if "nodes" not in curves.run.roles:  # the leading count then stands for the machine's size
+        resources = [name for name in resources if name != roles.get("processors")]
+    return [name for name in curves.others if curves.controls.inputs_of(name)[0] in resources]
+
+
+def _medians(curves: Curves) -> pd.DataFrame:
+    runs = curves.runs_at({})
+    return runs.groupby([*curves.others, curves.axis], observed=True)[TIME].median().reset_index()
+
+
+def _rounded(values: Any) -> list[float | None]:
+    return [float(f"{value:.{_DIGITS}g}") if np.isfinite(value) else None for value in values]
