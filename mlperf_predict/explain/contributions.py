@@ -51,17 +51,14 @@ class Contributions:
     inputs: list[Contribution]  # the largest first
     pairs: list[Interaction]  # likewise
     remainder: float  # three or more inputs acting together; with it, all shares sum to 1
-    recomputed: dict[str, tuple[str, ...]]  # input: the several free inputs whose shares include its effect
 
 
 def find_contributions(predict: Predict, space: InputSpace) -> Contributions:
-    sources = {name: space.sources(name) for name in space.measured}
-    recomputed = {name: free for name, free in sources.items() if len(free) > 1}
     points = space.sample(_POINTS)
     log_time = np.log(predict(points))
     if not space.free or log_time.std() < 1e-9:
         inert = [Contribution(name, space.companions(name), 0.0, 1.0) for name in space.free]
-        return Contributions(inert, [], 0.0, recomputed)
+        return Contributions(inert, [], 0.0)
     scale = np.sqrt(len(points)) * log_time.std()
     target = (log_time - log_time.mean()) / scale
 
@@ -93,7 +90,6 @@ def find_contributions(predict: Predict, space: InputSpace) -> Contributions:
         sorted(inputs, key=lambda item: -item.share),
         sorted(pairs, key=lambda item: -item.share),
         float(max(room - claimed, 0)),
-        recomputed,
     )
 
 

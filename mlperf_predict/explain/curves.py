@@ -18,11 +18,11 @@ from mlperf_predict.table.controls import Controls, Ratio, find_properties, most
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.roles import resource_columns, workers
 from mlperf_predict.table.scaling import ScalingMode, find_scaling
-from mlperf_predict.table.slices import MOST_LINES, Setting, Slices, evenly, find_slices, rows_among, rows_at
+from mlperf_predict.table.slices import Setting, Slices, evenly, find_slices, rows_among, rows_at
 
 _REACH = 4  # the most times its largest measured value that an input is followed to
 _FINE = 12  # steps a doubling, for a smooth curve
-_FEW_VALUES = 4  # of the axis, that a setting needs to trace a curve
+_FEW_VALUES = 3  # of the axis, that a setting needs to trace a curve
 _MOST_LEVELS = 16  # of a number whose values each get a curve
 _ROUNDED_SIZE = 0.06  # how far the work a worker may differ within one series of weak scaling
 
@@ -67,6 +67,16 @@ class Curves:
     def measured_values(self) -> np.ndarray:
         return np.unique(self.table[self.axis].to_numpy(dtype=float))
 
+    @property
+    def anchor(self) -> float:
+        """A value whose doublings and halvings are round numbers for this axis."""
+        positive = self.measured_values[self.measured_values > 0]
+        return (
+            positive[-1]
+            if len(positive) and (np.log2(positive[-1] / positive) % 1 == 0).mean() > 0.3
+            else 1.0
+        )
+
     @cached_property
     def slices(self) -> Slices:
         """The best measured lines among those that agree with `at`. A list there gives a line a value."""
@@ -80,8 +90,8 @@ class Curves:
         main = find_slices(table, self.axis, self.others).main
         main |= {name: chosen[name][0] for name in self.others if name in chosen}
         if family := next((name for name in self.others if len(chosen.get(name, ())) > 1), None):
-            return Slices(family, [main | {family: value} for value in sorted(chosen[family])], main)
-        if rows_at(table, main)[self.axis].nunique() < min(_FEW_VALUES, table[self.axis].nunique()) - 1:
+            return Slices(family, [main | {family: value} for value in chosen[family]], main)
+        if rows_at(table, main)[self.axis].nunique() < min(_FEW_VALUES, len(self.measured_values)):
             return self._around(main, table, [name for name in self.others if name not in chosen])
         return find_slices(table, self.axis, self.others)
 
@@ -112,13 +122,13 @@ class Curves:
         smallest, largest = measured[0], measured[-1]
         if smallest >= 0 and largest > 2 * (start := measured[measured > 0][0]):
             end = max([largest * min(_REACH, largest / start), *asked])
-            doublings = np.arange(np.floor(np.log2(start / largest)), np.log2(end / largest) + 1)
-            x = np.outer(largest * 2**doublings, 1 + np.arange(steps) / steps).ravel()
+            doublings = np.arange(np.floor(np.log2(start / self.anchor)), np.log2(end / self.anchor) + 1)
+            x = np.outer(self.anchor * 2**doublings, 1 + np.arange(steps) / steps).ravel()
             x = x[(start <= x) & (x <= end)]
         else:
             x = np.linspace(smallest, 2 * largest - smallest, 4 * steps + 1)
         x = x.round() if (measured % 1 == 0).all() else np.array([float(f"{value:.4g}") for value in x])
-        return np.unique([*x, *measured[evenly(len(measured), 16 * steps)], *asked])
+        return np.unique([*x, *measured[evenly(len(measured), 32 * steps)], *asked])
 
     def carried_to(self, setting: Setting, sharing: str | None = None) -> pd.DataFrame:
         """Each configuration's time, scaled as the model says it would change at `setting`.
@@ -156,14 +166,18 @@ class Curves:
         return replace(self, mode=mode, controls=self.controls.holding(ratio))
 
     def _series(self, ratio: Ratio, starts: list[float]) -> list[float]:
-        """The ratios with these sizes at the fewest workers; or those longest among the measured sizes."""
+        """The ratios that have these sizes at the fewest workers.
+
+        Without any, the one best measured, and then that which stays longest among the measured sizes.
+        """
         growth, sizes = self.measured_values**ratio.power, self.table[ratio.input]
         if starts:
             return [start / growth[0] for start in starts]
-        levels = self.table[ratio.name].value_counts().index.to_numpy()
-        along = np.outer(levels, growth)
-        inside = ((sizes.min() * 0.9 <= along) & (along <= sizes.max() * 1.1)).sum(axis=1)
-        return levels[np.argsort(-inside, kind="stable")[: MOST_LINES - 1]].tolist()
+        lines = self.table.groupby(self.others, observed=True)[self.axis].nunique()
+        measured = lines.groupby(level=ratio.name).max()
+        along = np.outer(measured.index, growth)
+        inside = (sizes.min() * 0.9 <= along) & (along <= sizes.max() * 1.1)
+        return [measured.index[np.lexsort([inside[:, 0], inside.sum(axis=1), measured])[-1]]]
 
     def _around(self, main: Setting, table: pd.DataFrame, open_controls: list[str]) -> Slices:
         """Settings that differ from `main` in the control whose values' times differ most."""

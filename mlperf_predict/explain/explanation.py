@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.explain.contributions import Contributions, find_contributions
+from mlperf_predict.explain.contributions import Contributions, Predict, find_contributions
 from mlperf_predict.explain.exponents import Exponents, find_exponents
 from mlperf_predict.explain.law import Law
 from mlperf_predict.explain.law_search import MAX_TERMS, find_law
@@ -14,8 +14,10 @@ from mlperf_predict.models.model import FEWEST_CONFIGURATIONS
 from mlperf_predict.runs.metrics import error_percent
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.runs.values import Values
+from mlperf_predict.table.controls import Controls, find_properties
 from mlperf_predict.table.input_space import InputSpace
 from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.roles import resource_columns
 from mlperf_predict.table.slices import rows_among
 
 _GOOD_ERROR = 10  # percent
@@ -55,6 +57,7 @@ class Explanation:
     contributions: Contributions
     exponents: list[Exponents]
     law: ScoredLaw  # show its terms only if it `fits`
+    notes: list[str]  # on inputs whose effects cannot be told apart
 
 
 def find_explanation(run: TrainedRun, at: Values) -> Explanation:
@@ -65,18 +68,41 @@ def find_explanation(run: TrainedRun, at: Values) -> Explanation:
             f"Only {len(table)} measured configurations have these values of at, which is too few to "
             "explain. Fix fewer inputs, or give values that were measured."
         )
-    predict, space = run.predictor.predict, _space(run, table)
-    contributions, exponents = find_contributions(predict, space), find_exponents(predict, space)
-    return Explanation(contributions, exponents, _score_law(run, table))
+    predict, space, properties = _region(run, table)
+    contributions, law = find_contributions(predict, space), _score_law(run, table)
+    notes = [
+        f"{name} follows from {', '.join(sources)}, so its effect counts as theirs."
+        for name in space.measured
+        if len(sources := space.sources(name)) > 1
+    ]
+    if len(properties) > 1:
+        notes.append(
+            f"{', '.join(properties)} only changed together, so they have one share. "
+            "Their powers in a law describe the measured combinations, and are no causes."
+        )
+    exponents = [along for along in find_exponents(predict, space) if along.input not in properties]
+    return Explanation(contributions, exponents, law, notes)
 
 
 def contributions_of(run: TrainedRun) -> Contributions:
-    return find_contributions(run.predictor.predict, _space(run, run.configurations))
+    predict, space, _ = _region(run, run.configurations)
+    return find_contributions(predict, space)
 
 
-def _space(run: TrainedRun, table: pd.DataFrame) -> InputSpace:
-    study = run.provenance
-    return InputSpace(table[run.measurements.inputs], study.derived, study.constraints, study.space)
+def _region(run: TrainedRun, table: pd.DataFrame) -> tuple[Predict, InputSpace, tuple[str, ...]]:
+    """The model and its inputs, with a machine's properties as one label: no other machine is made up."""
+    study, inputs = run.provenance, table[run.measurements.inputs]
+    resources = resource_columns(inputs, run.roles)
+    space = InputSpace(inputs, study.derived, study.constraints, study.space)
+    controls = Controls(space, find_properties(space, resources))
+    if len(controls.properties) > 1:
+        labelled = controls.added_to(inputs).drop(columns=list(controls.properties))
+        space = InputSpace(labelled, study.derived, study.constraints, [*study.space, controls.machine])
+    return (
+        lambda points: run.predictor.predict(controls.with_properties(points)[list(inputs)]),
+        space,
+        controls.properties,
+    )
 
 
 def _score_law(run: TrainedRun, table: pd.DataFrame) -> ScoredLaw:

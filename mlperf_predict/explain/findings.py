@@ -45,8 +45,8 @@ def explanations(
         say(f"Explaining {run.measurements.target}{f' in {run.folder}' if run.folder else ''}.")
         at = typed_values("at", settings.at, run.configurations[run.measurements.inputs])
         explanation = find_explanation(run, at)
-        for name, sources in explanation.contributions.recomputed.items():
-            say(f"{name} follows from {', '.join(sources)}, so its effect counts as theirs.")
+        for note in explanation.notes:
+            say(note)
         yield run, explanation
         say(explanation.law.verdict)
         if hint := narrowing_hint(run, explanation, at):

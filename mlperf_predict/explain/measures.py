@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mlperf_predict.explain.curves import Curve, Curves
-from mlperf_predict.planning.cost import costs
+from mlperf_predict.planning.cost import Price, costs
 from mlperf_predict.table.roles import resource_columns, workers
 from mlperf_predict.table.slices import Setting, rows_at
 
@@ -52,10 +52,10 @@ def find_gains(curves: Curves, setting: Setting, curve: Curve) -> Gains | None:
     )
 
 
-def find_cost(curves: Curves, curve: Curve) -> dict[str, Measure]:
-    """By its unit, which is what a centre would charge for. Empty unless the target is a parallel run's time."""
+def find_cost(curves: Curves, curve: Curve, price: Price | None) -> dict[str, Measure]:
+    """Under the unit that a centre would charge for. Empty unless the target is a parallel run's time."""
     run = curves.run
     if not run.measurements.quantity.is_time or not resource_columns(curve.points, run.roles):
         return {}
-    a_second = costs(curve.points, np.ones(len(curve.x)), run.roles)
+    a_second = costs(curve.points, np.ones(len(curve.x)), run.roles, price)
     return {a_second.columns[-1]: Measure(curve, a_second.iloc[:, -1].to_numpy())}

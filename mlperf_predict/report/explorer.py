@@ -7,6 +7,7 @@ import pandas as pd
 
 from mlperf_predict.explain.curves import Curve, Curves
 from mlperf_predict.explain.measures import Measure, find_cost, find_gains
+from mlperf_predict.planning.cost import Price
 from mlperf_predict.report.figures.canvas import COLOURS
 from mlperf_predict.report.wording import input_label, of_kind, speed_up_name, target_label, value_of
 from mlperf_predict.table.measurements import TIME
@@ -20,13 +21,13 @@ _STEPS = 2  # of an axis, for each doubling
 _DIGITS = 5
 
 
-def explorer_data(views: list[Curves]) -> dict[str, Any] | None:
+def explorer_data(views: list[Curves], price: Price | None) -> dict[str, Any] | None:
     """A view for each choice of axis. templates/explorer.js reads this."""
-    found = [view for curves in views if (view := _view(curves, MOST_POINTS // len(views)))]
+    found = [view for curves in views if (view := _view(curves, MOST_POINTS // len(views), price))]
     return {"views": found, "colours": [*COLOURS, "#222222", "#8c6d31"]} if found else None
 
 
-def _view(curves: Curves, budget: int) -> dict[str, Any] | None:
+def _view(curves: Curves, budget: int, price: Price | None) -> dict[str, Any] | None:
     run, axis, x = curves.run, curves.axis, curves.grid(_STEPS)
     settings, complete = _settings(curves, max(1, budget // len(x)))
     traced = zip(settings, curves.trace(settings, steps=_STEPS), strict=True)
@@ -53,14 +54,19 @@ def _view(curves: Curves, budget: int) -> dict[str, Any] | None:
             "moving": [[value_of(run, name, value) for value in curve.points[name]] for name in moving],
             "measures": {
                 label: {"power": measure.power, "factor": _rounded(measure.factor)}
-                for label, measure in _measures(curves, setting, curve).items()
+                for label, measure in _measures(curves, setting, curve, price).items()
             },
         }
 
     family = curves.slices.family
     return {
         "name": f"{axis} ({curves.mode.kind} scaling)" if curves.mode else axis,
-        "axis": {"name": axis, "label": input_label(run, axis), "largest": curves.measured_values[-1]},
+        "axis": {
+            "name": axis,
+            "label": input_label(run, axis),
+            "largest": curves.measured_values[-1],
+            "anchor": curves.anchor,
+        },
         "x": x.tolist(),
         "ticks": [value_of(run, axis, value) for value in x],
         "target": target_label(run),
@@ -75,13 +81,14 @@ def _view(curves: Curves, budget: int) -> dict[str, Any] | None:
     }
 
 
-def _measures(curves: Curves, setting: Setting, curve: Curve) -> dict[str, Measure]:
+def _measures(curves: Curves, setting: Setting, curve: Curve, price: Price | None) -> dict[str, Measure]:
     if curves.run.recipe.model == "network":
         return {}
     found = {}
     if curves.mode and (gains := find_gains(curves, setting, curve)):
         found = {f"{speed_up_name(curves.mode)} (times)": gains.speed_up, "efficiency (%)": gains.efficiency}
-    found |= {f"cost ({unit.replace('_', '-')})": cost for unit, cost in find_cost(curves, curve).items()}
+    for unit, cost in find_cost(curves, curve, price).items():
+        found["cost (at the given price)" if price else f"cost ({unit.replace('_', '-')})"] = cost
     return {of_kind(curves.run, label): measure for label, measure in found.items()}
 
 
@@ -108,9 +115,10 @@ def _settings(curves: Curves, most: int) -> tuple[list[Setting], bool]:
         settings = settings.merge(block, how="cross")
         complete &= len(settings) <= most
         settings = settings.iloc[np.argsort(distance(settings).to_numpy(), kind="stable")[:most]]
-    measured = table.groupby(others, observed=True)[TIME].agg(["size", "median"])
-    measured = measured[measured["size"] > 1].sort_values(["size", "median"], ascending=False)
-    ranked = [pd.DataFrame([slices.main, *slices.settings]), measured.index.to_frame(index=False), settings]
+    lines = table.groupby(others, observed=True)[TIME].agg(["size", "median"])
+    lines = lines.iloc[np.lexsort([-lines["median"], -lines["size"]])]
+    measured = lines.index[lines["size"] > 1].to_frame(index=False)
+    ranked = [pd.DataFrame([slices.main, *slices.settings]), measured, settings]
     settings = pd.concat(ranked, ignore_index=True)[others].drop_duplicates()
     settings = settings.iloc[np.argsort(distance(settings).clip(upper=2).to_numpy(), kind="stable")]
     return settings[:most].to_dict("records"), bool(complete and len(settings) <= most)

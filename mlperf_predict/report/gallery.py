@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from mlperf_predict.explain.contributions import Contributions
 from mlperf_predict.explain.curves import Curves, find_curves
 from mlperf_predict.explain.explanation import contributions_of
-from mlperf_predict.messages import progress
+from mlperf_predict.messages import Advance
 from mlperf_predict.report.figures import accuracy, along_inputs, diagnostics, message_times
 from mlperf_predict.report.figures.canvas import Picture, house_style
 from mlperf_predict.report.settings import ReportSettings
@@ -37,11 +37,11 @@ class Gallery:
     settings: ReportSettings
     contributions: Contributions
 
-    def draw(self) -> dict[str, list[Picture]]:
-        """The figures of each section. It has no entry if the table or the method gives it nothing to show."""
+    def draw(self, advance: Advance = lambda done, total: None) -> dict[str, list[Picture]]:
+        """The figures of each section. One that has nothing to show has no entry."""
         plan = list(self._plan())
         sections: dict[str, list[Picture]] = {}
-        with house_style(), progress("Drawing the figures") as advance:
+        with house_style():
             for done, (section, draw) in enumerate(plan):
                 advance(done, len(plan))
                 if picture := draw():

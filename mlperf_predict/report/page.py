@@ -17,7 +17,8 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.explain.explanation import Explanation, ScoredLaw, find_explanation
 from mlperf_predict.explain.findings import narrowing_hint
 from mlperf_predict.explain.law_notation import as_latex, as_python, as_text, coefficient_table, symbol
-from mlperf_predict.messages import format_cell
+from mlperf_predict.messages import Advance, format_cell
+from mlperf_predict.planning.cost import Price
 from mlperf_predict.report.explanation_tables import exponent_table
 from mlperf_predict.report.explorer import explorer_data
 from mlperf_predict.report.figures.canvas import FORMATS, Picture, image
@@ -41,7 +42,11 @@ _MOST_COEFFICIENTS = 60
 
 
 def write_report(
-    run: TrainedRun, evaluation: Evaluation, settings: ReportSettings, path: Path | None = None
+    run: TrainedRun,
+    evaluation: Evaluation,
+    settings: ReportSettings,
+    path: Path | None = None,
+    advance: Advance = lambda done, total: None,
 ) -> Path:
     """Write the page to `path`, and return that.
 
@@ -53,10 +58,11 @@ def write_report(
     page = path or (run.folder and run.folder / PAGE)
     if not page:
         raise UserError("This run has no folder. Give the report a path.")
+    price = Price.read(settings.price, run.configurations[run.measurements.inputs])
     explanation = find_explanation(run, {})
     gallery = Gallery(run, evaluation, settings, explanation.contributions)
-    sections = gallery.draw()
-    explorer = explorer_data(both_views(gallery.along))
+    sections = gallery.draw(advance)
+    explorer = explorer_data(both_views(gallery.along), price)
     write_atomically(page, _render(run, evaluation, explanation, sections, explorer))
     pictures = [picture for section in sections.values() for picture in section]
     for picture, suffix in product(pictures, {*settings.figures, *([] if path else ["png"])}):
@@ -89,6 +95,7 @@ def _render(
         name=run.folder.resolve().name if run.folder else "",
         subject=target_name(run),
         evaluation=evaluation,
+        explanation=explanation,
         headline=headline(evaluation),
         findings=findings(run, evaluation),
         scores=_scores(evaluation),

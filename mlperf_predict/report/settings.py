@@ -8,3 +8,4 @@ from typing import Any
 class ReportSettings:
     at: dict[str, Any] = field(default_factory=dict)
     figures: list[str] = field(default_factory=list)
+    price: Any = None

@@ -75,7 +75,12 @@ def value_of(run: TrainedRun, name: str, value: Any) -> str:
 
 
 def setting_of(run: TrainedRun, setting: Mapping[str, Any]) -> str:
-    values = {name: value_of(run, name, value) for name, value in setting.items()}
+    values: dict[str, str] = {}
+    for name, value in setting.items():
+        if isinstance(value, str) and name not in run.configurations:  # a machine's properties
+            values |= zip(name.split(", "), value.split(", "), strict=False)
+        else:
+            values[name] = value_of(run, name, value)
     return ", ".join(
         f"{text} traffic" if text in _DIRECTIONS.values() else f"{name} = {text}"
         for name, text in values.items()

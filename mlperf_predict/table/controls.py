@@ -31,7 +31,7 @@ class Ratio:
     @property
     def name(self) -> str:
         root = round(1 / abs(self.power))
-        return f"{self.input} {'/' if self.power > 0 else 'x'} {self.along}{f'^(1/{root})' * (root > 1)}"
+        return f"{self.input} {'/' if self.power > 0 else '*'} {self.along}{f'^(1/{root})' * (root > 1)}"
 
     def of(self, frame: pd.DataFrame) -> pd.Series:
         return frame[self.input] / frame[self.along].astype(float) ** self.power
@@ -78,15 +78,19 @@ class Controls:
 
     def points(self, controls: pd.DataFrame) -> pd.DataFrame:
         """The complete inputs at these values of the controls, except where a count would be a fraction."""
-        frame = controls.copy()
-        if len(self.properties) > 1:
-            known = self.space.measured[list(self.properties)].drop_duplicates()
-            frame = frame.join(known.set_index(self._described(known)), on=self.machine)
+        frame = self.with_properties(controls)
         for ratio in self.ratios:
             exact = frame[ratio.name] * frame[ratio.along].astype(float) ** ratio.power
             frame[ratio.input] = exact.round() if (self.space.measured[ratio.input] % 1 == 0).all() else exact
             frame = frame[np.isclose(frame[ratio.input], exact, rtol=ratio.tolerance, atol=0)]
         return self.space.complete(frame)
+
+    def with_properties(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A copy, with the properties that the control `machine` stands for."""
+        if len(self.properties) < 2:
+            return frame.copy()
+        known = self.space.measured[list(self.properties)].drop_duplicates()
+        return frame.join(known.set_index(self._described(known)), on=self.machine)
 
     def _described(self, frame: pd.DataFrame) -> pd.Series:
         first, *others = (frame[name].map("{:.10g}".format).astype(str) for name in self.properties)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlperf_predict.explain.curves import scalings
+from mlperf_predict.explain.curves import find_curves
 from mlperf_predict.models.predictor import Predictor
 from mlperf_predict.runs.parts import find_parts, with_all_inputs
 from mlperf_predict.runs.recipe import Recipe
@@ -28,24 +28,24 @@ def fitted(table, **study):
 
 
 def along(run, axis):
-    return scalings(run, [axis])[0]
+    return find_curves(run, [axis])[0]
 
 
 def test_a_curve_follows_the_law_and_is_marked_past_the_last_measurement(table):
-    curve = along(fitted(table), "size").curve({"p": 4, "switch": 0})
+    curve = along(fitted(table), "size").trace([{"p": 4, "switch": 0}])[0]
     assert (curve.x[0], curve.x[-1]) == (10, 160)
-    assert curve.time == pytest.approx(curve.x**2 / 4, rel=1e-3)
+    assert curve.value == pytest.approx(curve.x**2 / 4, rel=1e-3)
     assert (curve.extrapolated == (curve.x > 40)).all()
 
 
 def test_a_curve_stops_where_the_study_rules_points_out(table):
-    curve = along(fitted(table, constraints=["p * size <= 320"]), "p").curve({"size": 20, "switch": 0})
+    curve = along(fitted(table, constraints=["p * size <= 320"]), "p").trace([{"size": 20, "switch": 0}])[0]
     assert curve.x.tolist() == list(range(1, 17))
 
 
 def test_switches_and_derived_inputs_get_no_curve(table):
     run = fitted(table)
-    assert [scaling.axis for scaling in scalings(run, ["size", "cells"])] == ["size", "p"]
+    assert [curves.axis for curves in find_curves(run, ["size", "cells"])] == ["size", "p"]
 
 
 def test_runs_carried_to_one_setting_lie_on_its_curve(table):
@@ -76,7 +76,7 @@ def test_the_parts_are_fitted_once_though_one_rank_sends_nothing(table, tmp_path
 def test_a_sampled_design_gets_a_curve_for_each_value_of_its_strongest_input(table):
     sampled = table[np.arange(len(table)) % 5 < 3]
     scaling = along(fitted(sampled), "p")
-    slices = scaling.slices()
+    slices = scaling.slices
     assert (slices.sparse, slices.family) == (True, "size")
     assert set(scaling.carried_to(slices.settings[0], "size")["size"]) == {10}
 
@@ -87,8 +87,8 @@ def test_the_other_part_learns_from_inputs_that_the_run_left_out(table):
         table, ["p", "size"], target="comp_time", provenance=Provenance(inputs=["p", "size", "switch"])
     )
     run = with_all_inputs(train(measurements, Recipe(method="log")))
-    curve = along(run, "p").curve({"size": 10, "switch": 1}, find_parts([run]))
-    assert curve.time == pytest.approx(100 / curve.x + 2 * curve.x, rel=1e-3)
+    curve = along(run, "p").trace([{"size": 10, "switch": 1}], find_parts([run]))[0]
+    assert curve.value == pytest.approx(100 / curve.x + 2 * curve.x, rel=1e-3)
 
 
 def test_a_curve_stops_where_a_derived_input_has_no_value(table):
@@ -96,5 +96,5 @@ def test_a_curve_stops_where_a_derived_input_has_no_value(table):
     measurements = Measurements(
         table.assign(room=np.sqrt(10 - table["p"])), ["p", "size", "room"], provenance=provenance
     )
-    curve = along(train(measurements, Recipe(method="log")), "p").curve({"size": 10})
+    curve = along(train(measurements, Recipe(method="log")), "p").trace([{"size": 10}])[0]
     assert curve.x.tolist() == list(range(1, 11))

@@ -1,5 +1,6 @@
-"""The target along an input, and what follows from it: speed-up, efficiency and the share of communication."""
+"""The target along an input, and from it the speed-up, the efficiency and the share of communication."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -184,7 +185,7 @@ def _extent(traced: Sequence[Curve], markers: Sequence[Sequence[float] | np.ndar
 
 
 def _family_title(curves: Curves) -> str | None:
-    return curves.slices.family and shortened(curves.slices.family, 24)
+    return curves.slices.family and textwrap.fill(shortened(curves.slices.family, 90), 24)
 
 
 def _family_entries(curves: Curves) -> Entries:
@@ -209,5 +210,5 @@ def _conditions(figure: Figure, curves: Curves, fixed: Setting, traced: Sequence
     subtitle(figure, text)
     if (family := curves.slices.family) and family not in fixed:
         shown, measured = len(curves.slices.settings), curves.table[family].nunique()
-        text += f"A curve for each of {shown} values of {family}, out of {measured:,}. " * (shown < measured)
+        text += f"The legend has {shown} of {measured:,} measured values. " * (shown < measured)
     return text

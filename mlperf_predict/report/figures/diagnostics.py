@@ -50,8 +50,6 @@ def contributions(run: TrainedRun, found: Contributions) -> Picture | None:
         "Shares of the variance of the logarithm of the prediction, over the measured region. "
         "A pair's bar is what the two explain together beyond their own shares."
     )
-    for name, sources in found.recomputed.items():
-        caption += f" {name} follows from {', '.join(sources)}, so its effect counts as theirs."
     return Picture("contributions", f"What the {target_name(run)} depends on", caption, figure)
 
 

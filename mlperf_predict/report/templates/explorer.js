@@ -7,7 +7,7 @@
   const SYMBOLS = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "x"];
   const WIDE = 12; // the ratio of largest to smallest from which a scale is logarithmic
   const BAND_ROOM = 3; // a band may stretch the vertical axis by this factor
-  const PRINT_WIDTH = 680;
+  const PRINTED = { width: 680, height: 290 };
 
   let view; // the choice of axis
   let line; // the setting of the other controls
@@ -77,7 +77,8 @@
 
   const measures = () => [view.target, ...new Set(view.lines.flatMap((of) => Object.keys(of.measures)))];
 
-  function traces({ name, points: all, colour, symbol }) {
+  // The two edges of its band, then the solid line, the dashed line, the markers and the hover texts.
+  function traces({ name, points: all, colour, symbol }, _, { length }) {
     const x = all.map((point) => point.x);
     const trace = (y, look) => ({ x, y: all.map(y), mode: "lines", hoverinfo: "skip", ...look });
     const stroke = { color: colour, width: 2 };
@@ -93,7 +94,7 @@
     );
     return [
       trace((p) => p.low, { line: { width: 0 } }),
-      trace((p) => p.high, { line: { width: 0 }, fill: "tonexty", fillcolor: `${colour}24` }),
+      trace((p) => p.high, { line: { width: 0 }, fill: "tonexty", fillcolor: colour + (length > 3 ? "12" : "28") }),
       trace((p) => (p.outside ? null : p.value), { line: stroke }),
       trace((p, i) => (nearOutside(i) ? p.value : null), { line: { ...stroke, dash: "6px,4px" } }),
       trace((p) => p.measured, { mode: "markers", marker: { color: colour, symbol, size: 8 } }),
@@ -113,7 +114,7 @@
       range: isLog ? [Math.log10(low) - 0.05, Math.log10(high) + 0.05] : [0, 1.05 * high],
       dtick: isLog ? (high / low > 300 ? Math.ceil(Math.log10(high / low) / 8) : "D2") : undefined,
       minorloglabels: "complete",
-      exponentformat: "power",
+      tickformat: "~g",
       automargin: true,
       fixedrange: true,
       zeroline: false,
@@ -134,11 +135,11 @@
     const [first, last] = [Math.min, Math.max].map((end) => end(...all.map((p) => p.at)));
     const [left, right] = [place(view.x[first]), place(view.x[last])];
     const pad = 0.03 * (right - left || 1);
-    const gap = (right - left) / Math.max(3, Math.min(8, part("plot").clientWidth / 90));
+    const gap = (right - left) / Math.max(3, Math.min(8, part("plot").clientWidth / 110));
     const ticks = [];
     const roundest = [...view.x.keys()].slice(first, last + 1).sort((a, b) => roundness(b) - roundness(a));
     for (const at of roundest) {
-      if (ticks.every((other) => Math.abs(place(view.x[other]) - place(view.x[at])) >= 0.7 * gap)) ticks.push(at);
+      if (ticks.every((other) => Math.abs(place(view.x[other]) - place(view.x[at])) >= 0.75 * gap)) ticks.push(at);
     }
     const vertical = (x0, x1, look) => ({ yref: "paper", y0: 0, y1: 1, x0, x1, layer: "below", ...look });
     const read = place(view.x[part("read").selectedIndex]);
@@ -170,12 +171,14 @@
       hovermode: "closest",
     };
     const placed = curves.map((curve) => ({ ...curve, points: curve.points.map((p) => ({ ...p, x: place(p.x) })) }));
-    return Plotly.react(part("plot"), placed.flatMap(traces), layout, { displayModeBar: false, responsive: true });
+    const drawn = placed.map(traces);
+    const bandsFirst = [...drawn.flatMap((own) => own.slice(0, 2)), ...drawn.flatMap((own) => own.slice(2))];
+    return Plotly.react(part("plot"), bandsFirst, layout, { displayModeBar: false, responsive: true });
   }
 
-  // Ticks go to the largest measured value and its doublings first.
+  // Ticks go to zero and to doublings first.
   function roundness(at) {
-    const doublings = Math.log2(view.x[at] / view.axis.largest);
+    const doublings = Math.log2(view.x[at] / view.axis.anchor);
     return view.x[at] === 0 || Number.isInteger(doublings) ? 1 / (1 + Math.abs(doublings)) + 1 : 0;
   }
 
@@ -265,9 +268,9 @@
   }
 
   // A printed page is laid out anew, without the event that makes Plotly follow.
-  const resize = (width) => part("plot").data && Plotly.relayout(part("plot"), { width, autosize: !width });
-  addEventListener("beforeprint", () => resize(PRINT_WIDTH));
-  addEventListener("afterprint", () => resize(null));
+  const resize = (size) => part("plot").data && Plotly.relayout(part("plot"), size);
+  addEventListener("beforeprint", () => resize(PRINTED));
+  addEventListener("afterprint", () => resize({ width: null, height: null, autosize: true }));
 
   offer(part("axis"), views.map(({ name }) => name), 0).onchange = chooseView;
   part("compare").onchange = chooseComparison;
