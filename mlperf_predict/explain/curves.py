@@ -18,11 +18,11 @@ from mlperf_predict.table.controls import Controls, Ratio, find_properties, most
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.roles import resource_columns, workers
 from mlperf_predict.table.scaling import ScalingMode, find_scaling
-from mlperf_predict.table.slices import Setting, Slices, evenly, find_slices, rows_among, rows_at
+from mlperf_predict.table.slices import MOST_LINES, Setting, Slices, evenly, find_slices, rows_among, rows_at
 
 _REACH = 4  # the most times its largest measured value that an input is followed to
 _FINE = 12  # steps a doubling, for a smooth curve
-_FEW_VALUES = 3  # of the axis, that a setting needs to trace a curve
+_FEW_VALUES = 4  # of the axis, that a setting needs to trace a curve
 _MOST_LEVELS = 16  # of a number whose values each get a curve
 _ROUNDED_SIZE = 0.06  # how far the work a worker may differ within one series of weak scaling
 
@@ -134,9 +134,10 @@ class Curves:
         """Each configuration's time, scaled as the model says it would change at `setting`.
 
         In a sampled design few runs share a setting. These show the scatter of the others about its curve:
-        all, or those with the setting's value of the control `sharing`.
+        those with the setting's labels, and its value of the control `sharing`.
         """
-        measured = rows_at(self.table, {sharing: setting[sharing]} if sharing else {})
+        shared = [name for name in setting if name == sharing or self.controls.is_label(name)]
+        measured = rows_at(self.table, {name: setting[name] for name in shared})
         points = self._points(measured[[self.axis]].assign(**setting))
         measured = measured.loc[points.index]
         if points.empty:
@@ -184,7 +185,11 @@ class Curves:
         levels = {
             name: np.log(table[TIME]).groupby(table[name], observed=True).mean() for name in open_controls
         }
-        levels = {name: times for name, times in levels.items() if len(times) <= _MOST_LEVELS}
+        levels = {
+            name: times.nlargest(MOST_LINES) if self.controls.is_label(name) else times
+            for name, times in levels.items()
+            if len(times) <= _MOST_LEVELS or self.controls.is_label(name)
+        }
         if not levels:
             return Slices(None, [main], main, sparse=True)
         family = max(levels, key=lambda name: np.ptp(levels[name]))
@@ -196,7 +201,8 @@ class Curves:
 
         settings = [main | {family: value} for value in levels[family].index]
         settings = [setting for setting in settings if setting == main or resembles_measured(setting)]
-        return Slices(family, [settings[place] for place in evenly(len(settings))], main, sparse=True)
+        settings = [settings[place] for place in evenly(len(settings))]
+        return Slices(family, settings or [main], main, sparse=True)
 
     def _points(self, controls: pd.DataFrame) -> pd.DataFrame:
         """The complete points that can exist or were measured, indexed like `controls`."""

@@ -41,7 +41,6 @@ def test_an_operation_count_is_recomputed_and_its_effect_goes_to_its_sources(der
     space = InputSpace(table, derived)
     found = find_contributions(predict, space)
     assert shares(found) == pytest.approx({"n": 0.8, "k": 0.2, "n x k": 0}, abs=0.02)
-    assert found.recomputed == {"flops": ("n", "k")}
     assert found.inputs[0].swing == pytest.approx(32**2, rel=0.01)
     assert {e.input: e.typical for e in find_exponents(predict, space)} == pytest.approx({"n": 2, "k": 1})
 

@@ -4,13 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mlperf_predict.errors import UserError
 from mlperf_predict.explain.curves import find_curves
-from mlperf_predict.models.predictor import Predictor
+from mlperf_predict.explain.explanation import find_explanation
+from mlperf_predict.explain.measures import find_gains
 from mlperf_predict.runs.parts import find_parts, with_all_inputs
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.runs.training import train
 from mlperf_predict.table.measurements import Measurements
 from mlperf_predict.table.provenance import Provenance
+from mlperf_predict.table.quantity import Quantity
+from mlperf_predict.table.roles import guess_roles
 from mlperf_predict.table.slices import find_slices
 
 
@@ -62,15 +66,11 @@ def test_slices_differ_in_the_input_that_matters_and_keep_the_best_measured(tabl
     assert list(slices.fixed) == ["switch"]
 
 
-def test_the_parts_are_fitted_once_though_one_rank_sends_nothing(table, tmp_path, monkeypatch):
+def test_the_parts_are_fitted_though_one_rank_sends_nothing(table):
     assert find_parts([fitted(table)]) is None
     run = fitted(table.assign(comp_time=table["time"], comm_time=np.where(table["p"] > 1, table["p"] / 2, 0)))
-    find_parts([run], tmp_path)
-    monkeypatch.setattr(Predictor, "fit", None)
     point = {"p": 16, "size": 20, "switch": 0}
-    assert [part.predict(point)[0] for part in find_parts([run], tmp_path)] == pytest.approx(
-        [25, 8], rel=1e-3
-    )
+    assert [part.predict(point)[0] for part in find_parts([run])] == pytest.approx([25, 8], rel=1e-3)
 
 
 def test_a_sampled_design_gets_a_curve_for_each_value_of_its_strongest_input(table):
@@ -98,3 +98,88 @@ def test_a_curve_stops_where_a_derived_input_has_no_value(table):
     )
     curve = along(train(measurements, Recipe(method="log")), "p").trace([{"size": 10}])[0]
     assert curve.x.tolist() == list(range(1, 11))
+
+
+def run_of(table, quantity=None, **recipe):
+    inputs = [name for name in table if name != "time"]
+    measurements = Measurements(table, inputs, quantity=quantity or Quantity())
+    return train(measurements, Recipe(method="log", roles=guess_roles(inputs), **recipe))
+
+
+def efficiency(curves):
+    """In percent, by the count, at the main setting."""
+    (curve,) = curves.trace([curves.slices.main])
+    predicted = find_gains(curves, curves.slices.main, curve).efficiency.predicted()
+    assert (predicted.low <= predicted.value).all()
+    assert (predicted.value <= predicted.high).all()
+    return pd.Series(predicted.value, predicted.x)
+
+
+@pytest.fixture
+def machines():
+    """Five machines known only by their properties, which do not rise together."""
+    rows = [(2.1, 24, 150), (2.1, 36, 240), (2.4, 28, 150), (2.6, 32, 240), (2.7, 24, 120)]
+    table = pd.DataFrame(rows, columns=["clock", "cores_a_socket", "bandwidth"])
+    table = table.merge(pd.Series([1, 2, 4, 8, 16], name="nodes"), how="cross")
+    return run_of(table.assign(time=1e4 / table["nodes"] / table["bandwidth"]))
+
+
+def test_no_curve_runs_from_one_machine_to_another(machines):
+    (curves,) = find_curves(machines, ["clock"])
+    assert (curves.axis, curves.others) == ("nodes", ["clock, cores_a_socket, bandwidth"])
+    (chosen,) = find_curves(machines, at={"clock": [2.6]})
+    (curve,) = chosen.trace(chosen.slices.settings)
+    assert curve.value == pytest.approx(1e4 / curve.x / 240, rel=1e-2)
+    with pytest.raises(UserError, match="clock cannot be set by itself"):
+        find_curves(machines, at={"clock": [2.5]})
+
+
+def test_the_properties_of_a_machine_get_one_share_and_no_exponent(machines):
+    found = find_explanation(machines, {})
+    assert [item.input for item in found.contributions.inputs] == [
+        "nodes",
+        "clock, cores_a_socket, bandwidth",
+    ]
+    assert found.contributions.inputs[1].swing == pytest.approx(2, rel=0.02)
+    assert [along.input for along in found.exponents] == ["nodes"]
+
+
+def test_the_ranks_follow_the_nodes_and_efficiency_starts_where_the_machine_was_measured():
+    rows = [("a", "cpu", 96, 8), ("a", "gpu", 8, 1), ("b", "cpu", 40, 8), ("b", "gpu", 8, 1)]
+    table = pd.DataFrame(
+        [(*machine, n * least, n * least * each) for *machine, each, least in rows for n in (1, 2, 4, 8)],
+        columns=["cloud", "device", "nodes", "ranks"],
+    )
+    run = run_of(table.assign(time=1e3 / table["ranks"] ** 0.5))
+    (curves,) = find_curves(run, at={"cloud": ["b"], "device": ["cpu"]})
+    (curve,) = curves.trace([curves.slices.main])
+    assert (curve.points["ranks"] == 40 * curve.x).all()
+    assert efficiency(curves).head(1).to_dict() == {8: pytest.approx(100)}
+    assert efficiency(curves)[32] == pytest.approx(50, rel=1e-2)
+
+
+@pytest.mark.parametrize("is_rate", [False, True])
+def test_a_strong_study_also_gives_the_weak_view(is_rate):
+    table = pd.DataFrame(product([1, 2, 4, 8, 16], [100, 200, 400, 800]), columns=["processors", "edge"])
+    time = table["edge"] ** 2 / table["processors"] ** 0.75
+    run = run_of(
+        table.assign(time=1 / time if is_rate else time), Quantity("rate", "Hz") if is_rate else None
+    )
+    strong = find_curves(run, ["processors"])[0]
+    assert (strong.mode.kind, efficiency(strong)[16]) == ("strong", pytest.approx(50, rel=1e-2))
+    weak = strong.other_view
+    (curve,) = weak.trace([weak.slices.main])
+    assert curve.points["edge"].to_numpy() ** 2 / curve.x == pytest.approx(
+        curve.points["edge"].iloc[0] ** 2, rel=0.02
+    )
+    if not is_rate:  # whether a rate counts the work done cannot be told from this table
+        assert efficiency(weak)[16] == pytest.approx(50, rel=1e-2)
+
+
+def test_a_weak_study_is_not_judged_as_a_strong_one():
+    table = pd.DataFrame(product([4, 8, 16, 32, 64], [10, 20, 40]), columns=["ranks", "cells_per_rank"])
+    run = run_of(table.assign(time=table["cells_per_rank"] * table["ranks"] ** 0.25))
+    weak = find_curves(run, ["ranks"])[0]
+    assert (weak.mode.kind, efficiency(weak)[64]) == ("weak", pytest.approx(50, rel=1e-2))
+    strong = efficiency(weak.other_view)
+    assert strong[16] / strong[8] == pytest.approx(2**-0.25, rel=1e-2)

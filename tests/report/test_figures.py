@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlperf_predict.explain.curves import scalings
+from mlperf_predict.explain.curves import find_curves
 from mlperf_predict.models.method import TrainingStep
-from mlperf_predict.report.figures import accuracy, scaling
-from mlperf_predict.report.figures.canvas import Picture, house_style, key, legend, panels
+from mlperf_predict.report.figures import accuracy, along_inputs
+from mlperf_predict.report.figures.canvas import house_style, key, legend, panels
 from mlperf_predict.report.figures.scales import scale
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.runs.training import train
@@ -18,8 +18,7 @@ from mlperf_predict.table.provenance import Provenance
 
 
 @pytest.fixture(autouse=True)
-def _figures_in_place_of_pictures(monkeypatch):
-    monkeypatch.setattr(Picture, "of", lambda figure, *words: figure)
+def _in_house_style():
     with house_style():
         yield
 
@@ -30,7 +29,9 @@ def run():
     ranks = 2 ** np.arange(1, 8)
     table = pd.DataFrame({"np": ranks, "time": 1e3 / np.sqrt(ranks)})
     provenance = Provenance(kind="simulated", study={"units": {"np": "ranks"}})
-    return train(Measurements(table, ["np"], provenance=provenance), Recipe(method="log"))
+    return train(
+        Measurements(table, ["np"], provenance=provenance), Recipe(method="log", roles={"processors": "np"})
+    )
 
 
 def tick_labels(values):
@@ -40,7 +41,7 @@ def tick_labels(values):
 
 
 def test_a_scaling_curve_has_units_and_is_dashed_only_beyond_the_measurements(run):
-    (axes,) = scaling.scaling_curves(scalings(run)[0], 1).axes
+    (axes,) = along_inputs.scaling_curves(find_curves(run)[0], 1).figure.axes
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("np (ranks)", "simulated time (s)")
     assert (axes.get_xscale(), axes.get_yscale()) == ("log", "log")
     drawn = {line.get_linestyle(): line.get_xdata()[np.isfinite(line.get_ydata())] for line in axes.lines}
@@ -48,7 +49,7 @@ def test_a_scaling_curve_has_units_and_is_dashed_only_beyond_the_measurements(ru
 
 
 def test_speed_up_and_efficiency_are_against_the_fewest_processors(run):
-    gain, efficiency = scaling.speed_up(scalings(run)[0], []).axes
+    gain, efficiency = along_inputs.speed_up(find_curves(run)[0], [], "name").figure.axes
     for axes, power, unit in (gain, 0.5, 1), (efficiency, -0.5, 100):
         (markers,) = (line for line in axes.lines if line.get_linestyle() == "None")
         assert markers.get_ydata() == pytest.approx(unit * (markers.get_xdata() / 2) ** power, rel=1e-3)
@@ -57,7 +58,7 @@ def test_speed_up_and_efficiency_are_against_the_fewest_processors(run):
 def test_training_curves_leave_out_a_validation_error_that_was_never_taken(run):
     assert accuracy.training_curves(run) is None
     history = [TrainingStep(step, 9, 10.0**-step, None, 1e-3, 1.0) for step in range(4)]
-    (curve,) = accuracy.training_curves(replace(run, history=history)).axes[0].lines
+    (curve,) = accuracy.training_curves(replace(run, history=history)).figure.axes[0].lines
     assert curve.get_ydata() == pytest.approx([1, 0.1, 0.01, 0.001])
 
 

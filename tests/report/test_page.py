@@ -1,5 +1,6 @@
 import base64
 import io
+import re
 import shutil
 from dataclasses import dataclass, field, replace
 from html.parser import HTMLParser
@@ -24,6 +25,7 @@ from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.runs.training import train
 from mlperf_predict.table.measurements import Measurements
 from mlperf_predict.table.provenance import Provenance
+from mlperf_predict.table.quantity import Quantity
 from mlperf_predict.table.roles import guess_roles
 
 SIZE = r"size $\frac{$ <img src=x>"
@@ -34,6 +36,7 @@ KINDS = ["_cg", "<script>alert(1)</script>", "求解"]
 class Page(HTMLParser):
     tags: list = field(default_factory=list)
     sections: dict = field(default_factory=lambda: {"head": ""})  # id: text
+    script: bool = False  # they come last
 
     @classmethod
     def read(cls, path):
@@ -44,11 +47,14 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
+        if tag == "script":
+            self.script = True
         if tag == "section":
             self.sections[dict(attributes)["id"]] = ""
 
     def handle_data(self, data):
-        self.sections[next(reversed(self.sections))] += data
+        if not self.script:
+            self.sections[next(reversed(self.sections))] += data
 
 
 def fitted(table, folder, kind="measured", **recipe):
@@ -87,9 +93,9 @@ def page(folder):
     return Page.read(folder / "report.html")
 
 
-def test_trust_comes_first_and_no_section_is_missing(page):
+def test_trust_comes_first_and_only_sections_that_apply_follow(page):
     assert " ".join(page.sections) == (
-        "head trust metrics fit scaling speed-up parts errors training contributions law checks source"
+        "head trust what-if metrics fit scaling speed-up parts errors contributions law checks source"
     )
     assert "1 of 90 runs is an outlier" in page.sections["trust"]
     assert "linear" in page.sections["metrics"]
@@ -108,13 +114,13 @@ def test_the_page_holds_every_figure_and_fetches_nothing(page, folder):
         base64.b64decode(link.removeprefix("data:image/png;base64,"), validate=True) for link in links
     }
     assert embedded == {file.read_bytes() for file in (folder / "figures").iterdir()}
-    assert len(embedded) == 7
+    assert len(embedded) == 8
     assert all(imread(io.BytesIO(png)).std() > 0.02 for png in embedded)
     assert "url(" not in page.sections["head"]
 
 
 def test_names_and_values_stay_text(page):
-    assert "script" not in {tag for tag, _ in page.tags}
+    assert [tag for tag, _ in page.tags].count("script") == 3  # the data, Plotly and the explorer
     assert all(text in page.sections["source"] for text in [SIZE, *KINDS])
 
 
@@ -135,10 +141,10 @@ def test_tensorboard_gets_the_figures_and_a_second_evaluation_replaces_them(fold
 def test_a_table_of_categories_alone_with_equal_times_still_gets_its_page(tmp_path):
     table = pd.DataFrame(product("abc", "xyz"), columns=["compiler", "library"]).assign(time=2.0)
     run = fitted(table, tmp_path)
-    sections = Page.read(write_report(run, evaluate(run))).sections
-    assert "Beyond it they are untested" in sections["trust"]
-    assert "nothing to scale along" in sections["scaling"]
-    assert "the same whatever the inputs" in sections["contributions"]
+    sections = Page.read(write_report(run, evaluate(run), ReportSettings())).sections
+    assert "they are untested" in sections["trust"]
+    assert " ".join(sections) == "head trust metrics fit errors law checks source"
+    assert "<script" not in (tmp_path / "report.html").read_text()
 
 
 def test_a_network_run_gets_the_figures_of_the_variables_that_it_has(tmp_path):
@@ -146,7 +152,7 @@ def test_a_network_run_gets_the_figures_of_the_variables_that_it_has(tmp_path):
     table = pd.DataFrame(rows, columns=["two_way", "threads", "message_bytes"])
     table["time"] = (1e-5 + table["message_bytes"] / 1e8) * table["threads"]
     run = fitted(table, tmp_path, "emulated", model="network", options={"terms": "network"})
-    sections = Page.read(write_report(run, evaluate(run, ["piecewise"]))).sections
+    sections = Page.read(write_report(run, evaluate(run, ["piecewise"]), ReportSettings())).sections
     assert {"time-over-t-and-m", "errors-against-message-size"} <= figure_names(tmp_path)
     assert "time-over-n-and-p" not in figure_names(tmp_path)
     assert "emulated network" in sections["trust"]
@@ -173,7 +179,7 @@ def test_a_run_without_a_folder_gets_one_file_and_on_request_the_figures_of_a_sl
     run = fitted(table.assign(time=table["size"] / table["processors"]), None)
     evaluation = evaluate(run, [])
     with pytest.raises(UserError, match="no folder"):
-        write_report(run, evaluation)
+        write_report(run, evaluation, ReportSettings())
     with pytest.raises(UserError, match="figures=pdf"):
         write_report(run, evaluation, settings=ReportSettings(figures=["gif"]), path=tmp_path / "no.html")
     settings = ReportSettings(at={"size": 30}, figures=["svg"])
@@ -189,3 +195,29 @@ def test_a_run_without_a_folder_gets_one_file_and_on_request_the_figures_of_a_sl
         assert figure._repr_png_().startswith(b"\x89PNG")
         figure.savefig(tmp_path / "own.pdf")
     assert (tmp_path / "own.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize(
+    ("quantity", "power", "law"),
+    [
+        (Quantity("memory", "MB"), -1, "amount = 64 / nodes"),
+        (Quantity("rate", "ns/day"), 1, "amount = 1 / (0.0156 / nodes)"),
+    ],
+)
+def test_any_target_keeps_its_name_and_unit(tmp_path, quantity, power, law):
+    nodes = 2.0 ** np.arange(8)
+    table = pd.DataFrame({"nodes": nodes, "time": 64 * nodes**power})
+    measurements = Measurements(table, ["nodes"], target="amount", quantity=quantity)
+    run = train(measurements, Recipe(method="log", roles={"nodes": "nodes"}))
+    evaluation = evaluate(run, [])
+    drawn = figures(run, evaluation, ReportSettings())
+    assert drawn["scaling-1"].axes[0].get_ylabel() == f"amount ({quantity.unit})"
+    labels = [axes.get_xlabel() + axes.get_ylabel() for figure in drawn.values() for axes in figure.axes]
+    assert not re.search(r"\btime\b|\(s\)|longer", " ".join(labels))
+    assert ("speed-up" in drawn) == (quantity.kind == "rate")
+    path = write_report(run, evaluation, ReportSettings(), tmp_path / "page.html")
+    sections = Page.read(path).sections
+    assert law in sections["law"]
+    assert "def amount(nodes):" in sections["law"]
+    assert not re.search(r"\btime\b|seconds", " ".join(sections.values()))
+    assert "cost (" not in path.read_text()
