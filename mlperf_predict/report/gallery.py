@@ -1,6 +1,7 @@
 """Which figures a run gets, and which curves they follow."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -10,13 +11,15 @@ from mlperf_predict.explain.contributions import Contributions
 from mlperf_predict.explain.curves import Curves, find_curves
 from mlperf_predict.explain.explanation import contributions_of
 from mlperf_predict.messages import Advance
-from mlperf_predict.report.figures import accuracy, along_inputs, diagnostics, message_times
+from mlperf_predict.report.figures import accuracy, along_inputs, diagnostics, message_times, regions
 from mlperf_predict.report.figures.canvas import Picture, house_style
 from mlperf_predict.report.settings import ReportSettings
 from mlperf_predict.runs.evaluation import SCALE_ROLES, Evaluation
 from mlperf_predict.runs.parts import PARTS, find_parts, with_all_inputs
 from mlperf_predict.runs.trained_run import TrainedRun
-from mlperf_predict.runs.values import read_values
+from mlperf_predict.runs.values import Values, read_values
+from mlperf_predict.errors import UserError
+from mlperf_predict.explain.hotspots_regions import Regions, has_regions
 
 _Plan = Iterator[tuple[str, Callable[[], Picture | None]]]  # each figure's section, and what draws it
 
@@ -57,6 +60,22 @@ class Gallery:
         whole = self.run.recipe.model != "network" and self.run.measurements.target not in PARTS
         return [curves if whole else replace(curves, mode=None) for curves in found[:_MOST_AXES]]
 
+    @cached_property
+    def regions(self) -> Regions | None:
+        """Of a profile. The groups of any other `by`, such as machines, are no parts of one total."""
+        run = self.run
+        if not has_regions(run) or (run.recipe.by and not run.measurements.by):
+            return None
+        at = {name: values[-1] for name, values in self._at.items() if name != run.recipe.by}
+        with suppress(UserError):  # measured at one scale only
+            return Regions(run, at)
+        return None
+
+    @cached_property
+    def _at(self) -> Values:
+        whole = with_all_inputs(self.run)
+        return read_values("at", self.settings.at, whole.configurations[whole.measurements.inputs])
+
     @property
     def _shares(self) -> dict[str, float]:
         return {item.input: item.share for item in self.contributions.inputs}
@@ -67,13 +86,14 @@ class Gallery:
             *(run.roles[role] for role in SCALE_ROLES if role in run.roles),
             *self._shares,
         ]
-        whole = with_all_inputs(run)
-        at = read_values("at", self.settings.at, whole.configurations[whole.measurements.inputs])
-        return find_curves(run, leading, at)
+        return find_curves(run, leading, self._at)
 
     def _plan(self) -> _Plan:
         run, evaluation = self.run, self.evaluation
         yield "fit", partial(accuracy.predicted_against_measured, run)
+        if self.regions:
+            yield "regions", partial(regions.shares_with_scale, self.regions)
+            yield "regions", partial(regions.call_trees, self.regions)
         for number, curves in enumerate(self.along, start=1):
             yield "scaling", partial(along_inputs.scaling_curves, curves, number)
         yield "errors", partial(accuracy.errors_by_model, run, evaluation)
