@@ -16,6 +16,8 @@ from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
 from mlperf_predict.explain.explanation import Explanation, ScoredLaw, find_explanation
 from mlperf_predict.explain.findings import narrowing_hint
+from mlperf_predict.explain.hotspots import HotspotsSettings, ranking
+from mlperf_predict.explain.hotspots_regions import Regions
 from mlperf_predict.explain.law_notation import as_latex, as_python, as_text, coefficient_table, symbol
 from mlperf_predict.messages import Advance, format_cell
 from mlperf_predict.planning.cost import Price
@@ -38,7 +40,7 @@ PAGE = "report.html"
 FIGURES = "figures"
 _MOST_OUTLIERS = 10
 _MOST_LABELS = 8
-_MOST_COEFFICIENTS = 60
+_MOST_REGIONS = 15
 
 
 def write_report(
@@ -62,8 +64,7 @@ def write_report(
     explanation = find_explanation(run, {})
     gallery = Gallery(run, evaluation, settings, explanation.contributions)
     sections = gallery.draw(advance)
-    explorer = explorer_data(both_views(gallery.along), price)
-    write_atomically(page, _render(run, evaluation, explanation, sections, explorer))
+    write_atomically(page, _render(gallery, sections, explanation, price))
     pictures = [picture for section in sections.values() for picture in section]
     for picture, suffix in product(pictures, {*settings.figures, *([] if path else ["png"])}):
         content = picture.png if suffix == "png" else image(picture.figure, suffix)
@@ -74,12 +75,10 @@ def write_report(
 
 
 def _render(
-    run: TrainedRun,
-    evaluation: Evaluation,
-    explanation: Explanation,
-    sections: dict[str, list[Picture]],
-    explorer: dict[str, Any] | None,
+    gallery: Gallery, sections: dict[str, list[Picture]], explanation: Explanation, price: Price | None
 ) -> str:
+    run, evaluation = gallery.run, gallery.evaluation
+    explorer = explorer_data(both_views(gallery.along), price)
     environment = Environment(
         loader=PackageLoader("mlperf_predict.report"),
         autoescape=True,
@@ -100,6 +99,7 @@ def _render(
         findings=findings(run, evaluation),
         scores=_scores(evaluation),
         gallery=sections,
+        hotspots=gallery.regions and _hotspots(gallery.regions),
         explorer=explorer,
         scripts=_scripts() if explorer else {},
         scaling=find_scaling(run.measurements, run.roles, run.recipe.scaling),
@@ -135,6 +135,21 @@ def _scores(evaluation: Evaluation) -> pd.DataFrame:
     return side_by_side(columns)
 
 
+def _hotspots(regions: Regions) -> dict[str, Any]:
+    ranked = ranking(regions, HotspotsSettings(level=LEVEL))
+    top = ranked.head(_MOST_REGIONS)
+    marks = top.get("scales_badly", pd.Series(False, top.index)).map({True: "scales badly", False: ""})
+    table = top[["region", "predicted", "low", "high"]].assign(
+        **{
+            "share (%)": (100 * top["share"]).round(1),
+            "measured share (%)": (100 * top["measured_share"]).round(1),
+        },
+        law=top["law"],
+        note=["; ".join(filter(None, notes)) for notes in zip(marks, top["note"], strict=True)],
+    )
+    return {"table": table, "count": len(ranked), **ranked.attrs}
+
+
 def _law(scored: ScoredLaw) -> dict[str, Any]:
     law = scored.law
     written = {"symbol": symbol(law), "text": as_text(law), "python": as_python(law), "latex": as_latex(law)}
@@ -143,7 +158,7 @@ def _law(scored: ScoredLaw) -> dict[str, Any]:
 
 def _coefficients(run: TrainedRun) -> pd.DataFrame:
     rows = [(label.removeprefix("Coefficient: "), value) for label, value in coefficient_rows(run).items()]
-    return pd.DataFrame(rows[:_MOST_COEFFICIENTS], columns=["name", "value"])
+    return pd.DataFrame(rows, columns=["name", "value"])
 
 
 def _outliers(run: TrainedRun, evaluation: Evaluation) -> pd.DataFrame:

@@ -15,7 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from mlperf_predict.cli.main import main
 from mlperf_predict.errors import UserError
-from mlperf_predict.report.gallery import figures
+from mlperf_predict.explain.explanation import contributions_of
+from mlperf_predict.report.gallery import Gallery, figures
 from mlperf_predict.report.page import write_report
 from mlperf_predict.report.settings import ReportSettings
 from mlperf_predict.report.tensorboard import log_figures
@@ -221,3 +222,19 @@ def test_any_target_keeps_its_name_and_unit(tmp_path, quantity, power, law):
     assert "def amount(nodes):" in sections["law"]
     assert not re.search(r"\btime\b|seconds", " ".join(sections.values()))
     assert "cost (" not in path.read_text()
+
+
+@pytest.mark.parametrize("by", ["region", "machine"])
+def test_regions_are_ranked_but_machines_are_not_added_up(tmp_path, by):
+    table = pd.DataFrame(product([2, 4, 8, 16, 32], ["main->solve", "main->setup"]), columns=["ranks", by])
+    table["time"] = np.where(table[by] == "main->solve", 10, table["ranks"] ** 2 / 1024)
+    measurements = Measurements(table, ["ranks", by], by=by)
+    run = train(measurements, Recipe(method="log", roles={"processors": "ranks"}, by=by))
+    gallery = Gallery(run, evaluate(run, []), ReportSettings(), contributions_of(run))
+    if by == "machine":
+        assert gallery.regions is None
+    else:
+        text = Page.read(write_report(run, gallery.evaluation, gallery.settings, tmp_path / "page.html"))
+        assert re.search(
+            r"ranks = 512.*add up to 266.*main->setup256.*main->solve10", text.sections["regions"], re.S
+        )
