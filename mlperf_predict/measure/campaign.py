@@ -3,23 +3,22 @@
 import os
 import random
 import shutil
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.axes import identity
 from mlperf_predict.measure.continuity import check_continues, doubts, provenance_of
 from mlperf_predict.measure.design import Point, complete, describe
+from mlperf_predict.measure.jobs import probe_job, probe_key, program_job, run_key
 from mlperf_predict.measure.journal import Journal
-from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, Staging
+from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome
 from mlperf_predict.measure.saved_table import Row
-from mlperf_predict.measure.study import MOST_RUNS, PROCESSORS, STATUS, TIMED_OUT, Study
+from mlperf_predict.measure.study import MOST_RUNS, STATUS, TIMED_OUT, Study
 from mlperf_predict.measure.templates import REPETITION, fill
 from mlperf_predict.measure.timing import BadRun, Timing, check_world, is_number, json_records, timings
 from mlperf_predict.table.measurements import TIME
@@ -64,6 +63,7 @@ class Campaign:
         self.journal = Journal(out.resolve() if out.is_symlink() else out)
         self.provenance = provenance_of(study, launcher, command)
         launcher.workspace = self.journal.beside("jobs").absolute()
+        self._folders = self.journal.beside("runs").absolute()  # holds those of the runs
         self.doubts: list[str] = []  # whether new rows will be like the table's old ones
         self._probed: dict[tuple[str, ...], Any] = {}  # by the probe's name and its `per` values
 
@@ -92,7 +92,7 @@ class Campaign:
             self.doubts = doubts(table, recorded, self.provenance, programs)
             self.provenance = check_continues(table, recorded, self.provenance, self.extend)
         for row in self.journal.rows:
-            self._probed |= {self._probe_key(name, row): row[name] for name in self.study.probes}
+            self._probed |= {probe_key(self.study, name, row): row[name] for name in self.study.probes}
 
     @contextmanager
     def opened(self) -> Iterator["Campaign"]:
@@ -117,14 +117,16 @@ class Campaign:
         if jobs:
             self._check_program()
             self._probe(jobs)
-        bounds = {self._run_of(row): row for row in self.lower_bounds}
+        bounds = {run_key(self.study, row): row for row in self.lower_bounds}
         with closing(self._run(jobs)) as outcomes:
             for outcome in outcomes:
-                earlier = bounds.get(self._run_of({**outcome.job.point, REPETITION: outcome.job.repetition}))
+                earlier = bounds.get(
+                    run_key(self.study, {**outcome.job.point, REPETITION: outcome.job.repetition})
+                )
                 self._take(outcome, tally, replacing=[earlier] if earlier else [])
                 on_progress(tally)
         with suppress(OSError):
-            self.journal.beside("runs").rmdir()
+            self._folders.rmdir()
         return tally
 
     def _take(self, outcome: Outcome, tally: Tally, replacing: list[Row]) -> None:
@@ -161,62 +163,28 @@ class Campaign:
     def _is_lower_bound(self, row: Row) -> bool:
         return row.get(STATUS) == TIMED_OUT and STATUS not in (*self.study.space, *self.study.derived)
 
-    def _run_of(self, row: Row) -> tuple[str, ...]:
-        return identity(row[name] for name in (*self.study.space, REPETITION))
-
     def _schedule(self, points: list[Point]) -> list[Job]:
         """Round after round, each shuffled anew: drift then hits all points alike, and so does a stop."""
-        study, passed = self.study, self.study.passed
+        study = self.study
         if (runs := len(points) * study.repetitions) > MOST_RUNS:
             raise UserError(
                 f"{runs:,} runs are beyond the limit of {MOST_RUNS:,}. Lower `repetitions`, or add `sample`."
             )
-        done = set(map(self._run_of, self.finished))
-        bounds = {self._run_of(row): pd.to_numeric(row.get(TIME), "coerce") for row in self.lower_bounds}
+        done = {run_key(study, row) for row in self.finished}
+        bounds = {run_key(study, row): pd.to_numeric(row.get(TIME), "coerce") for row in self.lower_bounds}
         shuffler, cold = random.Random(study.seed), set(range(len(points)))
         jobs = []
         for repetition in range(1, study.repetitions + 1):
             for index in shuffler.sample(range(len(points)), len(points)):
-                values = points[index] | {REPETITION: repetition}
-                if (run := self._run_of(values)) in done:
+                if (run := run_key(study, points[index] | {REPETITION: repetition})) in done:
                     continue
-                job = self._job(run, study.command, points[index], values)
+                job = program_job(study, points[index], repetition, self.directory, self._folders)
                 if run in bounds and self.launcher.longest_run(job) <= _LONGER * bounds[run]:
                     continue
-                warmup = study.warmup if index in cold else 0
-                jobs.append(self._staged(replace(job, warmup=warmup, passed=passed), values))
+                jobs.append(replace(job, warmup=study.warmup if index in cold else 0))
                 self.launcher.check(jobs[-1])
                 cold.discard(index)
         return jobs
-
-    def _job(self, run: Sequence[str], command: list[str], point: Mapping[str, Any], values: Row) -> Job:
-        argv = [fill(word, values) for word in command]
-        environment = {name: fill(text, values) for name, text in self.study.environment.items()}
-        ranks, timeout = point.get(PROCESSORS), self.study.timeout
-        key = _digest((run, argv, environment))
-        return Job(
-            key, argv, point, ranks, environment, timeout, self.directory, repetition=values[REPETITION]
-        )
-
-    def _staged(self, job: Job, values: Row) -> Job:
-        """With what a run of the program has, and a probe has not."""
-        study = self.study
-        before, after = (
-            [[fill(word, values) for word in step] for step in steps] for steps in (study.before, study.after)
-        )
-        extras = (
-            before,
-            after,
-            study.profile,
-            study.fresh_folder,
-            study.templates,
-            study.links,
-            study.output,
-        )
-        key = _digest((job.key, extras)) if any(extras) else job.key
-        folder = self.journal.beside("runs").absolute() / key
-        staging = Staging(folder, study.templates, study.links, study.output) if study.fresh_folder else None
-        return replace(job, key=key, before=before, after=after, staging=staging, profile=study.profile)
 
     def _check_program(self) -> None:
         """One message now is better than a failure at every point."""
@@ -234,17 +202,12 @@ class Campaign:
         remedy = f"Run `chmod +x {program}`" if os.sep in program else f"Write ./{program}"
         raise UserError(f"Cannot run {program!r}. {remedy}, or put its interpreter before it.")
 
-    def _probe_key(self, name: str, point: Mapping[str, Any]) -> tuple[str, ...]:
-        return identity([name, *(point[axis] for axis in self.study.probes[name].per)])
-
     def _probe(self, jobs: list[Job]) -> None:
         probes: dict[tuple[str, ...], Job] = {}
         for job in jobs:
-            for name, probe in self.study.probes.items():
-                if (key := self._probe_key(name, job.point)) not in self._probed and key not in probes:
-                    per = {axis: job.point[axis] for axis in probe.per}
-                    made = self._job(key, probe.command, per, {**job.point, REPETITION: 1})
-                    probes[key] = replace(made, ranks=probe.processors)
+            for name in self.study.probes:
+                if (key := probe_key(self.study, name, job.point)) not in self._probed and key not in probes:
+                    probes[key] = probe_job(self.study, name, job.point, self.directory)
         keys = {job.key: key for key, job in probes.items()}
         with closing(self._run(probes.values())) as outcomes:
             for outcome in outcomes:
@@ -278,17 +241,13 @@ class Campaign:
         self.journal.add([row], replacing)
 
     def _row(self, job: Job, times: Row, others: Row | None = None) -> Row:
-        probed = {name: self._probed[self._probe_key(name, job.point)] for name in self.study.probes}
+        probed = {name: self._probed[probe_key(self.study, name, job.point)] for name in self.study.probes}
         row = {**job.point, **probed, **times, REPETITION: job.repetition}
         return row | {name: value for name, value in (others or {}).items() if name not in row}
 
     def _save(self, provenance: Provenance) -> None:
         self.provenance = provenance
         provenance.save_beside(self.journal.table)
-
-
-def _digest(value: object) -> str:
-    return sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _clock(timing: Timing) -> str:

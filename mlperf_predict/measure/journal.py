@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers.launcher import Outcome
-from mlperf_predict.measure.saved_table import Row, SavedTable, as_csv, read_saved
+from mlperf_predict.measure.saved_table import Row, as_csv, read_saved
 from mlperf_predict.messages import say
 from mlperf_predict.table.provenance import Provenance
 
@@ -26,7 +26,9 @@ class Journal:
     def __init__(self, table: Path) -> None:
         self.table = table
         self.failures = self.beside("failures.log")
-        self._take(SavedTable())
+        self.columns: list[str] = []
+        self.rows: list[Row] = []
+        self._torn, self._resaved = b"", False
 
     def beside(self, suffix: str) -> Path:
         return self.table.with_name(f"{self.table.name}.{suffix}")
@@ -47,7 +49,7 @@ class Journal:
 
     def load(self, provenance: Provenance) -> None:
         """Changes nothing on disk."""
-        self._take(read_saved(self.table, provenance))
+        self.columns, self.rows, self._torn, self._resaved = read_saved(self.table, provenance)
 
     def mend(self) -> None:
         """Move a torn last line aside, or end a whole one."""
@@ -91,10 +93,6 @@ class Journal:
                 entry += [f"{stream}:", *(f"  {line}" for line in _printable(text).splitlines())]
         with self._explaining_errors(self.failures):
             _append(self.failures, ("\n".join(entry) + "\n\n").encode(errors="replace"))
-
-    def _take(self, saved: SavedTable) -> None:
-        self.columns, self.rows = saved.columns, saved.rows
-        self._torn, self._resaved = saved.torn, saved.resaved
 
     def _keep_resaved(self) -> None:
         kept = next(path for number in count(1) if not (path := self.beside(f"resaved-{number}")).exists())

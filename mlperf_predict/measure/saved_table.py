@@ -3,12 +3,12 @@
 import csv
 import io
 import math
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -27,19 +27,18 @@ _TRUTH_VALUES = ("True", "False")
 _ROUNDED_DIGITS = 8  # a spreadsheet that shows this many may have cut off more
 
 
-@dataclass(frozen=True)
-class SavedTable:
-    columns: list[str] = field(default_factory=list)
-    rows: list[Row] = field(default_factory=list)  # as text, spelt as the study spells
-    torn: bytes = b""  # the end of the file, if a crash cut its last line short
-    resaved: bool = False  # so that rows cannot simply be appended
+class SavedTable(NamedTuple):
+    columns: list[str]
+    rows: list[Row]  # as text, spelt as the study spells
+    torn: bytes  # the end of the file, if a crash cut its last line short
+    resaved: bool  # so that rows cannot simply be appended
 
 
 def read_saved(path: Path, provenance: Provenance) -> SavedTable:
-    content, needed = path.read_bytes(), [*provenance.space, *provenance.inputs, REPETITION]
+    content, needed = path.read_bytes(), [*provenance.space, *provenance.inputs, TIME, REPETITION]
     torn = _torn_end(content, needed[0])
     if torn == content:
-        return SavedTable(torn=torn)
+        return SavedTable([], [], torn, resaved=False)
     own = _own_cells(content.removesuffix(torn))
     cells = own if own is not None and set(needed) <= set(own) else read_cells(path)
     for name in needed:
@@ -76,7 +75,7 @@ def _own_cells(content: bytes) -> pd.DataFrame | None:
     with suppress(csv.Error, ValueError):
         header, *lines = csv.reader(io.StringIO(text := content.decode()))
         columns = [unguard(name) for name in header]
-        rows = [dict(zip(columns, map(unguard, line), strict=True)) for line in lines]
+        rows = [dict(zip(columns, map(unguard, line), strict=True)) for line in lines if any(line)]
         if as_csv(rows, columns).rstrip("\n") == text.removesuffix("\n"):
             return pd.DataFrame(rows, columns=columns, dtype=object)
     return None
@@ -117,7 +116,13 @@ def _text_spellings(cells: set[str], values: list[Value]) -> dict[str, str]:
         return _number(_with_point(text)) or (text.lower() if text.title() in _TRUTH_VALUES else text)
 
     lost = {meaning(text): text for text in written - cells}
-    return {cell: lost.get(meaning(cell), cell) for cell in cells - written}
+    tidied = {_tidy(text): text for text in written}
+    return {cell: tidied.get(_tidy(cell)) or lost.get(meaning(cell), cell) for cell in cells - written}
+
+
+def _tidy(text: str) -> str:
+    """As the reader has it."""
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def _number_spelling(path: Path, name: str, written: str, values: list[Any], decimal_commas: bool) -> str:

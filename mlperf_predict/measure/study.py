@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
@@ -144,7 +145,7 @@ class Study:
         replaced = {axis for probe in self.probes.values() for axis in probe.per} - needed
         return [name for name in (*self.space, *self.derived, *self.probes) if name not in replaced]
 
-    @property
+    @cached_property
     def passed(self) -> list[str]:
         """The inputs that reach the program through a placeholder."""
         return sorted(placeholders(self._texts_with_placeholders()))

@@ -62,7 +62,7 @@ class Formula:
     """An expression such as `2 * size**3 / processors` or `solver == "cg" and size <= 512`."""
 
     def __init__(self, text: object) -> None:
-        self.text = " ".join(str(text).splitlines()).strip()
+        self.text = " ".join(str(text).splitlines()).replace("\xa0", " ").strip()
         self.names: list[str] = []  # the inputs that it reads, in order of appearance
         try:
             self._compute = self._compile(ast.parse(self.text, mode="eval").body)

@@ -129,7 +129,7 @@ NodeName=n2 NodeHostname={host} NodeAddr={address} CPUs=8 Port={ports[2]} Featur
 NodeName=n3 NodeHostname={host} NodeAddr={address} CPUs=8 Port={ports[3]} Features=new
 NodeName=n4 NodeHostname={host} NodeAddr={address} CPUs=8 Port={ports[4]} Features=new
 PartitionName=main Nodes=ALL Default=YES State=UP
-PartitionName=other Nodes=ALL MaxTime=60 State=UP
+PartitionName=other Nodes=ALL MaxTime=60 GraceTime=60 State=UP
 PartitionName=urgent Nodes=ALL PriorityTier=2 State=UP
 """
 

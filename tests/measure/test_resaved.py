@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import shutil
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,8 @@ SAVES = {
     "semicolons": lambda text: text.replace(",", ";").encode(),
     "decimal commas": lambda text: as_spreadsheet(text).replace(",", ";").replace(".", ",").encode(),
     "spreadsheet numbers": lambda text: as_spreadsheet(text).encode(),
+    "decomposed accents": lambda text: unicodedata.normalize("NFD", text).encode(),
+    "an empty row": lambda text: f"{text},,,,,,,\n".encode(),
     "quotes": lambda text: quoted(text).encode(),
     "a comment and blank lines": lambda text: f"# checked\n{text}\n\n".encode(),
 }

@@ -117,9 +117,10 @@ def test_ranks_on_two_nodes_form_one_world_whatever_the_users_variables_say(
     assert "SBATCH_PARTITION" in result.err
 
 
-def test_a_preempted_run_that_exits_cleanly_is_made_again(bench, cluster):
+@pytest.mark.parametrize("partition", ["main", "other"], ids=["at once", "with a grace time"])
+def test_a_preempted_run_that_exits_cleanly_is_made_again(bench, cluster, partition):
     bench.study(WAIT_FIRST, command="./prog", space={"processors": [1]}, repetitions=1)
-    collector = bench.start(*cluster.launcher, UNCHECKED)
+    collector = bench.start(*cluster.launcher, UNCHECKED, f"launcher.partition={partition}")
     started_job(bench)
     cluster.ask("sbatch", "--partition=urgent", "--ntasks=32", "--output=/dev/null", "--wrap=true")
     assert "PREEMPTED" in collector.communicate()[1]
@@ -162,6 +163,13 @@ def test_a_cancelled_job_is_a_failure_though_its_program_exits_cleanly(bench, cl
     assert bench.collect(*cluster.launcher).status == 1
     assert "ended as CANCELLED" in bench.failures()
     assert not bench.rows()
+
+
+def test_a_run_that_is_always_disturbed_is_given_up(bench, cluster):
+    bench.study("echo >> calls; kill -CONT $PPID", command="./prog", **ONCE)
+    assert bench.collect(*cluster.launcher, "launcher.retries=1").status == 1
+    assert len(bench.lines("calls")) == 2
+    assert "disturbed (SUSPENDED)" in bench.failures()
 
 
 def test_one_rank_that_dies_ends_the_others(bench, cluster):

@@ -79,6 +79,11 @@ class SlurmLauncher(Launcher):
         self.setup = [
             str(line) for line in ([self.setup] if isinstance(self.setup, str) else self.setup or [])
         ]
+        if ignored := [name for name in ignored_variables() if name.startswith(("SBATCH_", "SRUN_"))]:
+            warn(
+                f"Ignoring {', '.join(ignored)}, of which the table would keep no record. Use the launcher's "
+                "settings, as in launcher.partition=compute or launcher.sbatch.constraint=skylake."
+            )
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -107,11 +112,6 @@ class SlurmLauncher(Launcher):
         return f"Submitted jobs go on meanwhile. To cancel them: scancel --name={self.job_name}"
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
-        if ignored := [name for name in ignored_variables() if name.startswith(("SBATCH_", "SRUN_"))]:
-            warn(
-                f"Ignoring {', '.join(ignored)}, of which the table would keep no record. Use the launcher's "
-                "settings, as in launcher.partition=compute or launcher.sbatch.constraint=skylake."
-            )
         queue = JobQueue(
             name=self.job_name,
             folder=self._folder,

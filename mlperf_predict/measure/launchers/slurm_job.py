@@ -90,6 +90,7 @@ class _Run:
         self.continued = False
 
     def make(self) -> None:
+        os.environ["SLURM_KILL_BAD_EXIT"] = "1"  # for a script that calls srun itself
         signal.signal(signal.SIGCONT, self._on_continue)
         signal.signal(signal.SIGTERM, self._on_termination)
         try:
