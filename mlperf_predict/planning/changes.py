@@ -1,0 +1,132 @@
+"""How much each configuration's new runs differ from what was expected, and how surely.
+
+All is in ln(new / expected). A configuration that was measured before is compared with its old runs, which
+leaves the model's misfit out; any other is compared with the prediction.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr, stdtrit
+
+from mlperf_predict.planning.noise import NORMAL_TAIL, QUIETEST, moderated
+from mlperf_predict.runs.metrics import LEVEL
+from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.configurations import number_configurations
+from mlperf_predict.table.measurements import TIME
+
+STOPPED = "timed out"  # the column that marks such runs among the new ones
+_FEWEST_PAIRS = 8  # of single runs, to tell the noise from their differences
+_HEAVIEST_TAIL = 4  # degrees of freedom
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Each is Student's t. `own` errors are independent of one another; `shared` ones may all be one."""
+
+    change: np.ndarray
+    own: np.ndarray
+    shared: np.ndarray
+    freedom: np.ndarray
+
+    @property
+    def error(self) -> np.ndarray:
+        return np.hypot(self.own, self.shared)
+
+    def margin(self, probability: float) -> np.ndarray:
+        return np.asarray(self.error * stdtrit(self.freedom, probability))
+
+    def p_value(self) -> np.ndarray:
+        """One-sided, in the direction of the change."""
+        return np.asarray(stdtr(self.freedom, -np.abs(self.change) / self.error))
+
+    def where(self, condition: Any, other: Self) -> Self:
+        return type(self)(
+            *(
+                np.where(condition, a, b)
+                for a, b in zip(vars(self).values(), vars(other).values(), strict=True)
+            )
+        )
+
+    def pooled(self, group: np.ndarray, weights: np.ndarray) -> Self:
+        """The weighted mean of each group. The freedoms do not add up, as all rest on one pooled noise."""
+        weights = weights / np.bincount(group, weights)[group]
+        change, shared, freedom = (
+            np.bincount(group, weights * x) for x in (self.change, self.shared, self.freedom)
+        )
+        return type(self)(change, np.sqrt(np.bincount(group, (weights * self.own) ** 2)), shared, freedom)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """An entry for each configuration of the new runs."""
+
+    points: pd.DataFrame
+    runs: np.ndarray
+    stopped: np.ndarray  # of these runs
+    measured: np.ndarray  # their geometric mean
+    single: Changes  # the sharper of the two comparisons
+    joint: Changes  # for judging configurations together: against the old runs wherever there are any
+
+
+def compare(run: TrainedRun, new: pd.DataFrame) -> Comparison:
+    """`new` has a row a run, with the run's inputs, `time` and `STOPPED`."""
+    inputs, old, censored = run.measurements.inputs, run.measurements.frame, run.measurements.lower_bounds
+    tables = [new, old, *([censored] if len(censored) else [])]
+    numbers, first = number_configurations(pd.concat([table[inputs] for table in tables], ignore_index=True))
+    in_new, in_old, in_censored = np.split(numbers, np.cumsum([len(new), len(old)]))
+    runs, stopped = np.bincount(in_new), new[STOPPED].to_numpy()
+    count = len(runs)  # the new configurations have the first numbers
+    points = new[inputs].iloc[first[:count]].reset_index(drop=True)
+    logs = np.log(new[TIME].to_numpy(dtype=float))
+    today = np.bincount(in_new, logs) / runs
+    before = _summary(np.log(old[TIME].to_numpy(dtype=float)), in_old, len(first))
+    now = _summary(logs[~stopped], in_new[~stopped], len(first))
+    # Old runs that finished where others timed out are only the fast ones.
+    baseline = before["mean"].mask(before.index.isin(in_censored)).to_numpy()[:count]
+    paired, old_runs = np.isfinite(baseline), before["runs"].to_numpy()[:count].clip(min=1)
+
+    by_model = _against_model(run, points, today)
+    freedom = (before["freedom"] + now["freedom"]).to_numpy()
+    if freedom.any():
+        squares, scale = before["squares"] + now["squares"], before["mean"].fillna(pd.Series(today))
+        noise, noise_freedom = (x[:count] for x in moderated(squares.to_numpy(), freedom, scale.to_numpy()))
+        # However noisy the table, the model knows a configuration no better than its own runs tell.
+        own = np.minimum(noise**2, by_model.shared**2 * old_runs / (old_runs + 1))
+        by_model = replace(by_model, own=np.sqrt(own / runs), shared=np.sqrt(by_model.shared**2 - own))
+    else:
+        noise, noise_freedom = _noise_of_single_runs((today - baseline)[paired], by_model)
+    by_runs = Changes(today - baseline, noise * np.sqrt(1 / runs + 1 / old_runs), 0 * noise, noise_freedom)
+    # The model's width is right on average only, so it never overrules noise that was well measured.
+    sharper = (freedom.sum() >= _HEAVIEST_TAIL) | (by_runs.margin(0.99) < by_model.margin(0.99))
+    single, joint = by_runs.where(paired & sharper, by_model), by_runs.where(paired, by_model)
+    return Comparison(points, runs, np.bincount(in_new, stopped), np.exp(today), single, joint)
+
+
+def _summary(logs: np.ndarray, configuration: np.ndarray, count: int) -> pd.DataFrame:
+    table = pd.Series(logs).groupby(configuration).agg(["mean", "count", "var"]).reindex(range(count))
+    runs = table["count"].fillna(0)
+    freedom = (runs - 1).clip(lower=0)
+    return table.assign(runs=runs, freedom=freedom, squares=(table["var"] * freedom).fillna(0))
+
+
+def _against_model(run: TrainedRun, points: pd.DataFrame, today: np.ndarray) -> Changes:
+    """The interval's side as a t, whose tail has the kurtosis of the model's residuals."""
+    table = run.configurations
+    excess = np.nan_to_num(np.log(table[TIME] / run.predictor.predict(table.drop(columns=TIME))).kurt())
+    tail = min(_HEAVIEST_TAIL + 6 / max(excess, 6 / NORMAL_TAIL), max(len(table) - 2, 2))
+    predicted, low, high = np.log(run.predictor.predict_with_interval(points, LEVEL))
+    width = np.where(today > predicted, high - predicted, predicted - low) / stdtrit(tail, (1 + LEVEL) / 2)
+    return Changes(today - predicted, 0 * width, np.maximum(width, QUIETEST), np.full(len(width), tail))
+
+
+def _noise_of_single_runs(differences: np.ndarray, by_model: Changes) -> tuple[np.ndarray, np.ndarray]:
+    """From how new and old differ, which a common or a rare change hardly moves; or the model's error."""
+    if len(differences) < _FEWEST_PAIRS:
+        return by_model.error, by_model.freedom
+    deviation = 1.4826 * np.median(np.abs(differences - np.median(differences)))
+    noise = max(deviation / np.sqrt(2), QUIETEST)
+    freedom = np.minimum(0.37 * len(differences), by_model.freedom)  # a median deviation's efficiency
+    return np.minimum(noise, by_model.error), np.where(noise < by_model.error, freedom, by_model.freedom)

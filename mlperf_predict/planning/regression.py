@@ -1,0 +1,156 @@
+"""Whether new measurements are slower or faster than a run expects.
+
+Three kinds of change are tested: of all the runs together, of those that share a value of an input (a region,
+say), and of each configuration. They split one allowance for false alarms among them, by Bonferroni's rule.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.io.read_settings import ReadSettings
+from mlperf_predict.messages import say, warn
+from mlperf_predict.planning.candidates import regions_of
+from mlperf_predict.planning.changes import Changes, Comparison, compare
+from mlperf_predict.planning.new_runs import read_new_runs
+from mlperf_predict.planning.regression_markdown import as_markdown
+from mlperf_predict.runs.metrics import LEVEL
+from mlperf_predict.runs.prediction import distinct_names
+from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.configurations import number_configurations
+from mlperf_predict.table.quantity import Quantity
+
+UNCHANGED = "no change found"
+_SHARES = {"all": 0.25, "group": 0.15, "configuration": 0.6}  # of the false alarms
+_UNIT_SLIP = 50  # times too slow or too fast: the least that a wrong unit of time would make it
+
+
+@dataclass(kw_only=True)
+class CheckSettings:
+    threshold: float
+    false_alarms: float
+    markdown: bool
+    data: ReadSettings
+
+
+def check(runs: Sequence[TrainedRun], settings: CheckSettings) -> pd.DataFrame:
+    """A row a finding, the regressions first. `attrs["regression"]` says whether there is one."""
+    if not 0 <= settings.threshold < 1:
+        raise UserError(f"threshold is {settings.threshold:g}, but must lie in [0, 1). For 5%, give 0.05.")
+    if not 0 < settings.false_alarms < 0.5:
+        raise UserError(
+            f"false_alarms is {settings.false_alarms:g}, but must lie in (0, 0.5). For 5%, give 0.05."
+        )
+    run, *others = runs
+    if others:
+        raise UserError(f"check judges against one run. Name one, as in run={run.folder}.")
+    comparison = compare(run, read_new_runs(run, settings.data))
+    inputs, found = _test_all(run, comparison, settings)
+    verdicts, worse = found["verdict"], _words(run.measurements.quantity)[0]
+    # Each region of a profile, or else each configuration; of the rest, what differs from the whole.
+    by = run.measurements.by
+    shown = (found["scope"] == "group") & inputs[by].notna() if by else found["scope"] == "configuration"
+    shown |= ~verdicts.isin([UNCHANGED, verdicts[0]])
+    rest = found.assign(
+        fine=verdicts != worse, same=verdicts == UNCHANGED, size=-found["change_percent"].abs()
+    )
+    order = [0, *rest[shown].drop(index=0, errors="ignore").sort_values(["fine", "same", "size"]).index]
+
+    summary = _summary(found.loc[order], worse)
+    _remark(run, found.iloc[0], summary)
+    found = found.set_axis(distinct_names(found, list(inputs)), axis="columns")
+    table = pd.concat([found.iloc[:, :2], inputs, found.iloc[:, 2:]], axis="columns").loc[order]
+    table = table.reset_index(drop=True).convert_dtypes()
+    table.attrs = {"regression": bool((verdicts == worse).any()), "title": summary}
+    if settings.markdown:
+        table.attrs["markdown"] = as_markdown(table, UNCHANGED)
+    return table
+
+
+def _test_all(
+    run: TrainedRun, comparison: Comparison, settings: CheckSettings
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """For each test, the overall one first: the inputs that its runs share, and its outcome."""
+    points, joint, by = comparison.points, comparison.joint, run.measurements.by
+    precision = joint.error**-2
+    tests: list[tuple[str, list[str], Changes, np.ndarray]]
+    if len(points) == 1:
+        tests = [("all", list(points), comparison.single, precision)]
+    elif regions_of(run):  # the whole is their sum, and they share their run's luck
+        together = replace(joint, own=np.zeros(len(points)), shared=joint.error)
+        tests = [("all", [], together, comparison.measured / np.exp(joint.change))]
+    else:
+        tests = [("all", [], joint, precision)]
+    if len(points) > 1:
+        grouping = [name for name in points if name == by or 1 < points[name].nunique() < len(points)]
+        tests += [("group", [name], joint, precision) for name in grouping]
+        tests += [("configuration", list(points), comparison.single, precision)]
+
+    inputs, outcomes = [], []
+    for scope, names, changes, weights in tests:
+        group, first = number_configurations(points[names])
+        inputs.append(points[names].iloc[first].astype(object))
+        outcomes.append(
+            _outcome(comparison, changes.pooled(group, weights), group, first).assign(scope=scope)
+        )
+    found = pd.concat(outcomes, ignore_index=True)
+    shares = pd.Series(_SHARES)[found["scope"].unique()]
+    allowance = found["scope"].map(shares / shares.sum() / found["scope"].value_counts())
+    found["p_value"] = (found["p_value"] / allowance).clip(upper=1)
+    found.insert(0, "scope", found.pop("scope"))
+    found.insert(0, "verdict", _verdicts(found, run.measurements.quantity, settings))
+    if not found["timed_out"].any():
+        del found["timed_out"]
+    return pd.concat(inputs, ignore_index=True).reindex(columns=list(points)), found
+
+
+def _outcome(comparison: Comparison, changes: Changes, group: np.ndarray, first: np.ndarray) -> pd.DataFrame:
+    measured = np.where(np.bincount(group) == 1, comparison.measured[first], np.nan)
+    margin = changes.margin((1 + LEVEL) / 2)
+    return pd.DataFrame(
+        {
+            "runs": np.bincount(group, comparison.runs),
+            "timed_out": np.bincount(group, comparison.stopped),
+            "expected": measured / np.exp(changes.change),
+            "measured": measured,
+            "change_percent": 100 * np.expm1(changes.change),
+            "low_percent": 100 * np.expm1(changes.change - margin),
+            "high_percent": 100 * np.expm1(changes.change + margin),
+            "p_value": changes.p_value(),
+        }
+    )
+
+
+def _verdicts(found: pd.DataFrame, quantity: Quantity, settings: CheckSettings) -> np.ndarray:
+    worsening = found["change_percent"] / (-100 if quantity.kind == "rate" else 100)
+    sure, stopped = found["p_value"] <= settings.false_alarms, found["timed_out"] > 0
+    worse, better = _words(quantity)
+    # A run that timed out may have taken any time beyond its limit, so it can show only a slow-down.
+    cases = [sure & (worsening > settings.threshold), stopped, sure & (worsening < -settings.threshold)]
+    return np.select(cases, [worse, "timed out", better], UNCHANGED)
+
+
+def _words(quantity: Quantity) -> tuple[str, str]:
+    """For worse and for better."""
+    return ("slower", "faster") if quantity.kind in ("time", "rate") else ("higher", "lower")
+
+
+def _summary(found: pd.DataFrame, worse: str) -> str:
+    overall, regressions = found.iloc[0], (found["verdict"] == worse).sum()
+    head = (
+        f"Regression: {worse} in {regressions} of {len(found)} rows" if regressions else "No regression found"
+    )
+    change, low, high = (f"{overall[name + '_percent']:+.1f}%" for name in ("change", "low", "high"))
+    return f"{head}. Over all runs the change is {change} ({LEVEL:.0%} interval: {low} to {high})."
+
+
+def _remark(run: TrainedRun, overall: pd.Series, summary: str) -> None:
+    say(summary)
+    if stopped := overall.get("timed_out"):
+        warn(f"Runs that timed out: {stopped:.0f}. They count at their limits, so the true change is larger.")
+    if not 1 / _UNIT_SLIP < 1 + overall["change_percent"] / 100 < _UNIT_SLIP:
+        unit = run.measurements.quantity.unit
+        warn(f"So large a change suggests another unit than {unit or 'before'}; data.unit states one.")
