@@ -4,3 +4,4 @@ axis: null # the input of the scale-out check; by default the processor count, o
 machine: null # a category, each of whose values is tried as a new machine with three runs
 at: {} # the slice that the figures show, as in at.machine=cirrus
 figures: [] # further formats to save the figures in: pdf, svg
+price: null # of a node-hour, as for advise; the explorer's cost is then money

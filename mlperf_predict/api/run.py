@@ -82,6 +82,12 @@ class Run:
 
         return suggest(self._runs, self._configure("suggest", SuggestSettings, settings))
 
+    def check(self, new_runs: Any = None, /, **settings: Any) -> pd.DataFrame:
+        """What is slower or faster than predicted in `new_runs`. `attrs["regression"]` is the verdict."""
+        from mlperf_predict.planning.regression import CheckSettings, check
+
+        return check(self._runs, self._configure("check", CheckSettings, settings, new_runs))
+
     def figures(self, **settings: Any) -> dict[str, "Figure"]:
         """The report's Matplotlib figures by name. It takes the settings of `evaluate`."""
         from mlperf_predict.report.gallery import figures

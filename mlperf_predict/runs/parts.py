@@ -26,7 +26,7 @@ def fit_parts(measurements: Measurements, recipe: Recipe) -> dict[str, Model]:
     return {part: recipe.fit(table) for part, table in tables.items()}
 
 
-def find_parts(runs: Sequence[TrainedRun], cache: object = None) -> list[Model] | None:
+def find_parts(runs: Sequence[TrainedRun]) -> list[Model] | None:
     """A model of each of `PARTS`, or None if they are not known apart."""
     models = {run.measurements.target: run.predictor for run in runs}
     if not models.keys() >= set(PARTS):

@@ -83,9 +83,6 @@ def distinct_names(answers: Iterable[str], inputs: Collection[str]) -> list[str]
     return names
 
 
-_distinct = distinct_names
-
-
 def _parts_of_a_total(runs: Sequence[TrainedRun]) -> list[str]:
     parts = [run.measurements.target for run in runs]
     quantities = {run.measurements.quantity for run in runs}

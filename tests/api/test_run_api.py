@@ -113,3 +113,24 @@ def test_a_released_run_answers_every_question():
     pd.testing.assert_frame_equal(run.predict(stored[["processors", "size"]]), stored, rtol=1e-9)
     assert run.advise(size=400).set_index("question").loc["crossover", "processors"] == 16
     assert dict(run.evaluate(baselines=["log"]).to_numpy())["Method"] == "ensemble"
+
+
+def test_a_frame_trains_as_its_file_does_and_is_left_as_it_was(runs):
+    before = runs.copy()
+    answers = [train(source, method="log").predict(nodes=3, size=300) for source in (runs, "runs.csv")]
+    pd.testing.assert_frame_equal(*answers)
+    pd.testing.assert_frame_equal(runs, before)
+    train(runs, method="log", out="run")
+    assert Predictor.load("run").predict({"nodes": 3, "size": 300})[0] == pytest.approx(100, rel=0.02)
+
+
+def test_check_takes_a_frame(runs):
+    run = train(runs, method="log")
+    assert not run.check(runs).attrs["regression"]
+    assert run.check(runs.assign(time=runs["time"] * 1.5)).attrs["regression"]
+
+
+def test_memory_keeps_its_name_and_unit(runs):
+    run = train(runs.rename(columns={"time": "peak_memory_mb"}), target="peak_memory_mb", method="log")
+    assert run.predict(nodes=2, size=400).attrs["title"].startswith("peak_memory_mb, in MB")
+    assert "slurm_time" not in run.advise(nodes=2, size=400)
