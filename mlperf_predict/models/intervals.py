@@ -1,69 +1,159 @@
 """Prediction intervals from errors on rows that the model did not fit.
 
-In ln(time), an interval is the prediction plus or minus hypot(spread x model error, repetition noise),
-each taken at the level asked for. The first part is a conformal bound on a configuration's median. The
-second widens it to a single run, and is zero if no configuration was repeated.
+In ln(time), each side of an interval adds these in squares, each taken at the level asked for: a conformal
+bound on a configuration's median; the scatter of repetitions, which widens that to a single run; and what no
+measured error can show, which is the way beyond the data or off it, and the rounding of a coarse clock.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import stdtrit
 
 from mlperf_predict.errors import UserError
+from mlperf_predict.models.error_scale import ErrorScale, repetition_errors
+from mlperf_predict.models.features import Features
 from mlperf_predict.models.method import Estimate, Method, Training
+from mlperf_predict.models.support import Support
+from mlperf_predict.table.logarithm import log_scale
 
 _FOLDS = 5
 _LEAVE_ONE_OUT_UP_TO = 10  # rows
 _ENOUGH_ROWS = 2000  # they fix the coverage of a 90% interval to about 0.7 points
-_TAIL_FREEDOM = 4  # run times have heavier tails than a normal distribution
-_NARROWEST = 1e-9  # rounding error
+_UNKNOWN_NOISE = 0.5  # a side of a 90% interval, where nothing was repeated and no row can be tested
+_FREE_EXPONENT = 1.2  # likewise, for an exponent of which the table says nothing
+_LABEL_EXPONENT = 0.75  # and for how a label with one row may differ from the others in it
+_APART = 0.15  # in ln units: inputs that depart this much from a power relation begin to be told apart
 
 
 @dataclass(frozen=True)
 class Calibration:
-    errors: np.ndarray  # |ln(measured / held out)| / spread, sorted
-    noise: np.ndarray  # |ln(run / the median of its configuration)|, sorted
+    errors: np.ndarray  # ln(measured / held out) / spread, sorted
+    noise: np.ndarray  # ln(run / the median of its configuration) / noise_scale, sorted
+    noise_scale: ErrorScale
+    # Sides of 90% intervals. Drifts count for each ln unit of one of the support's departures.
+    unknown_noise: float
+    drifts: list[float]
+    label_drifts: dict[str, np.ndarray]
+    tick: float | None  # of a coarse clock
+    tail_freedom: int = 4  # run times have heavier tails than a normal distribution
+    symmetry: float = 60.0  # from so many errors, each side's own quantile counts as much as both sides'
+    narrowest: float = 1e-6  # rounding error
 
     @classmethod
-    def fit(cls, method: Method, training: Training, run_deviations: np.ndarray) -> Self:
-        if (held_out := method.held_out()) is not None:
-            errors = _errors(training.times, held_out)
-        else:
+    def fit(
+        cls,
+        method: Method,
+        training: Training,
+        support: Support,
+        log_runs: np.ndarray,
+        configuration: np.ndarray,
+        tick: float | None,
+    ) -> Self:
+        inputs, held_out = training.inputs, method.held_out()
+        if held_out is None:
             errors = _cross_validate(type(method), training)
-        return cls(_summarise(errors), _summarise(run_deviations))
+        else:
+            errors = _errors(training.times, held_out)[training.testable]
+        rows, noise = repetition_errors(log_runs, configuration, "median")
+        noise_scale = ErrorScale.fit(Features.fit(inputs, log=True), inputs.iloc[rows], noise)
+        # Held-out errors hold the noise of the medians. Without them, a median's own noise must be added.
+        runs = np.unique_counts(configuration).counts
+        in_median = np.mean(np.where(runs > 2, np.pi / 2, 1) / runs)
+        noise /= noise_scale.left_out(inputs.iloc[rows], noise)
+        noise *= np.sqrt(1 - in_median if len(errors) else 1 + in_median)
+        label_drifts = {
+            name: _LABEL_EXPONENT / np.sqrt(column.value_counts(sort=False).to_numpy().clip(min=1))
+            for name, column in inputs.select_dtypes("category").items()
+        }
+        drifts = [_drift(inputs[names]) for names, _ in support.departures(inputs)]
+        unknown_noise = 0.0 if len(errors) or len(noise) else _UNKNOWN_NOISE
+        return cls(
+            _summarise(errors), _summarise(noise), noise_scale, unknown_noise, drifts, label_drifts, tick
+        )
 
-    def half_width(self, spread: np.ndarray, level: float) -> np.ndarray:
-        width = np.hypot(spread * _bound(self.errors, level), _bound(self.noise, level))
-        return width + spread * _NARROWEST
+    def sides(self, estimate: Estimate, points: pd.DataFrame, support: Support, level: float) -> np.ndarray:
+        """(2, points): how far the interval reaches below and above ln(time)."""
+        unseen = self.unknown_noise**2 + self._off_support(points, support) ** 2
+        if self.tick is not None:
+            unseen += self._rounding(self.tick, estimate.log_time, points) ** 2
+        unseen = np.stack([unseen + estimate.below**2, unseen + estimate.above**2])
+        variance = unseen * (self._tail(self.tail_freedom, level) / self._tail(self.tail_freedom, 0.9)) ** 2
+        variance += np.outer(self._bounds(self.errors, level), estimate.spread) ** 2
+        if len(self.noise):
+            variance += np.outer(self._bounds(self.noise, level), self.noise_scale.at(points)) ** 2
+        return np.sqrt(variance) + self.narrowest
 
     def state(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        return cls(**state)
+        return cls(**{**state, "noise_scale": ErrorScale.from_state(state["noise_scale"])})
+
+    def _off_support(self, points: pd.DataFrame, support: Support) -> np.ndarray:
+        largest = np.zeros(len(points))
+        for (names, distance), drift in zip(support.departures(points), self.drifts, strict=True):
+            own = [
+                self.label_drifts[name][points[name].cat.codes] for name in names if name in self.label_drifts
+            ]
+            largest = np.maximum(largest, distance * (np.max(own, axis=0) if own else drift))
+        return largest
+
+    def _rounding(self, tick: float, log_time: np.ndarray, points: pd.DataFrame) -> np.ndarray:
+        """A tick as a share of the time. It hides a trend too, so it grows beyond the measured range."""
+        features = self.noise_scale.features
+        shares = features.scale_numbers(points)
+        distance = np.abs(shares - shares.clip(0, 1)) @ features.span
+        return np.log1p(tick / np.maximum(np.exp(log_time), tick)) * (1 + distance)
+
+    def _bounds(self, sample: np.ndarray, level: float) -> np.ndarray:
+        """How far below and above zero one more value stays, together with probability `level`."""
+        if not len(sample):
+            return np.zeros(2)
+        both = self._bound(np.sort(np.abs(sample)), level)
+        # Lopsided as the sample is, judged no further out than a few of its values lie.
+        tail = max((1 - level) / 2, min(2 / len(sample), 0.25))
+        own = (np.quantile(sample, [tail, 1 - tail], method="weibull") * [-1, 1]).clip(min=0)
+        size = np.quantile(np.abs(sample), 1 - 2 * tail, method="weibull")
+        weight = len(sample) / (len(sample) + self.symmetry)
+        return both * (1 + weight * (own / size - 1)) if size > 0 else np.full(2, both)
+
+    def _bound(self, sizes: np.ndarray, level: float) -> float:
+        """What one more value stays under with probability `level`: the k-th of n has k / (n + 1)."""
+        count = len(sizes)
+        reach = count / (count + 1)
+        if level <= reach:
+            return float(np.interp(level * (count + 1), np.arange(count + 1), np.append(0, sizes)))
+        # Too few values to tell, so take a Student-t tail that is wide enough for the largest of them. The
+        # errors of a tiny table depend on one another: they get the degrees of freedom that a line leaves.
+        freedom = min(max(count - 2, 1), self.tail_freedom)
+        scale = max(np.sqrt(np.mean(sizes**2)), sizes[-1] / self._tail(freedom, reach))
+        return float(scale * self._tail(freedom, level))
+
+    @staticmethod
+    def _tail(freedom: int, level: float) -> float:
+        return -stdtrit(freedom, (1 - level) / 2)
 
 
-def _bound(sample: np.ndarray, level: float) -> float:
-    """What one more value stays under with probability `level`: the k-th of n does so with k / (n + 1)."""
-    count = len(sample)
-    reach = count / (count + 1)
-    if level <= reach:
-        return float(np.interp(level * (count + 1), np.arange(count + 1), np.append(0, sample)))
-    # Too few values to tell, so take a Student-t tail that is wide enough for the largest of them. The
-    # errors of a tiny table depend on one another: they get the degrees of freedom that a line would leave.
-    freedom = np.clip(count - 2, 1, _TAIL_FREEDOM)
-    scale = max(np.sqrt(np.mean(sample**2)), sample[-1] / -stdtrit(freedom, (1 - reach) / 2))
-    return float(scale * -stdtrit(freedom, (1 - level) / 2))
+def _drift(inputs: pd.DataFrame) -> float:
+    """How unsure an exponent is off the measured region: wholly, if the other inputs determine the first."""
+    logs = [log_scale(column) for _, column in inputs.select_dtypes("number").items()]
+    if len(logs) < 2:
+        return _FREE_EXPONENT
+    others = np.column_stack([np.ones(len(inputs)), *logs[1:]])
+    apart = np.std(logs[0] - others @ np.linalg.lstsq(others, logs[0])[0])
+    return float(_FREE_EXPONENT / np.hypot(1, apart / _APART))
 
 
 def _summarise(values: np.ndarray) -> np.ndarray:
-    """Sorted magnitudes, thinned so that a saved model does not grow with its table."""
-    count = min(len(values), _ENOUGH_ROWS)
-    return np.quantile(np.abs(values), np.arange(1, count + 1) / (count + 1), method="weibull")
+    """Sorted, and thinned so that a saved model does not grow with its table."""
+    if len(values) <= _ENOUGH_ROWS:
+        return np.sort(values)
+    return np.quantile(values, np.arange(1, _ENOUGH_ROWS + 1) / (_ENOUGH_ROWS + 1), method="weibull")
 
 
 def _errors(times: np.ndarray, estimate: Estimate) -> np.ndarray:
@@ -72,36 +162,21 @@ def _errors(times: np.ndarray, estimate: Estimate) -> np.ndarray:
 
 def _cross_validate(learner: type[Method], training: Training) -> np.ndarray:
     """Refits until enough rows have been held out, which on a large table is a single refit."""
-    rows = len(training.times)
-    order = np.random.default_rng(training.seed).permutation(rows)
+    order = np.random.default_rng(training.seed).permutation(len(training.times))
+    order = order[training.testable[order]]
     errors: list[float] = []
     refusal = None
-    for fold in np.array_split(order, rows if rows <= _LEAVE_ONE_OUT_UP_TO else _FOLDS):
+    for fold in np.array_split(order, max(len(order), 1) if len(order) <= _LEAVE_ONE_OUT_UP_TO else _FOLDS):
         held = fold[: _ENOUGH_ROWS - len(errors)]
         if len(held) == 0:
             break
-        rest = _without(training, held)
+        rest = training.without(held)
         try:
             estimate = learner.fit(rest).estimate(training.inputs.iloc[held][rest.inputs.columns])
         except UserError as error:  # the fold took rows that the method cannot do without
             refusal = error
         else:
             errors.extend(_errors(training.times[held], estimate))
-    if not errors:
+    if refusal and not errors:
         raise UserError(f"Too few rows to test the model on some of them. Measure more. {refusal}")
     return np.array(errors)
-
-
-def _without(training: Training, rows: np.ndarray) -> Training:
-    kept = np.delete(np.arange(len(training.times)), rows)
-    inputs = training.inputs.iloc[kept].reset_index(drop=True)
-    inputs = inputs.loc[:, (inputs != inputs.iloc[0]).any()]
-    validation = None if training.validation is None else training.validation[kept]
-    return replace(
-        training,
-        inputs=inputs,
-        times=training.times[kept],
-        validation=validation if validation is not None and 0 < validation.sum() < len(kept) else None,
-        roles={role: name for role, name in training.roles.items() if name in inputs},
-        on_step=lambda step: None,
-    )

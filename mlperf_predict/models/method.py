@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -34,11 +34,37 @@ class Training:
     device: str = "cpu"
     on_step: Callable[[TrainingStep], None] = lambda step: None
 
+    @property
+    def testable(self) -> np.ndarray:
+        """Marks the rows that the others say something about: those with no label of their own."""
+        labels = self.inputs.select_dtypes("category")
+        return np.all(
+            [np.ones(len(labels)), *(labels[name].duplicated(keep=False) for name in labels)], axis=0
+        )
+
+    def without(self, rows: np.ndarray) -> Self:
+        """For a refit, which reports no steps."""
+        kept = np.delete(np.arange(len(self.times)), rows)
+        inputs = self.inputs.iloc[kept].reset_index(drop=True)
+        inputs = inputs.loc[:, inputs.nunique() > 1]
+        validation = None if self.validation is None else self.validation[kept]
+        return replace(
+            self,
+            inputs=inputs,
+            times=self.times[kept],
+            validation=validation if validation is not None and 0 < validation.sum() < len(kept) else None,
+            roles={role: name for role, name in self.roles.items() if name in inputs},
+            on_step=lambda step: None,
+        )
+
 
 @dataclass(frozen=True)
 class Estimate:
     log_time: np.ndarray
     spread: np.ndarray  # how unsure each point is, up to the one factor that calibration finds
+    # The sides of a 90% interval, in ln(time), for what no error on the training rows can show.
+    below: np.ndarray | float = 0.0
+    above: np.ndarray | float = 0.0
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,16 @@ from safetensors import SafetensorError
 from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_FILE = "model.safetensors"  # in a run's folder
 _KEY = "mlperf_predict"
 _ARRAY = "$array"
 
 
 def write_state(path: Path, state: Mapping[str, Any]) -> None:
-    """`state` is nested dicts and lists of JSON values and NumPy arrays."""
+    """`state` is nested dicts and lists of JSON values and NumPy arrays. It may name its format."""
+    state = dict(state)
+    version = state.pop("format_version", FORMAT_VERSION)
     arrays: dict[str, np.ndarray] = {}
 
     def set_aside(value: Any) -> Any:
@@ -34,7 +36,7 @@ def write_state(path: Path, state: Mapping[str, Any]) -> None:
         raise UserError(f"Cannot save the setting {value!r}. Use numbers, text, lists and dicts.")
 
     text = json.dumps(state, default=set_aside)
-    record = {"format_version": FORMAT_VERSION, "sha256": _checksum(text, arrays), "model": json.loads(text)}
+    record = {"format_version": version, "sha256": _checksum(text, arrays), "model": json.loads(text)}
     write_atomically(path, safetensors.numpy.save(arrays, metadata={_KEY: json.dumps(record)}))
 
 
@@ -50,7 +52,7 @@ def read_state(path: Path) -> dict[str, Any]:
         record = json.loads(header["__metadata__"][_KEY])
         version = record["format_version"]
         if version <= FORMAT_VERSION:
-            return _unpack(record, safetensors.numpy.load(content))
+            return _unpack(record, safetensors.numpy.load(content)) | {"format_version": version}
     except (ValueError, KeyError, TypeError, RecursionError, SafetensorError) as error:
         raise UserError(
             f"{path} is damaged, or is not a model of mlperf-predict. Restore it from a copy, or train again."

@@ -7,10 +7,17 @@ import pandas as pd
 import pytest
 import torch
 
-from mlperf_predict import Predictor, UserError
-from mlperf_predict.models.ensemble.exponents import BROAD, revise_prior
-from mlperf_predict.models.ensemble.kernel import Kernel
-from mlperf_predict.models.ensemble.scaling_network import ScalingNetwork
+from mlperf_predict import Predictor
+from mlperf_predict.models.ensemble.committee import Family
+from mlperf_predict.models.ensemble.curve_prior import POINTS, CurvePrior
+from mlperf_predict.models.ensemble.encoding import Columns, Points
+from mlperf_predict.models.ensemble.kriging import Kernel
+from mlperf_predict.models.ensemble.settings import Settings
+from mlperf_predict.models.ensemble.training.exponent_prior import revise_prior
+from mlperf_predict.models.ensemble.training.kriging_fit import Process
+from mlperf_predict.models.ensemble.training.pretrain import pretrain
+from mlperf_predict.models.ensemble.training.scaling_network import ScalingNetwork
+from mlperf_predict.models.ensemble.training.synthetic_curves import Generator
 
 PROCESSORS = 2.0 ** np.arange(6)
 
@@ -119,13 +126,68 @@ def test_categories_alone_are_enough():
     assert model.predict(table[-1:]) == pytest.approx(40, rel=0.05)
 
 
-def test_a_table_with_too_many_labels_is_refused_at_once():
-    with pytest.raises(UserError, match="GiB of memory"):
-        Predictor().fit({"name": [f"run {row}" for row in range(900)]}, np.arange(1.0, 901))
+def test_hundreds_of_job_names_share_a_law_and_keep_their_own_speed():
+    random = np.random.default_rng(0)
+    speeds = random.lognormal(5, 1.5, 300)
+    jobs = pd.DataFrame({"name": np.repeat(np.arange(300), 3), "nodes": 2 ** random.integers(0, 5, 900)})
+    law = speeds[jobs.name] * (0.1 + 1 / jobs.nodes)
+    jobs["name"] = "job " + jobs.name.astype(str)
+    predicted, low, high = Predictor().fit(jobs, noisy(law, 0.05)).predict_with_interval(jobs)
+    assert np.abs(np.log(predicted / law)).mean() < 0.04
+    again = noisy(law, 0.05, seed=1)
+    assert 0.85 < ((low < again) & (again < high)).mean() < 0.99
+
+
+def test_a_new_machine_with_two_runs_scales_as_the_others_do():
+    speeds = {"a": 1, "b": 1.5, "c": 0.7, "new": 0.1}
+    table = pd.DataFrame(product(speeds, 2 ** np.arange(8)), columns=["machine", "nodes"])
+    times = table.machine.map(speeds) * (100 / table.nodes + 0.2 * table.nodes)
+    known = (table.machine != "new") | (table.nodes <= 2)
+    model = Predictor().fit(table[known], noisy(times[known], 0.01))
+    assert model.predict(table[~known]) == pytest.approx(times[~known].to_numpy(), rel=0.1)
+
+
+def test_beyond_a_real_looking_curve_slow_surprises_get_more_room():
+    model = Predictor().fit({"nodes": PROCESSORS}, noisy(100 / PROCESSORS**0.95, 0.04))
+    predicted, low, high = model.predict_with_interval({"nodes": 256})
+    assert high / predicted > 1.2 * predicted / low
+
+
+def test_the_shipped_prior_holds_its_level_on_fresh_curves_and_beats_a_short_training():
+    shipped = CurvePrior.shipped()
+    curves = Generator(4000, np.random.default_rng(1)).curves(POINTS, shipped.arrays["ahead"])
+    question = curves.behind, curves.known, curves.is_resource, curves.is_downward
+    median, below, above = shipped.quantiles(*question)
+    error = curves.change - median
+    assert [(error < -below).mean(), (error > above).mean()] == pytest.approx([0.05, 0.05], abs=0.015)
+    barely_trained = np.abs(curves.change - pretrain(steps=80).quantiles(*question)[0]).mean()
+    assert np.abs(error).mean() < barely_trained < np.abs(curves.change).mean()
+
+
+def test_numpy_predicts_what_torch_trained():
+    random, network = np.random.default_rng(0), ScalingNetwork.of(inputs=5, terms=2, tanh_units=3)
+    columns = Columns(np.array([2.0, 3.0]), [2])
+    points = Points(random.random((9, 2)), random.integers(2, size=(9, 1)))
+    weights = torch.tensor(random.normal(size=(4, network.size)))
+    layer, heights = (part.numpy() for part in network.split(weights))
+    expected = network.output(weights, torch.tensor(columns.matrix(points).T))
+    outputs = Family(columns, layer.transpose(2, 0, 1), heights.T).outputs(points)
+    np.testing.assert_allclose(outputs, expected, atol=1e-5)
+
+
+def test_kriging_equals_the_textbook_formula():
+    random = np.random.default_rng(0)
+    rows, places = (np.column_stack([random.random((n, 2)), random.integers(3, size=n)]) for n in (20, 7))
+    kernel, dual = Kernel(np.array([1.0, 0.5]), random.uniform(0.5, 3, (2, 3)), [3]), random.normal(size=20)
+    apart = places[:, None] - rows
+    apart[..., 2] = apart[..., 2] != 0
+    smooth, rough = (np.linalg.norm(apart * rates, axis=2) for rates in kernel.rates)
+    expected = ((1 + smooth) * np.exp(-smooth) + 0.5 * np.exp(-rough)) @ dual
+    np.testing.assert_allclose(kernel.times(places, rows, dual), expected, atol=1e-5)
 
 
 def test_the_closed_form_jacobian_equals_autograds():
-    network, generator = ScalingNetwork.of(inputs=4, terms=3, bends=5), torch.Generator().manual_seed(0)
+    network, generator = ScalingNetwork.of(inputs=4, terms=3, tanh_units=5), torch.Generator().manual_seed(0)
     weights = torch.randn(1, network.size, generator=generator, dtype=torch.float64)
     inputs = torch.randn(7, 4, generator=generator, dtype=torch.float64)
 
@@ -139,30 +201,26 @@ def test_the_closed_form_jacobian_equals_autograds():
     torch.testing.assert_close(jacobian[0], torch.func.jacrev(by_definition)(weights[0]))
 
 
-def test_the_kernels_slopes_equal_finite_differences():
-    generator = torch.Generator().manual_seed(0)
-    places, residuals, trust = (
-        torch.rand(shape, generator=generator, dtype=torch.float64) + 0.1 for shape in [(12, 2), (12,), (12,)]
-    )
+def test_the_likelihoods_gradient_equals_finite_differences():
+    random = np.random.default_rng(0)
+    places, residuals, robust_weights = random.random((2, 12, 1)), random.random(12), random.random(12) + 0.1
 
-    def surprise(logs):
-        values = logs.exp()
-        return Kernel(values[:2], values[2:6].view(2, 2), float(values[6]))._surprise(
-            places, residuals, trust
-        )
+    def likelihood(logs):
+        parts = np.exp(logs[:6].reshape(2, 3))
+        process = Process(Kernel(parts[:, 0], parts[:, 1:], []), np.exp(logs[6]), Settings())
+        return process.negative_log_likelihood((places - places.mT) ** 2, residuals, robust_weights)
 
-    logs = torch.linspace(-1, 1, 7, dtype=torch.float64)
-    steps = 1e-4 * torch.eye(7, dtype=torch.float64)
-    expected = [(surprise(logs + step)[0] - surprise(logs - step)[0]) / 2e-4 for step in steps]
-    _, by_variance, by_rate, by_noise = surprise(logs)
-    assert [*by_variance.tolist(), *by_rate.flatten().tolist(), by_noise] == pytest.approx(expected, abs=1e-3)
+    logs, steps = np.linspace(-1, 1, 7), 1e-4 * np.eye(7)
+    expected = [(likelihood(logs + step)[0] - likelihood(logs - step)[0]) / 2e-4 for step in steps]
+    assert likelihood(logs)[1] == pytest.approx(expected, abs=1e-5)
 
 
 def test_an_exponent_is_drawn_to_a_round_number_only_if_the_data_allow_it():
     fitted, variance = torch.tensor([-0.95, 1.5]), torch.tensor([0.08, 0.01]) ** 2
-    mean, precision = revise_prior(fitted, variance, torch.zeros(2), torch.full((2,), BROAD**-2))
+    mixture, broad = torch.tensor(Settings().exponents), 0.7**-2
+    mean, precision = revise_prior(fitted, variance, torch.zeros(2), torch.full((2,), broad), mixture)
     assert mean[0] == pytest.approx(-1, abs=0.03)
-    assert precision[1] == pytest.approx(BROAD**-2, rel=0.1)
+    assert precision[1] == pytest.approx(broad, rel=0.1)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

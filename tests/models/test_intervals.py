@@ -1,13 +1,16 @@
 """Coverage on planted laws, whose noise is known."""
 
+from itertools import product
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm
 
 from mlperf_predict import Predictor
-from mlperf_predict.models.intervals import Calibration
-from mlperf_predict.models.method import Estimate, Training
+from mlperf_predict.models.method import Estimate
 from mlperf_predict.models.published.baselines import PowerLaw
+from mlperf_predict.table.clock import coarse_tick
 
 SIGMA = 0.1
 
@@ -50,12 +53,78 @@ def test_a_gap_in_the_measurements_widens_the_interval():
     assert np.argmax(high / low) == 1
 
 
-def test_a_method_that_holds_out_rows_itself_is_not_refitted():
-    class OffByKnownAmounts(PowerLaw):
-        def held_out(self):
-            return Estimate(log_time=np.arange(1, 10) * (-1.0) ** np.arange(9), spread=np.full(9, 2.0))
-
-    method = OffByKnownAmounts(None, None, 0, 0, None)
-    calibration = Calibration.fit(method, Training(inputs=None, times=np.ones(9)), np.zeros(9))
+def test_a_method_that_holds_out_rows_itself_is_not_refitted(monkeypatch):
+    errors = np.arange(1, 10) * (-1.0) ** np.arange(9) / 100
+    monkeypatch.setattr(PowerLaw, "held_out", lambda self: Estimate(errors, spread=np.ones(9)))
+    low, high = Predictor("log").fit(np.arange(1, 10), 1 + 1e-7 * np.arange(9) / 7).predict_interval([1], 0.8)
     # The 8th of 9 errors bounds a tenth one with probability 8 / 10.
-    assert calibration.half_width(np.array([2.0, 4.0]), 0.8) == pytest.approx([8, 16])
+    assert np.log([low[0], high[0]]) == pytest.approx([-0.08, 0.08], abs=0.003)
+
+
+def test_slow_surprises_make_the_interval_lopsided():
+    rng = np.random.default_rng(0)
+    processors = np.repeat(2.0 ** np.arange(6), 300)
+    model = Predictor("log").fit(processors, 100 / processors * np.exp(rng.exponential(0.2, len(processors))))
+    bounds = np.log(np.array(model.predict_interval([8]))[:, 0] * 8 / 100)
+    assert bounds == pytest.approx(-0.2 * np.log([0.95, 0.05]), abs=0.06)
+
+
+@pytest.mark.parametrize("noisy", ["app == 'c'", "nodes >= 16"])
+def test_a_noisy_category_or_scale_gets_its_own_width(noisy):
+    runs = pd.DataFrame(list(product("abcde", [1, 2, 4, 8, 16])) * 12, columns=["app", "nodes"])
+    is_noisy, rng = runs.eval(noisy).to_numpy(), np.random.default_rng(0)
+    sigma = np.where(is_noisy, 0.3, 0.03)
+    low, high = Predictor().fit(runs, rng.lognormal(0, sigma) / runs.nodes).predict_interval(runs)
+    held = norm.cdf(np.log(high * runs.nodes) / sigma) - norm.cdf(np.log(low * runs.nodes) / sigma)
+    assert held[is_noisy].mean() > 0.8
+    assert np.median(np.log(high / low)[~is_noisy]) < 0.25
+
+
+@pytest.mark.parametrize("method", ["log", "ensemble"])
+def test_inputs_that_rose_together_leave_the_interval_wide_off_their_line(method):
+    ranks = 2 ** np.arange(1, 7)
+    model = Predictor(method).fit({"ranks": ranks, "cells": 500 * ranks}, 3 + 0.05 * np.log(ranks))
+    low, high = model.predict_interval({"ranks": [8, 2, 64], "cells": [4000, 32_000, 1000]})
+    assert high[0] / low[0] < 1.2
+    assert high[1] > 3 * 32
+    assert low[2] < 3 / 32
+
+
+def test_a_label_seen_at_one_point_may_scale_another_way():
+    runs = pd.DataFrame([*product("abc", 2 ** np.arange(6)), ("once", 1)], columns=["app", "nodes"])
+    times = np.random.default_rng(0).lognormal(0, 0.02, len(runs)) * 80 / runs.nodes
+    low, high = Predictor().fit(runs, times).predict_interval({"app": ["once"] * 2, "nodes": [1, 32]})
+    assert high[0] / low[0] < 1.3
+    assert high[1] > 80 * (0.3 + 0.7 / 32)  # Amdahl's law with a serial share of 30%
+
+
+@pytest.mark.parametrize("method", ["log", "ensemble"])
+@pytest.mark.parametrize("names", [2, 5])
+def test_names_that_ran_at_one_size_each_get_a_time_and_an_interval(method, names):
+    typical = 60 * 4.0 ** np.arange(names)
+    jobs = pd.DataFrame({"name": np.repeat([f"job {name}" for name in range(names)], 200), "nodes": 4})
+    model = Predictor(method).fit(jobs, np.random.default_rng(0).lognormal(np.log(typical).repeat(200), 0.3))
+    for answer, z in zip(model.predict_with_interval(jobs[::200]), [0, -1.645, 1.645], strict=True):
+        assert answer == pytest.approx(typical * np.exp(0.3 * z), rel=0.15)
+
+
+def test_single_runs_of_unrelated_names_do_not_pass_for_exact():
+    predicted, low, high = (
+        Predictor().fit({"name": list("abc")}, [5, 70, 900]).predict_with_interval({"name": "b"})
+    )
+    assert predicted == pytest.approx(70, rel=0.01)
+    assert high / low > 2
+
+
+@pytest.mark.parametrize("tick", [1, 0.01])
+def test_a_coarse_clock_is_noticed_and_widens_the_interval(tick):
+    times = tick * np.array([1, 1, 1, 1, 2])
+    assert coarse_tick(times) == pytest.approx(tick)
+    low, high = Predictor().fit({"n": [10, 20, 40, 80, 160]}, times).predict_interval({"n": [20, 10**5]})
+    assert low[0] < 0.6 * tick < 1.4 * tick < high[0]
+    assert high[1] > 20 * tick
+
+
+@pytest.mark.parametrize("times", [[8, 4, 2, 1], [31, 31, 64, 120], [1.234, 1.234, 2.5], [1 / 3, 1 / 3, 1]])
+def test_a_fine_clock_or_a_round_law_is_not_taken_for_a_coarse_clock(times):
+    assert coarse_tick(times) is None

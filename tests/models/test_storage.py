@@ -31,20 +31,23 @@ def test_models_saved_earlier_still_give_their_answers(path):
     stored = json.loads(path.with_suffix(".json").read_text())
     model = Predictor.load(path)
     low, high = model.predict_interval(stored["points"])
-    assert model.predict(stored["points"]) == pytest.approx(stored["predicted"], rel=1e-9)
-    assert (low, high) == (pytest.approx(stored["low"], rel=1e-9), pytest.approx(stored["high"], rel=1e-9))
+    # Format 2 ensembles use float32. Format 1 took roots of rounding errors at measured rows.
+    rtol = 1e-5 if path.stem.startswith("v2-ensemble") else 1e-6 if "several-cells" in path.stem else 1e-9
+    np.testing.assert_allclose(model.predict(stored["points"]), stored["predicted"], rtol)
+    np.testing.assert_allclose([low, high], [stored["low"], stored["high"]], rtol)
     for level, bounds in stored.get("levels", {}).items():
-        np.testing.assert_allclose(model.predict_interval(stored["points"], float(level)), bounds, rtol=1e-9)
+        np.testing.assert_allclose(model.predict_interval(stored["points"], float(level)), bounds, rtol)
 
 
 def test_the_file_is_plain_safetensors_with_a_version(saved):
     with safe_open(saved, "numpy") as file:
-        assert json.loads(file.metadata()["mlperf_predict"])["format_version"] == 1
+        assert json.loads(file.metadata()["mlperf_predict"])["format_version"] == 2
 
 
 def test_a_loaded_model_saves_the_same_bytes(saved, tmp_path):
-    Predictor.load(saved).save(tmp_path / "again")
-    assert (tmp_path / "again").read_bytes() == saved.read_bytes()
+    for path in (saved, FIXTURES / "v1-ensemble.safetensors"):
+        Predictor.load(path).save(tmp_path / "again")
+        assert (tmp_path / "again").read_bytes() == path.read_bytes()
 
 
 def test_arrays_of_any_layout_come_back_as_they_were(tmp_path):
@@ -87,7 +90,7 @@ def test_other_files_are_refused(tmp_path):
 
 def test_a_newer_format_is_refused(model, saved, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 2)
+        patch.setattr(storage, "FORMAT_VERSION", 3)
         model.save(saved)
     with pytest.raises(UserError, match=r"newer.*Upgrade"):
         Predictor.load(saved)

@@ -1,5 +1,5 @@
-"""The default method: networks that scale as programs do, and a local correction of what they leave."""
+"""The default method: networks that scale as programs do, kriging of the rest, and a prior on curves."""
 
-from mlperf_predict.models.ensemble.method import Ensemble
+from mlperf_predict.models.ensemble.estimator import Ensemble
 
 __all__ = ["Ensemble"]

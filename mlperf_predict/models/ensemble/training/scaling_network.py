@@ -20,8 +20,8 @@ class ScalingNetwork(Network):
     """The first units are the terms of the sum. The rest are tanh units, with a head weight each."""
 
     @classmethod
-    def of(cls, inputs: int, terms: int, bends: int = 0) -> Self:
-        return cls(inputs, terms + bends, bends)
+    def of(cls, inputs: int, terms: int, tanh_units: int = 0) -> Self:
+        return cls(inputs, terms + tanh_units, tanh_units)
 
     @property
     def terms(self) -> int:

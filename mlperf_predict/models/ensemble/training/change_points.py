@@ -1,32 +1,24 @@
 """Finding where a program changes regime: a protocol switch, a full cache, a second node."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.linalg import orth
 
-_MOST_STEPS = 4
-_SIGNIFICANT = 8.0  # the F statistic, high because the best of many places is taken
+from mlperf_predict.models.ensemble.settings import Settings
 
 
-class Step(NamedTuple):
-    """Between two neighbouring measured values of a number, both normalised."""
-
-    axis: int
-    below: float
-    above: float
-
-
-def find_steps(shares: np.ndarray, residuals: np.ndarray, jacobian: np.ndarray) -> list[Step]:
+def find_steps(
+    shares: np.ndarray, residuals: np.ndarray, jacobian: np.ndarray, settings: Settings
+) -> list[tuple[int, float, float]]:
     """The step after each number's smallest value, then greedily those that a law cannot absorb.
 
-    `residuals` and `jacobian` are that law's, and `shares` the normalised numbers.
+    `residuals` and `jacobian` are that law's, and `shares` the normalised numbers. A step is
+    an axis and the two neighbouring values that it lies between.
     """
     levels = [np.unique(axis) for axis in shares.T]
-    steps = [Step(axis, *values[:2].tolist()) for axis, values in enumerate(levels) if len(values) > 3]
+    steps = [(axis, *values[:2].tolist()) for axis, values in enumerate(levels) if len(values) > 3]
     # Other steps need two values on each side, or they could fit an outlier.
     open_gaps = [np.arange(2, len(values) - 2) for values in levels]
-    for _ in range(_MOST_STEPS):
+    for _ in range(settings.most_steps):
         basis = orth(jacobian, rcond=1e-4)
         left = residuals - basis @ (basis.T @ residuals)
         offers = [
@@ -35,9 +27,11 @@ def find_steps(shares: np.ndarray, residuals: np.ndarray, jacobian: np.ndarray) 
             for gain, gap in zip(_gains(shares[:, axis], levels[axis][gaps], left, basis), gaps, strict=True)
         ]
         gain, axis, gap = max(offers, default=(0.0, 0, 0))
-        if gain * (len(left) - basis.shape[1] - 1) <= _SIGNIFICANT * max(left @ left - gain, 1e-8):
+        if gain * (len(left) - basis.shape[1] - 1) <= settings.step_significance * max(
+            left @ left - gain, 1e-8
+        ):
             break
-        steps.append(Step(axis, *levels[axis][gap : gap + 2].tolist()))
+        steps.append((axis, *levels[axis][gap : gap + 2].tolist()))
         open_gaps[axis] = open_gaps[axis][np.abs(open_gaps[axis] - gap) > 1]
         jacobian = np.column_stack([jacobian, shares[:, axis] <= levels[axis][gap]])
     return steps

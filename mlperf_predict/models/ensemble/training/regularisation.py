@@ -1,34 +1,23 @@
-"""Training without tuning: a few steps of the optimiser, then new noise levels and priors, and again.
+"""Bayesian regularisation: a few steps of the optimiser, then new noise levels and priors, and again.
 
-Weight decay follows the evidence (MacKay 1992), a strength for each group of weights. Residuals are
-Student-t, so a row that the rest contradict loses its weight.
+Weight decay follows the evidence (MacKay 1992): with gamma the number of weights that the data determine,
+a group's precision is gamma / |w|^2, and the noise variance is |residuals|^2 / (rows - gamma). Residuals
+are Student-t, by iteratively reweighted least squares, so a row that the rest contradict loses its weight.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from mlperf_predict.models.ensemble.exponents import revise_prior
-from mlperf_predict.models.ensemble.scaling_network import ScalingNetwork
+from mlperf_predict.models.ensemble.settings import Settings
+from mlperf_predict.models.ensemble.training.exponent_prior import revise_prior
+from mlperf_predict.models.ensemble.training.scaling_network import ScalingNetwork
 from mlperf_predict.models.networks.network_problem import NetworkProblem, Prior
 from mlperf_predict.optim.levenberg_marquardt import Iteration, minimise
 from mlperf_predict.optim.stopping import Stopping
-
-FREEDOM = 4.0  # of the Student-t residuals
-ROUND = Stopping(iterations=4, decrease=1e-4)
-_LEAST_VARIANCE = 1e-8
-_FEW_ROWS = 32
-_SETTLED = 0.93  # a round that leaves more than this share of the noise variance is the last
-
-
-class Rounds(NamedTuple):
-    """Between the two, training goes on for as long as the noise keeps falling."""
-
-    least: int
-    most: int
 
 
 @dataclass(frozen=True)
@@ -40,7 +29,7 @@ class Members:
     precision: Tensor
     adaptive: Tensor  # False for a weight whose prior is fixed
     seen: Tensor  # 1 for each row that the network fits, 0 for each that it holds out
-    trust: Tensor  # each row's Student-t weight
+    robust_weights: Tensor  # of the rows
     variance: Tensor  # of the noise
     evidence: Tensor  # ln p(rows seen), up to a constant
 
@@ -54,11 +43,11 @@ class Members:
 
 @dataclass(frozen=True)
 class Groups:
-    """Weights that share a decay, and a Gamma prior on it that keeps it from running away."""
+    """Weights that share a decay, and a gamma prior on it that keeps it from running away."""
 
     membership: Tensor  # (P, G)
-    typical: Tensor  # the size expected of a group's weights
-    confidence: Tensor  # as so many imagined weights of that size
+    deviation: Tensor  # the size expected of a group's weights
+    strength: Tensor  # as so many imagined weights of that size
 
 
 # Sees each iteration, with each network's squared residuals and the rows that it fits.
@@ -73,28 +62,33 @@ class Trainer:
     half_spans: Tensor
     groups: Groups
     observe: Observer
+    settings: Settings
 
-    def train(self, members: Members, rounds: Rounds) -> Members:
+    def train(self, members: Members, rounds: tuple[int, int]) -> Members:
+        least, most = rounds
         damping = torch.ones_like(members.variance)
-        for number in range(1, rounds.most + 1):
+        for number in range(1, most + 1):
             members, damping = self._descend(members, damping)
-            members, revised = self._weigh(members, snap=number > 1 or self.network.head_weights > 0)
+            members, revised = self._reestimate(
+                members, exponents=number > 1 or self.network.head_weights > 0
+            )
             left = (revised.variance / members.variance).log()
-            # On few rows it costs little to wait for every network, one of which may be nearing an exact law.
-            settled = (left.mean() if len(self.inputs) > _FEW_ROWS else left.min()).exp() > _SETTLED
-            if number == rounds.most or (number >= rounds.least and settled):
+            left = left.mean() if len(self.inputs) > self.settings.few_rows else left.min()
+            if number == most or (number >= least and left.exp() > self.settings.settled):
                 break
             members = revised
         return members
 
-    def reopen(self, members: Members) -> Members:
+    def reset_robust_weights(self, members: Members) -> Members:
         """Count every row again, so that new weights can explain what had passed for outliers."""
         squares = self._problem(members).residuals(members.weights).square()
-        variance = ((squares * members.seen).sum(1) / members.seen.sum(1)).clamp(min=_LEAST_VARIANCE)
-        return replace(members, trust=torch.ones_like(members.trust), variance=variance)
+        variance = ((squares * members.seen).sum(1) / members.seen.sum(1)).clamp(
+            min=self.settings.least_variance
+        )
+        return replace(members, robust_weights=torch.ones_like(members.seen), variance=variance)
 
     def _problem(self, members: Members) -> NetworkProblem:
-        row_weights = members.seen * members.trust / members.variance[:, None]
+        row_weights = members.seen * members.robust_weights / members.variance[:, None]
         prior = Prior(members.mean, members.precision)
         return NetworkProblem(self.network, self.inputs, self.targets, row_weights, prior)
 
@@ -104,53 +98,54 @@ class Trainer:
         def watch(iteration: Iteration, weights: Tensor) -> None:
             self.observe(iteration, problem.residuals(weights).square_(), members.seen)
 
-        solution = minimise(problem, members.weights, ROUND, damping=damping, watch=watch)
-        return replace(members, weights=solution.x), solution.damping.clamp(1e-3, 1e3)
+        stopping = Stopping(iterations=self.settings.steps_a_round, decrease=self.settings.least_decrease)
+        solution = minimise(problem, members.weights, stopping, damping=damping, watch=watch)
+        return replace(members, weights=solution.x), solution.damping.clamp(*self.settings.damping_range)
 
-    def _weigh(self, members: Members, *, snap: bool) -> tuple[Members, Members]:
+    def _reestimate(self, members: Members, *, exponents: bool) -> tuple[Members, Members]:
         """The members with their evidence, and the same with noise and priors revised to raise it."""
-        problem = self._problem(members)
+        problem, freedom = self._problem(members), self.settings.degrees_of_freedom
         squares = problem.residuals(members.weights).square_()
-        uncertainty, log_volume = _posterior(problem.gram(members.weights), members.precision)
-        strays = (members.weights - members.mean).square()
+        weight_variance, log_occam_factor = _posterior(problem.gram(members.weights), members.precision)
+        weight_squares = (members.weights - members.mean).square()
         rows = members.seen.sum(1)
 
-        by_row = (squares / members.variance[:, None] / FREEDOM).log1p()
-        misfit = (FREEDOM + 1) * (members.seen * by_row).sum(1)
-        surprise = misfit + rows * members.variance.log() + (members.precision * strays).sum(1)
-        members = replace(members, evidence=(log_volume - surprise / 2).nan_to_num(-torch.inf))
+        by_row = (squares / members.variance[:, None] / freedom).log1p()
+        deviance = (freedom + 1) * (members.seen * by_row).sum(1) + rows * members.variance.log()
+        evidence = log_occam_factor - (deviance + (members.precision * weight_squares).sum(1)) / 2
+        members = replace(members, evidence=evidence.nan_to_num(-torch.inf))
 
-        determined = (1 - members.precision * uncertainty).clamp(0, 1)
-        spare_rows = (rows - determined.sum(1)).clamp(min=0.5)
-        trust = members.trust
+        gamma = (1 - members.precision * weight_variance).clamp(0, 1)
+        spare_rows = (rows - gamma.sum(1)).clamp(min=0.5)
+        robust = members.robust_weights
         for _ in range(3):
-            variance = ((members.seen * trust * squares).sum(1) / spare_rows).clamp(min=_LEAST_VARIANCE)
-            trust = (FREEDOM + 1) / (FREEDOM + squares * (rows / spare_rows / variance)[:, None])
+            variance = (members.seen * robust * squares).sum(1) / spare_rows
+            variance = variance.clamp(min=self.settings.least_variance)
+            robust = (freedom + 1) / (freedom + squares * (rows / spare_rows / variance)[:, None])
 
-        precision = self._decay(members, determined, strays)
-        revised = replace(members, trust=trust, variance=variance, precision=precision)
-        return members, self._snap(revised, uncertainty) if snap else revised
+        precision = self._decay(members, gamma, weight_squares)
+        revised = replace(members, robust_weights=robust, variance=variance, precision=precision)
+        return members, self._round_exponents(revised, weight_variance) if exponents else revised
 
-    def _decay(self, members: Members, determined: Tensor, strays: Tensor) -> Tensor:
+    def _decay(self, members: Members, gamma: Tensor, weight_squares: Tensor) -> Tensor:
         groups = self.groups
-        decay = ((determined * members.adaptive) @ groups.membership + groups.confidence) / (
-            (strays * members.adaptive) @ groups.membership + groups.confidence * groups.typical**2
+        decay = ((gamma * members.adaptive) @ groups.membership + groups.strength) / (
+            (weight_squares * members.adaptive) @ groups.membership + groups.strength * groups.deviation**2
         )
         grouped = members.adaptive & groups.membership.any(1)
         return torch.where(grouped, decay @ groups.membership.T, members.precision)
 
-    def _snap(self, members: Members, uncertainty: Tensor) -> Members:
-        """Draw the exponents toward round numbers, as far as the data allow."""
-
+    def _round_exponents(self, members: Members, weight_variance: Tensor) -> Members:
         def exponents(values: Tensor) -> Tensor:
             return self.network.split(values)[0][:, : len(self.half_spans), : self.network.terms]
 
         unit, mean, precision = self.half_spans[:, None], members.mean.clone(), members.precision.clone()
         new_mean, new_precision = revise_prior(
             exponents(members.weights) / unit,
-            exponents(uncertainty) / unit**2,
+            exponents(weight_variance) / unit**2,
             exponents(mean) / unit,
             exponents(precision) * unit**2,
+            unit.new_tensor(self.settings.exponents),
         )
         exponents(mean).copy_(new_mean * unit)
         exponents(precision).copy_(new_precision / unit**2)

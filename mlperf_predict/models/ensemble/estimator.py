@@ -1,0 +1,75 @@
+"""A fitted ensemble. It predicts with NumPy alone; training/ makes one."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.models.ensemble.committee import Committee
+from mlperf_predict.models.ensemble.encoding import Points
+from mlperf_predict.models.ensemble.extrapolation import Extrapolation
+from mlperf_predict.models.ensemble.kriging import Kriging
+from mlperf_predict.models.ensemble.settings import Settings
+from mlperf_predict.models.error_scale import ErrorScale
+from mlperf_predict.models.features import Features
+from mlperf_predict.models.method import Estimate, Method, Training
+
+
+@dataclass(frozen=True)
+class Ensemble(Method):
+    settings: ClassVar[Settings] = Settings()
+
+    features: Features
+    mean: float  # of ln(time)
+    offsets: list[np.ndarray]  # from it, for each label of each category
+    committee: Committee
+    kriging: Kriging | None
+    extrapolation: Extrapolation | None
+    error_scale: ErrorScale  # of the held-out errors
+    out_of_fold: Estimate | None = None  # needed to calibrate, and so not saved
+
+    @classmethod
+    def fit(cls, training: Training) -> Self:
+        from mlperf_predict.models.ensemble.training.procedure import train  # brings in torch
+
+        return cls(*train(training, cls.settings))
+
+    def estimate(self, points: pd.DataFrame) -> Estimate:
+        encoded = Points.of(points, self.features)
+        error = self.error_scale.at(points)
+        answers = np.vstack([self._surface(encoded), np.zeros((2, len(points)))])
+        outside = (np.abs(encoded.numbers - 0.5) > 0.5 + 1e-9).any(axis=1)
+        if self.extrapolation is not None and outside.any():
+            answers[:, outside] = self.extrapolation.beyond(
+                encoded.take(outside), self._surface, answers[:2, outside], error[outside]
+            )
+        log_time, disagreement, below, above = answers
+        return Estimate(log_time, np.hypot(error, disagreement), below, above)
+
+    def held_out(self) -> Estimate | None:
+        return self.out_of_fold
+
+    def state(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "out_of_fold"}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        return cls(
+            Features.from_state(state["features"]),
+            state["mean"],
+            state["offsets"],
+            Committee.from_state(state["committee"]),
+            state["kriging"] and Kriging.from_state(state["kriging"]),
+            state["extrapolation"] and Extrapolation.from_state(state["extrapolation"]),
+            ErrorScale.from_state(state["error_scale"]),
+        )
+
+    def _surface(self, points: Points) -> np.ndarray:
+        """(2, points): the fitted ln(time), and the networks' disagreement."""
+        result = self.committee.average(points)
+        result[0] += self.mean + sum(map(np.take, self.offsets, points.labels.T))
+        if self.kriging is not None:
+            result[0] += self.kriging.at(points)
+        return result

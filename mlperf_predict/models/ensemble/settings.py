@@ -1,0 +1,118 @@
+"""Every constant of the ensemble. A fitted model keeps its own copy of those that its answers depend on.
+
+Sizes are in ln units, and a "deviation" is the standard deviation of a Gaussian prior.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    # The networks. There are two for each entry of `terms`: one with extra columns, one with tanh units.
+    terms: tuple[int, ...] = (
+        3,
+        2,
+        1,
+    ) * 4  # work, a serial part and an overhead are the most that data settle
+    tanh_units: int = 8  # enough for a few bends; the evidence switches off those left over
+    long_table: int = 2048  # rows that pin a network down, so that fewer and larger ones do
+    long_terms: tuple[int, ...] = (3, 3, 2, 3)
+    long_tanh_units: int = 16
+    most_weights: int = 400  # tanh units are given up to stay near this, as a step costs its cube
+    fewest_tanh_units: int = 2
+    most_labels: int = 48  # a category with more gets an offset a label, and no weights
+    most_interactions: int = 64  # columns for a label's own exponent
+    # The extra columns that the laws get in turn, so that no one kind can mislead them all.
+    extras: tuple[tuple[str, ...], ...] = (
+        ("interaction",),
+        ("interaction", "logarithm"),
+        ("step",),
+        ("interaction", "step"),
+    )
+
+    # Priors on the weights.
+    pool_labels: bool = True  # a label's factors start from its overall offset, and not from 1
+    offset_ridge: float = 0.01  # leaves to the offsets what labels and numbers explain equally well
+    label_deviation: float = 0.5  # a term differs between machines by less than their overall speed
+    interaction_deviation: float = 0.15  # labels mostly share an exponent
+    interaction_span: float = 2.0  # over a wider half range, that prior bounds the whole effect instead
+    extra_deviation: float = 0.5  # the power of a factor log x, and the height of a step
+    bias_deviation: float = 3.0  # times (1 + the targets' deviation): nearly flat
+    tanh_steepness: float = 2.0  # a unit turns about once across the measured range
+    tanh_bias_deviation: float = 2.0  # and may do so anywhere in it
+    tanh_height: float = 0.1  # of the targets' deviation: the laws do most of the work
+    tanh_height_strength: float = 0.5  # as so many imagined weights; the other priors count as one
+    # Centre, deviation and probability of each part of an exponent's prior: most are round, some are not.
+    exponents: tuple[tuple[float, float, float], ...] = (
+        (0.0, 0.7, 0.3),
+        (0.0, 0.05, 0.28),
+        (1.0, 0.05, 0.175),
+        (-1.0, 0.05, 0.14),
+        (0.5, 0.05, 0.035),
+        (-0.5, 0.05, 0.028),
+        (2.0, 0.05, 0.028),
+        (3.0, 0.05, 0.014),
+    )
+
+    # Starting points. The cost has many local minima, and a term that matters nowhere has no gradient.
+    starts: int = 3
+    search_rows: int = 1024  # enough to rank starts
+    start_misfit: float = 0.3  # of the targets' deviation: what one power law is expected to leave
+    start_noise: float = 0.2  # likewise, for a sum of them
+    start_jitter: float = 0.1  # keeps equal terms, and tanh units, from staying equal
+    start_quantile: float = 0.15  # a term starts under all but this share of the rows
+    start_margin: float = 0.3  # and by this much, which leaves room for the others
+    tanh_start_variance: float = 0.3  # of what the law left: tanh units are expected to take the rest
+
+    # Training. A round is some steps of the optimiser, then new noise levels and priors.
+    steps_a_round: int = 4
+    least_decrease: float = 1e-4  # the next round changes the cost by more anyway
+    damping_range: tuple[float, float] = (1e-3, 1e3)  # carried between rounds, whose costs differ
+    search_rounds: tuple[int, int] = (4, 4)  # least and most; between them, as long as the noise falls
+    law_rounds: tuple[int, int] = (4, 12)
+    tanh_rounds: tuple[int, int] = (5, 20)
+    last_rounds: tuple[int, int] = (2, 6)
+    settled: float = 0.93  # a round that leaves more than this share of the noise variance is the last
+    few_rows: int = 32  # on these it costs little to wait for a network that is nearing an exact law
+    degrees_of_freedom: float = 4.0  # of Student-t residuals, the usual choice for robust regression
+    least_variance: float = 1e-8  # no clock is finer than 0.01%
+
+    # Change points.
+    most_steps: int = 4
+    step_rows: int = 4096  # enough to place them
+    step_significance: float = 8.0  # the F statistic, high because the best of many places is taken
+
+    # Averaging. Neighbouring rows are not independent, so a whole table's evidence would leave one network
+    # all the weight. It counts as that of this many rows, and of fewer still between the two families.
+    evidence_rows: float = 2.0
+    family_evidence_rows: float = 0.7
+    least_weight: float = 0.01  # a network with less would cost time and change nothing
+
+    # Kriging. Rates are inverse lengths; a number's range is 1 long. The values are centres of priors.
+    kriging: bool = True
+    number_rate: float = 3.0
+    label_rate: float = 0.7
+    power_of_two_rates: tuple[float, ...] = (0.15, 0.03)  # for being one, and for each factor of two
+    part_rates: tuple[float, float] = (0.6, 1.2)  # of the smooth and the rough part, times the above
+    part_variance: float = 0.35  # shares of the residuals' variance
+    noise_variance: float = 0.2
+    least_noise_variance: float = 1e-4  # keeps the covariance well conditioned
+    kernel_deviation: float = 1.5  # of each parameter's logarithm: the data decide
+    kernel_rows: int = 640  # the likelihood costs their cube
+    kernel_iterations: tuple[int, ...] = (12, 8)  # before and after outliers lose their weight
+    blunder: float = 1.4  # a row this far off (fourfold) is an outlier from the start,
+    blunder_weight: float = 0.02  # if the best law gave it less weight than this
+    one_cell_rows: int = 1024  # a longer table is cut into cells, so that a point costs the same in any
+    cell_rows: int = 400
+    worthwhile: float = 0.98  # a long table's kriging must cut the error to this share to earn its time
+
+    # Beyond the measured range.
+    curve_prior: bool = True
+    level_gap: float = 0.6  # a curve is read at values nearly an octave apart,
+    level_share: float = 1 / 9  # or this share of a short range
+    law_share: float = (
+        0.3  # the laws count half where their uncertainty is this share of the prior's interval
+    )
+    law_drift: float = 1.0  # that uncertainty grows by this many held-out errors an ln unit
+    law_reach: float = 0.5  # of the prior's interval: how far an uncertain law can pull
+    conflict: float = 0.5  # of the gap between the laws and the prior, which widens the interval on that side

@@ -1,0 +1,201 @@
+"""From a table to the parts of an ensemble, step by step."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import softmax
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from mlperf_predict.models.ensemble.committee import Committee, Family
+from mlperf_predict.models.ensemble.encoding import Columns, Points
+from mlperf_predict.models.ensemble.extrapolation import Extrapolation
+from mlperf_predict.models.ensemble.kriging import Coordinates, Kriging
+from mlperf_predict.models.ensemble.settings import Settings
+from mlperf_predict.models.ensemble.training.kriging_fit import Process
+from mlperf_predict.models.ensemble.training.label_offsets import label_offsets
+from mlperf_predict.models.ensemble.training.regularisation import Observer
+from mlperf_predict.models.ensemble.training.scaling_network import ScalingNetwork
+from mlperf_predict.models.ensemble.training.stages import Stages
+from mlperf_predict.models.error_scale import ErrorScale
+from mlperf_predict.models.features import Features
+from mlperf_predict.models.method import Estimate, Training, TrainingStep
+from mlperf_predict.models.networks.hardware import find_device, require_memory
+from mlperf_predict.optim.levenberg_marquardt import Iteration
+from mlperf_predict.table.roles import resource_columns
+
+
+@dataclass(frozen=True)
+class _Networks:
+    """The committee, and a value for each row."""
+
+    committee: Committee
+    held_out_errors: np.ndarray  # of the networks that did not fit the row
+    fold_residuals: np.ndarray  # (rows, networks), while each network held some rows out
+    fold_weights: np.ndarray  # (rows, networks): shares of 1, among the networks that held the row out
+    law_residuals: np.ndarray  # of the family without tanh units
+    robust_weights: np.ndarray  # of its best network
+
+
+@torch.no_grad()
+def train(training: Training, settings: Settings) -> tuple[Any, ...]:
+    """The fields of `Ensemble`."""
+    inputs, log_times = training.inputs, np.log(training.times)
+    features = Features.fit(inputs, log=True)
+    points, labels = Points.of(inputs, features), [len(names) for names in features.categories.values()]
+    # Too many labels for weights of their own, or a label a row, which leaves nothing for weights to learn.
+    is_crowded = [size > settings.most_labels or size >= len(inputs) for size in labels]
+    columns = Columns(features.span, np.where(is_crowded, 0, labels).astype(int).tolist())
+    offsets = label_offsets(points, labels, log_times, settings.offset_ridge)
+    offsets = [
+        part * (crowded or settings.pool_labels) for part, crowded in zip(offsets, is_crowded, strict=True)
+    ]
+    targets = log_times - log_times.mean() - sum(map(np.take, offsets, points.labels.T))
+
+    random, device = np.random.default_rng(training.seed), find_device(training.device)
+    stages = Stages(columns, points, targets, random, device, _reporter(training, settings), settings)
+    with _one_thread() if len(inputs) <= settings.long_table else nullcontext():
+        networks = _train_networks(stages)
+        fitted, disagreement = networks.committee.average(points)
+        kriging, errors = _krige(stages, networks, targets - fitted, inputs, features)
+    # A row's part in its own label's offset was not held out.
+    for codes in points.labels.T[is_crowded]:
+        errors /= 1 - 1 / np.bincount(codes)[codes].clip(min=2)
+
+    tested, expected = training.testable, np.ones(len(inputs))
+    error_scale = ErrorScale.fit(features, inputs[tested], errors[tested])
+    expected[tested] = error_scale.left_out(inputs[tested], errors[tested])
+    out_of_fold = Estimate(log_times - errors, np.hypot(expected, disagreement))
+    is_resource = np.isin(features.numbers, resource_columns(inputs.columns, training.roles))
+    extrapolation = Extrapolation.fit(points.numbers, features.span, is_resource, settings)
+    return (
+        features,
+        float(log_times.mean()),
+        offsets,
+        networks.committee,
+        kriging,
+        extrapolation if settings.curve_prior and features.numbers else None,
+        error_scale,
+        out_of_fold,
+    )
+
+
+def _train_networks(plain: Stages) -> _Networks:
+    """Each law that the search finds is grown twice: with extra columns, and with tanh units."""
+    settings, rows, columns = plain.settings, len(plain.targets), len(plain.columns.groups) + 1
+    is_long = rows > settings.long_table
+    terms, units = (
+        (settings.long_terms, settings.long_tanh_units) if is_long else (settings.terms, settings.tanh_units)
+    )
+    units = min(units, max(settings.fewest_tanh_units, settings.most_weights // columns - max(terms)))
+    require_memory(ScalingNetwork.of(columns, max(terms), units), 2 * len(terms))
+
+    folds = min(rows, len(terms))
+    seen = plain.random.permutation(rows) % folds != np.arange(len(terms))[:, None] % folds
+    laws = plain.search(terms, seen)
+    extended = replace(plain, columns=plain.extra_columns(*laws))
+    batches = [(extended, *extended.add_columns(*laws))]
+    if units:
+        batches.append((plain, *plain.add_tanh_units(*laws, units)))
+
+    families, fold_outputs, evidence, finished = [], [], [], []
+    for stages, network, members in batches:
+        fold_outputs.append(stages.family(network, members).outputs(plain.points))
+        finished.append(stages.add_held_out_rows(network, members))
+        families.append(stages.family(network, finished[-1]))
+        evidence.append(finished[-1].evidence.cpu().numpy() / rows)
+    within = softmax(settings.evidence_rows * np.array(evidence), axis=1)
+    weights = within * softmax(settings.family_evidence_rows * np.max(evidence, axis=1, keepdims=True))
+
+    residuals = (plain.targets - np.vstack(fold_outputs)).T
+    shares = ~np.tile(seen.T, len(families)) * (weights.ravel() + 1e-12)
+    shares /= shares.sum(axis=1, keepdims=True)
+    return _Networks(
+        _committee(families, weights, settings.least_weight),
+        (residuals * shares).sum(axis=1),
+        residuals,
+        shares,
+        plain.targets - Committee(families[:1], within[0]).average(plain.points)[0],
+        finished[0].robust_weights[finished[0].best].cpu().numpy(),
+    )
+
+
+def _committee(families: list[Family], weights: np.ndarray, least: float) -> Committee:
+    kept = weights >= least
+    families = [
+        Family(family.columns, np.ascontiguousarray(family.layer[:, these]), family.heights[:, these])
+        for family, these in zip(families, kept, strict=True)
+        if these.any()
+    ]
+    return Committee(families, weights[kept] / weights[kept].sum())
+
+
+def _krige(
+    stages: Stages, networks: _Networks, residuals: np.ndarray, inputs: pd.DataFrame, features: Features
+) -> tuple[Kriging | None, np.ndarray]:
+    """The kriging of the residuals, if it is worth having, and the held-out errors with it."""
+    settings, labels = stages.settings, [len(names) for names in features.categories.values()]
+    if not settings.kriging:
+        return None, networks.held_out_errors
+    counts = [axis for axis, name in enumerate(features.numbers) if _is_partly_round(inputs[name].unique())]
+    counts = counts if settings.power_of_two_rates else []
+    coordinates = Coordinates(counts, features.low[counts], features.span[counts])
+    places = coordinates.of(stages.points)
+    rates = [
+        *[settings.number_rate] * len(features.numbers),
+        *np.repeat(settings.power_of_two_rates, len(counts)),
+        *[settings.label_rate] * len(labels),
+    ]
+    # The kernel learns from the laws, since tanh units take up some of the structure that it describes.
+    sample, left = stages.random.permutation(len(places))[: settings.kernel_rows], networks.law_residuals
+    is_blunder = (networks.robust_weights < settings.blunder_weight) & (np.abs(left) > settings.blunder)
+    robust_weights = np.where(is_blunder, networks.robust_weights, 1)
+    process = Process.fit(
+        places[sample], left[sample], robust_weights[sample], np.array(rates), labels, settings
+    )
+    tree, left_out = process.condition(places, residuals, networks.fold_residuals)
+    errors = (left_out * networks.fold_weights).sum(axis=1)
+    gain = np.abs(errors).sum() / (np.abs(networks.held_out_errors).sum() + 1e-12)
+    if len(places) > settings.long_table and gain > settings.worthwhile:
+        return None, networks.held_out_errors
+    return Kriging(coordinates, process.kernel, tree), errors
+
+
+def _is_partly_round(values: np.ndarray) -> bool:
+    is_whole = values.min() > 0 and (values % 1 == 0).all()
+    return bool(is_whole and 1 < (np.log2(values) % 1 == 0).sum() < len(values))
+
+
+def _reporter(training: Training, settings: Settings) -> Observer:
+    """Reports the middle network of whichever batch is in training."""
+    numbers = count(1)
+    stages = settings.search_rounds, settings.law_rounds, settings.tanh_rounds, *2 * [settings.last_rounds]
+    limit = settings.steps_a_round * sum(most for _, most in stages)
+
+    def observe(iteration: Iteration, squares: Tensor, seen: Tensor) -> None:
+        errors = [(squares * rows).sum(1) / rows.sum(1) for rows in (seen, 1 - seen)]
+        figures = torch.stack([*errors, iteration.damping, iteration.gradient_norm])
+        fitted, held_out, *rest = figures.nanmedian(1).values.tolist()
+        training.on_step(
+            TrainingStep(next(numbers), limit, fitted, None if np.isnan(held_out) else held_out, *rest)
+        )
+
+    return observe
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """On small matrices further threads only spin."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
