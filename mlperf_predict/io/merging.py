@@ -120,8 +120,9 @@ class Merger:
             others = [file for file, table in self._tables if not table.raw.metadata and not file.named]
             self._errors += [(file, UserError("no profile, unlike the other files")) for file in others]
             self._tables = [(file, table) for file, table in self._tables if file not in others]
+        kinds = {file.path.suffix for file, _ in profiles}
         for file, error in self._errors:
-            if not profiles and not isinstance(error, NoMeasurementsError):
+            if (not profiles or file.path.suffix in kinds) and not isinstance(error, NoMeasurementsError):
                 raise UserError(f"{file.path}: {error}") from error
         return [SkippedRow(str(file.path), 0, str(error)) for file, error in self._errors]
 

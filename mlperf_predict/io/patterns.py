@@ -41,11 +41,12 @@ class LogPattern:
 
 
 def join_matches(series: Sequence[list[Match]]) -> Iterator[tuple[int, dict[str, str]]]:
-    """A line and a record for each run, from the matches of patterns in the order in which a run prints.
+    """A line and a record for each run, from the matches of several patterns.
 
-    A step back in that order starts the next run, which keeps what the patterns before that one found:
-    a process count that is printed once holds for every size below it.
+    Their first matches show the order in which a run prints. A step back in it starts the next run, which
+    keeps what came earlier in that order: a process count printed once holds for every size below it.
     """
+    series = sorted(filter(None, series), key=lambda matches: matches[0].start)
     run: dict[int, Match] = {}
     for rank, match in sorted(
         ((rank, match) for rank, matches in enumerate(series) for match in matches),

@@ -14,13 +14,14 @@ from mlperf_predict.io.files import File, find_files
 from mlperf_predict.io.layout.inputs import choose_inputs, grouping_input
 from mlperf_predict.io.layout.known_columns import follow_example
 from mlperf_predict.io.layout.outcomes import TIMED_OUT, sort_by_outcome
+from mlperf_predict.io.layout.sheet_rows import fill_down_labels, skip_other_rows
 from mlperf_predict.io.layout.target import take_target
 from mlperf_predict.io.layout.wide import unpivot
 from mlperf_predict.io.merging import Merger, Rows
 from mlperf_predict.io.parsing.typed_table import type_columns
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.readers import read_file
 from mlperf_predict.io.readers.raw_table import RawTable, as_text
+from mlperf_predict.io.readers.registry import read_file
 from mlperf_predict.io.row_filter import select_rows
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.names import match
@@ -64,6 +65,8 @@ def load_measurements(settings: ReadSettings, lower_bounds: bool = True) -> Meas
         with merger.reading(file):
             for table in read_file(file, settings):
                 if table.inputs is None and table.target is None:  # no format says what is what
+                    skip_other_rows(table)
+                    fill_down_labels(table)
                     unpivot(table, settings)
                 sort_by_outcome(table, settings)
                 merger.add(file, take_target(table, settings))
@@ -111,6 +114,7 @@ def read_points(settings: ReadSettings, like: pd.DataFrame | None = None) -> pd.
             for table in read_file(file, settings):
                 if table.inputs is None:
                     _require_whole(table)
+                    fill_down_labels(table)
                 if like is not None:
                     follow_example(table, like)
                 typed = type_columns(table, settings)

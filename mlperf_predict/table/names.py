@@ -18,10 +18,12 @@ TIME_WORDS = vocabulary(
     "time times timing timings runtime runtimes walltime wallclock wtime exectime cputime realtime elapsed "
     "duration makespan tiempo tempo temps durée zeit laufzeit dauer tijd tid czas время 时间"
 )
+TEXTBOOK_TIME = re.compile(r"(?:T_?p|[Tt]_[pP]|[Tt] ?\((?:[nN], ?)?[npNP]\))(?: ?[(\[]\w+[)\]])?$")
 LATENCY_WORDS = vocabulary("latency lat rtt")
 AVERAGE_WORDS = vocabulary("mean avg average median")
-SPEEDUP_WORDS = vocabulary(
-    "speedup speedups efficiency eff slowdown overhead karp beschleunigung effizienz eficiencia"
+_LOSS_WORDS = vocabulary("slowdown overhead karp")
+_SPEEDUP_WORDS = _LOSS_WORDS | vocabulary(
+    "speedup speedups efficiency eff beschleunigung effizienz eficiencia aceleracion"
 )
 SPREAD_WORDS = vocabulary(
     "sd std stdev stddev stderr sem dev deviation variance var cv iqr mad ci err error spread"
@@ -43,9 +45,7 @@ _MEMORY_WORDS = vocabulary(
 _TRAFFIC_WORDS = vocabulary(
     "sent received recv written write read io mpi message msg disk file output traffic transferred volume"
 )
-_RATE_WORDS = vocabulary(
-    "throughput bandwidth bw algbw busbw rate fom merit performance perf speed speedup efficiency"
-)
+_RATE_WORDS = vocabulary("throughput bandwidth bw algbw busbw rate fom merit performance perf speed")
 _AMOUNT_WORDS = vocabulary(
     "energy power cost price count calls visits iterations cycles instructions misses flop operations "
     "messages imbalance"
@@ -77,7 +77,9 @@ def time_unit(name: str) -> Fraction | None:
         if (unit := bracketed.casefold()) in SECONDS and (unit != "m" or says(name, TIME_WORDS)):
             return SECONDS[unit]
     # A leading S is a speed-up, as in S(p).
-    parts = words(re.sub(r"\w+ ?=|(?i:^s(?![a-z]| ?/|[ _]per))", "", name).replace("/", " per "))
+    parts = words(
+        re.sub(r"\w+ ?=|^S(?![A-Za-z]| ?/|[ _]per)|^s(?:_p| ?\(.*)?$", "", name).replace("/", " per ")
+    )
     for unit, per, _ in zip(parts, parts[1:], parts[2:], strict=False):
         if per == "per" and unit in SECONDS and len(unit) > 1:
             return SECONDS[unit]  # hours/ns
@@ -98,7 +100,15 @@ def is_timing(name: str) -> bool:
         return False
     if any(part.endswith(("time", "zeit")) for part in parts) or says(name, TIME_WORDS | LATENCY_WORDS):
         return True
-    return time_unit(name) is not None and not says(name, vocabulary("speedup efficiency"))
+    return bool(TEXTBOOK_TIME.match(name) or time_unit(name)) and not says(
+        name, vocabulary("speedup efficiency")
+    )
+
+
+def is_speedup(name: str) -> bool:
+    """Or an efficiency, or another figure that compares times, also as a textbook writes it: `S(p)`."""
+    is_textbook = re.fullmatch(r"[SE](?:_?p| ?\((?:[np], ?)?[np]\))", name, re.IGNORECASE)
+    return bool(is_textbook) or says(name, _SPEEDUP_WORDS) or {"speed", "up"} <= set(words(name))
 
 
 def unit_named(name: str) -> str | None:
@@ -126,7 +136,8 @@ def quantity_named(name: str, unit: str | None = None) -> Quantity | None:
     unit = unit_named(name) if unit is None else unit
     if seconds_per(unit or "") or (unit is None and is_timing(name)):
         return None
-    if is_rate_unit(unit or "") or (says(name, _RATE_WORDS) and not bytes_in(unit or "")):
+    is_merit = says(name, _RATE_WORDS) or (is_speedup(name) and not says(name, _LOSS_WORDS))
+    if is_rate_unit(unit or "") or (is_merit and not bytes_in(unit or "")):
         return Quantity("rate", unit or "")
     is_memory = says(name, _MEMORY_WORDS) and not unit
     if is_memory or (bytes_in(unit or "") and not says(name, _TRAFFIC_WORDS) and words(name) != ["bytes"]):

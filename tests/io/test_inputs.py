@@ -30,6 +30,7 @@ RESULTS = {
     "run_id": "5000 + rep * 7",
     "timestamp": "1.7e9 + rep",
     "trial": "rep + 1",
+    "first_step_time": "time / 9",
 }
 SETTINGS = {
     "bandwidth": [100, 1000, 10000],
@@ -38,6 +39,7 @@ SETTINGS = {
     "latency_us": [1.5, 5, 50],
     "time_steps": [10, 20, 50],
     "trials": [1000, 5000, 10000],
+    "iterations": [3, 7, 12],
     "repeat": [100, 200, 500],
     "Thread(s)": [1, 2, 4],
 }
@@ -62,6 +64,14 @@ def test_a_setting_is_an_input_though_named_like_a_result(load, runs, name, posi
     runs["time"] += 1 / values
     runs.insert(position, name, values)
     assert set(load(runs.to_csv(index=False)).inputs) == {"np", "size", name}
+
+
+@pytest.mark.parametrize(
+    "formula", ["size / np", "size * np", "size ** 2", "time * 1.71 + 0.3", "np * 3 + 11"]
+)
+def test_what_was_computed_or_measured_is_no_input_though_it_stands_before_the_time(load, runs, formula):
+    runs.insert(2, "iterations" if "11" in formula else "other", runs.eval(formula, engine="python"))
+    assert load(runs.to_csv(index=False)).inputs == ["np", "size"]
 
 
 def test_a_sampled_bandwidth_is_an_input(load, runs):

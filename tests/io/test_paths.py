@@ -69,6 +69,17 @@ def test_a_provenance_file_settles_inputs_times_and_kind(tmp_path):
     assert read_measurements(path, target="comp_time", keep=["link"]).iloc[0].tolist() == [1, "1K", 2, 5]
 
 
+def test_a_collected_table_that_a_spreadsheet_saved_again_keeps_its_numbers(tmp_path):
+    path = tmp_path / "runs.csv"
+    path.write_text("share;grid;time\n0,5;1,2;3,25\n1,25E+02;2,1;2,5\n")
+    Provenance(inputs=["share", "grid"], times=["time"], space={"grid": ["1,2", "2,1"]}).save_beside(path)
+    assert read_measurements(path).to_dict("list") == {
+        "share": [0.5, 125],
+        "grid": ["1,2", "2,1"],
+        "time": [3.25, 2.5],
+    }
+
+
 def test_points_need_no_time_and_are_spelt_like_the_training_table(tmp_path):
     path = tmp_path / "points.csv"
     path.write_text("NODES;Block\n4;1k\n")

@@ -43,3 +43,23 @@ def test_public_tables_keep_every_row_and_input(shared):
         )
         assert measurements.inputs == list(plain.columns.drop("time")), path
         pd.testing.assert_frame_equal(measurements.frame, plain, check_dtype=False, rtol=1e-12, atol=0)
+
+
+def test_every_hard_case_gives_the_right_table_or_names_a_setting(shared):
+    folder = shared / "cases" / "files"
+    for name, expected in json.loads((folder / "expected.json").read_text()).items():
+        try:
+            measurements = load_measurements(ReadSettings(folder / name, **expected.get("setting", {})))
+        except UserError as error:
+            if expected["must"] == "read" or "setting" in expected or "data." not in str(error):
+                raise
+            continue
+        frame = measurements.frame
+        assert len(frame) in (expected["rows"], expected.get("rows_also")), name
+        assert all(
+            np.isclose(frame["time"], time, rtol=1e-4, atol=0).any() for time in expected["times_s"]
+        ), name
+        distinct = len(frame.drop_duplicates(measurements.inputs))
+        assert distinct == expected.get("configurations", distinct), name
+        varying = (frame[measurements.inputs].nunique() > 1).sum()
+        assert varying <= len(expected["inputs"]) + ("note" in expected), name

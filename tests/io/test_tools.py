@@ -124,3 +124,70 @@ def test_saccts_aligned_table_is_read_by_its_dashes(table):
         "7.batch      batch                 4   00:01:00  COMPLETED\n"
     )
     assert table(text) == {"job_name": ["my job"], "partition": ["compute"], "cpus": [4], "time": [60]}
+
+
+def test_what_a_header_says_of_buffers_and_threads_keeps_osu_tests_apart(table):
+    test = (
+        "# Number of Sender threads: {}\n# OSU MPI_Get-CUDA Latency Test v7.4\n"
+        "# Rank 0 Memory on HOST (H) and Rank 1 Memory on {}\n# Size [B]  Latency [us]  Validation\n"
+        "8  1.50  passed\n16  0.10  failed\n"
+    )
+    found = table(test.format(1, "HOST (H)") + test.format(4, "DEVICE (D)"))
+    assert (found["buffers"], found["sender_threads"], found["time"]) == (
+        ["H H", "H D"],
+        [1, 4],
+        [1.5e-6] * 2,
+    )
+
+
+def test_imbs_message_rates_become_the_time_a_message(table):
+    block = "# Benchmarking {}\n# #processes = 8\n#bytes #repetitions Mbytes/sec Msg/sec\n2 9 16.00 8000000\n"
+    assert table(block.format("Uniband") + block.format("Biband"))["time"] == [0.5e-6, 1e-6]
+
+
+def test_nccl_keeps_groups_gpus_and_clocks_apart(samples, table):
+    other = (
+        samples["nccl"]
+        .replace("cputime", "time")
+        .replace("] GPU", "] H100")
+        .replace("1 Group  0", "1 Group  1")
+    )
+    found = table(samples["nccl"] + other, where={"message_bytes": 8})
+    assert (found["processors"], found["groups"]) == ([2, 1], [1, 2])
+    assert (found["gpu"], found["clock"]) == (["GPU", "H100"], ["cpu", "real"])
+
+
+def test_a_manual_clock_stays_apart_also_after_other_output(table):
+    entries = '{"name": "K/8", "real_time": 50}, {"name": "K/8/manual_time", "real_time": 5}'
+    found = table(f'Running ./a\n{{\n"context": {{}}, "benchmarks": [{entries}]}}\nDone.\n')
+    assert (found["clock"], found["time"]) == (["real", "manual"], [50e-9, 5e-9])
+
+
+def test_sacct_joins_a_jobs_parts_names_its_gpus_and_skips_what_was_requeued(table):
+    text = (
+        "JobID|JobName|AllocTRES|Elapsed|State\n"
+        "7+0|a|cpu=2,node=1|00:01:00|COMPLETED\n7+0.0|a.x|cpu=2,node=1|00:01:00|COMPLETED\n"
+        "7+1|a|cpu=16,gres/gpu:h100=8,node=2|00:01:01|COMPLETED\n"
+        "8|a|cpu=8,gres/gpu=2,gres/gpu:a40=2,node=1|00:03:00|COMPLETED\n"
+        "9|a|cpu=8,node=1|00:50:00|NODE_FAIL\n9|a|cpu=8,node=1|00:00:30|COMPLETED\n"
+    )
+    found = table(text, exclude=["job_name"])
+    assert found == {
+        "nodes": [3, 1],
+        "cpus": [18, 8],
+        "gpus": [8, 2],
+        "gpu_type": ["h100", "a40"],
+        "time": [61, 180],
+    }
+
+
+def test_steps_under_an_id_that_was_cut_short_are_no_jobs(table):
+    rows = [
+        ("JobID", "JobName", "Partition", "Elapsed"),
+        ("-" * 9,) * 4,
+        ("1234567_+", "a", "main", "00:01:00"),
+    ]
+    rows += [("1234567_+", "batch", "", "00:01:00"), ("1234567_+", "a.x", "", "00:00:40")]
+    assert table("\n".join(" ".join(f"{cell:>9}" for cell in row) for row in rows))["time"] == [60]
+    with pytest.raises(UserError, match="-P"):
+        table("\n".join(" ".join(f"{cell:>9}" for cell in (*row[:2], row[3])) for row in rows))

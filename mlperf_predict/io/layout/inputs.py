@@ -22,6 +22,7 @@ def choose_inputs(rows: Rows, settings: ReadSettings) -> tuple[list[str], dict[s
     excluded = [require(name, rows.frame, "exclude") for name in settings.exclude]
     if settings.inputs is None:
         inputs, left_out = _by_evidence(rows, [name for name in columns if name not in excluded])
+        left_out |= _idle_details(rows, inputs)
     else:
         inputs = list(dict.fromkeys(require(name, rows.frame, "inputs") for name in settings.inputs))
         if leaked := targets.intersection(inputs):
@@ -72,6 +73,17 @@ def _by_evidence(rows: Rows, columns: list[str]) -> tuple[list[str], dict[str, s
         )
         left_out |= {name: reason for name, reason in reasons.items() if name not in stated}
     return [name for name in dict.fromkeys([*stated, *columns]) if name in candidates], left_out
+
+
+def _idle_details(rows: Rows, inputs: list[str]) -> dict[str, str]:
+    details = {name for table in rows.tables for name in table.raw.details}.difference(rows.given)
+    idle = {}
+    for at, name in enumerate(inputs):
+        if name in details and (column := rows.frame[name]).nunique(dropna=False) == 1:
+            idle[name] = "the same in every row"
+        elif name in details and (twins := [each for each in inputs[:at] if rows.frame[each].equals(column)]):
+            idle[name] = f"the same as {twins[0]}"
+    return idle
 
 
 def _close_gaps(rows: Rows, inputs: list[str], chosen_by_user: bool) -> dict[str, str]:

@@ -17,7 +17,9 @@ def follow_provenance(table: RawTable, provenance: Provenance) -> None:
             continue
         if (numbers := plain_numbers(column)) is not None:
             table.frame[name] = numbers
-        elif not column.isin(["True", "False"]).all():
+        elif not column.isin(["True", "False"]).all() and not _is_resaved(
+            column, provenance.space.get(name, [])
+        ):
             table.frame[name] = column.map(unguard).astype(NAME)
     table.provenance, table.inputs = provenance, provenance.inputs or None
     table.unit = "s" if provenance.times else None
@@ -27,6 +29,12 @@ def follow_provenance(table: RawTable, provenance: Provenance) -> None:
     if "status" in table.frame and "status" not in provenance.inputs:
         table.timed_out += list(table.frame.index[table.frame["status"].isin(["timeout"])])
     table.left_out |= dict.fromkeys(provenance.times, "another timing")
+
+
+def _is_resaved(column: pd.Series, declared: list[object]) -> bool:
+    """Whether it holds numbers to which a spreadsheet gave decimal commas or thousands separators."""
+    is_numbers = column.str.fullmatch(r"[-+]?\d[\d.,' ]*(?:[eE][-+]?\d+)?|").all()
+    return bool(is_numbers) and not any(isinstance(value, str) for value in declared)
 
 
 def follow_example(table: RawTable, example: pd.DataFrame) -> None:

@@ -57,6 +57,9 @@ def sort_by_outcome(table: RawTable, settings: ReadSettings) -> None:
             table.left_out[name] = "how the run ended"
     if guessed:
         stopped |= _take_off_bounds(table, settings)
+    # Later steps know a run by its line, so one that shares it with a finished run can only be skipped.
+    shared = stopped & table.frame.index.isin(table.frame.index[~stopped]) if stopped.any() else stopped
+    failures, stopped = failures | dict.fromkeys(np.flatnonzero(shared), TIMED_OUT), stopped & ~shared
     # A run that is stopped also exits with an error.
     failed = np.isin(np.arange(len(stopped)), list(failures)) & ~stopped
     table.skipped += [(table.frame.index[at], failures[at]) for at in np.flatnonzero(failed)]
@@ -69,13 +72,7 @@ def _take_off_bounds(table: RawTable, settings: ReadSettings) -> np.ndarray:
     times = (
         [match(settings.target, table.frame)] if settings.target else list(filter(is_plain_time, table.frame))
     )
-    # Runs are known by their lines, which the times of a wide table share.
-    if (
-        len(times) != 1
-        or times[0] is None
-        or table.frame[times[0]].dtype != TEXT
-        or not table.frame.index.is_unique
-    ):
+    if len(times) != 1 or times[0] is None or table.frame[times[0]].dtype != TEXT:
         return np.zeros(len(table.frame), bool)
     cells = table.frame[times[0]]
     bounded = cells.str.startswith((">", "\u2265")).to_numpy(dtype=bool, na_value=False)

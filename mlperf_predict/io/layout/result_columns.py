@@ -24,10 +24,10 @@ from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.names import (
     AVERAGE_WORDS,
     LATENCY_WORDS,
-    SPEEDUP_WORDS,
     SPREAD_WORDS,
     TIME_WORDS,
     is_rate,
+    is_speedup,
     is_timing,
     says,
     vocabulary,
@@ -113,7 +113,7 @@ def _plain_reason(name: str, column: pd.Series, after_target: bool) -> str | Non
         return "a row or repetition number"
     if not numeric:
         return None
-    if says(name, SPEEDUP_WORDS) or {"speed", "up"} <= parts:
+    if is_speedup(name):
         return "a result of the run"
     if is_timing(name) and says(name, LIMIT_WORDS):
         return "a time limit"
@@ -150,13 +150,10 @@ def _is_counter(name: str, parts: set[str], column: pd.Series) -> bool:
 def _label_reason(name: str, frame: pd.DataFrame, others: list[str]) -> str | None:
     """A column with a new value in every row is only a label, if other inputs can explain the time."""
     column = frame[name]
-    if not others or len(frame) < 8 or guess_roles([name]) or len(name) == 1:
+    if not others or len(frame) < 8 or not column.is_unique or guess_roles([name]) or len(name) == 1:
         return None
     if column.dtype.kind != "f":
-        is_label = column.is_unique or (len(frame) >= 100 and not has_levels(column))
-        return "different text in most rows" if is_label else None
-    if not column.is_unique:
-        return None
+        return "different text in every row"
     if words(name)[-1:] == ["id"]:
         return "an identifier"
     is_row_number = column.iloc[0] in (0, 1) and (column.iloc[: SAMPLE_ROWS // 2].diff().dropna() == 1).all()

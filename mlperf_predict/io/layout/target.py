@@ -30,7 +30,8 @@ def take_target(table: RawTable, settings: ReadSettings) -> TypedTable:
     is_other = target and (units is not None or quantity_named(target, table.units.get(target)))
     typed = type_columns(table, settings, times=None if is_other else target)
     typed.target = target = target or choose_time(typed)
-    units = _unit_column(typed, settings) if units is None else units
+    if units is None and not (table.inputs and table.unit and target == table.target):
+        units = _unit_column(typed, settings)
 
     column = typed.frame[target]
     values = column if column.dtype.kind == "f" else pd.Series(np.nan, index=column.index)

@@ -3,6 +3,7 @@
 import re
 import shlex
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,9 @@ from mlperf_predict.table.names import (
     AVERAGE_WORDS,
     LATENCY_WORDS,
     SPREAD_WORDS,
+    TEXTBOOK_TIME,
     TIME_WORDS,
+    is_speedup,
     is_timing,
     quantity_named,
     says,
@@ -32,7 +35,6 @@ _WHOLE_RUN_WORDS = vocabulary(
     "total overall wall clock real run exec execution taken measured in of to solution t"
 )
 LIMIT_WORDS = vocabulary("req requested reserved allocated allotted")
-_TEXTBOOK_TIME = re.compile(r"(?i)^t(?:_?(?:p|n|par|parallel)| ?\((?:[np], ?)?[np]\))(?![a-z])")
 
 
 def is_plain_time(name: str) -> bool:
@@ -91,17 +93,18 @@ def header_unit(name: str, others: list[str], has_setting: bool) -> Fraction | N
 def _candidates(table: TypedTable) -> dict[str, float]:
     """The columns whose names, cells or units are those of times."""
     frame = table.frame
-    units = [frame[name].iloc[:1000].unique() for name in frame if words(name) in (["unit"], ["units"])]
-    has_unit = any(seconds_per(str(unit)) for spellings in units for unit in spellings)
     by_cells = [name for name in frame if name in table.in_seconds and is_timing(f"{name} time")]
-    by_cells += [name for name in frame if has_unit and words(name) in (["value"], ["score"], ["result"])]
+    for name, unit in pairwise(frame):
+        if words(name) in (["value"], ["score"], ["result"]) and words(unit) in (["unit"], ["units"]):
+            by_cells += [name] * any(map(seconds_per, frame[unit].iloc[:1000].unique()))
     ranks: dict[str, float] = {name: _BY_CELLS for name in by_cells if not says(name, SPREAD_WORDS)}
     ranks |= {name: rank for name in frame if (rank := _rank(name)) is not None}
     return {name: ranks[name] for name in frame if name in ranks and not is_timestamp(name, frame[name])}
 
 
 def _rank(name: str) -> float | None:
-    name = _TEXTBOOK_TIME.sub("t", name)
+    if TEXTBOOK_TIME.match(name):
+        return _WHOLE_RUN
     rest = {word for word in words(name) if word not in TIME_WORDS and (word not in SECONDS or word == "min")}
     if time_unit(name) == SECONDS["min"]:
         rest.discard("min")
@@ -109,6 +112,8 @@ def _rank(name: str) -> float | None:
         return None
     if not is_timing(name):
         is_bare = rest and rest <= AVERAGE_WORDS | {"t", "wall", "real"} and not quantity_named(name)
+        if is_bare and rest <= {"wall", "real"}:
+            return _MEAN_OF_PART
         return _LETTER + 0.5 * ("median" in rest) if is_bare else None
     if not rest and says(name, vocabulary("time")) and not says(name, TIME_WORDS - {"time"}):
         return _BARE
@@ -135,15 +140,25 @@ def _doubt(name: str, frame: pd.DataFrame, plain_times: list[str]) -> str | None
         is_relative = values.iloc[0] == 1 and values.max() > 1.5 and frame[other].iloc[0] != 1
         if is_relative and is_reciprocal and not quantity_named(other):
             return f"it starts at 1 and is the reciprocal of {other!r}, as a speed-up is"
+        is_nameless = has_fractions(frame[other]) and not may_be_time(other) and not quantity_named(other)
+        is_larger = (frame[other] > frame[name]).all() and _go_together(frame, name, other)
+        if is_nameless and is_larger and (_rank(name) or 0) in (_PART, _EXTREME):
+            return f"it may be only a part of {other!r}"
     seconds = values * float(time_unit(name) or 1)
     if (seconds % 300 == 0).all() and any(not quantity_named(other) for other in rivals):
         return "its values are round, as those of a limit are"
     # A few recurring values are also what a coarse clock gives, so they count only against a weak claim.
     if any(other in rivals for other in plain_times):
         is_chosen = has_levels(values) or round_share(values, digits=1) == 1
+    elif says(name, TIME_WORDS | LATENCY_WORDS):
+        is_chosen = (
+            not is_plain_time(name)
+            and has_levels(values)
+            and values.nunique() <= 8
+            and round_share(values) == 1
+        )
     else:
-        is_chosen = not is_plain_time(name) or not says(name, TIME_WORDS)
-        is_chosen &= has_levels(values) and round_share(values) == 1 and values.nunique() <= 8
+        is_chosen = round_share(values, digits=1 + has_levels(values)) == 1 and not has_fractions(values)
     return "its values look chosen, not measured" if is_chosen else None
 
 
@@ -155,7 +170,11 @@ def _may_differ_in_kind(bare: str, other: str, table: TypedTable) -> bool:
     if any("".join(words(name)) in ("dt", "step", "timestep", "cycle") for name in frame):
         return True
     varies = len(frame) > 2 and min(frame[bare].nunique(), frame[other].nunique()) > 1
-    return varies and np.corrcoef(frame[[bare, other]].rank().fillna(0).T)[0, 1] < 0.5
+    return varies and not _go_together(frame, bare, other)
+
+
+def _go_together(frame: pd.DataFrame, first: str, second: str) -> bool:
+    return bool(frame[[first, second]].rank().corr().iloc[0, 1] >= 0.5)
 
 
 def _measured(frame: pd.DataFrame) -> list[str]:
@@ -173,6 +192,7 @@ def _measured(frame: pd.DataFrame) -> list[str]:
 def _remedy(table: TypedTable, doubted: list[str]) -> str:
     numeric = [name for name in table.frame if table.frame[name].dtype.kind == "f"]
     measured = [name for name in _measured(sample(table.frame)) if name not in doubted] or numeric[1:]
+    measured = [name for name in measured if not is_speedup(name) and not says(name, SPREAD_WORDS)]
     choices = [shlex.quote(f"data.target={name}") for name in dict.fromkeys([*measured[:6], *doubted])]
     remedy = f"Name the column to predict: {' or '.join(choices) or 'data.target'}."
     if (

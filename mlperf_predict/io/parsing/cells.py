@@ -16,6 +16,11 @@ _QUANTITY = re.compile(rf"({_DIGITS}) ?([^\W\d_]*|%)")
 _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
 _COMPOUND = re.compile(r"(?:\d+(?:[.,]\d+)? ?(?:d|h|min|ms|m|sec|s) ?){2,4}")
 _LONGEST = 60
+# Among numbers these mean that there is none; among text they are text like any other.
+NO_NUMBER = re.compile(r"(?i)|[-?\u2013\u2014]+|n/?a|nan|null|#[\w/]+[!?]?")
+# What may stand round a number: emphasis, a footnote's mark, and its spread, as in **12.4 ± 0.3 s**.
+_EMPHASIS = "*`~\u2248\u2020 "
+_SPREAD = re.compile(r"\(?([^()]+?) ?(?:\u00b1|\+/-|\+-) ?[\d.,]+(?:[eE][-+]?\d+)?\)? ?([^\W\d_]*|%)")
 # Numbers that fit one decimal mark only, and those that fit both: 1.234 and 1,234.
 AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}(?: ?[^\d.,eE]\D*)?"
 _GROUPED = {
@@ -26,8 +31,10 @@ _GROUPED = {
 
 def looks_numeric(cell: str) -> bool:
     """A number, with or without a unit, or a duration."""
-    if not cell or len(cell) > _LONGEST:
+    if not cell or len(cell) > _LONGEST or cell[0].isalpha():
         return False
+    if cell.isdecimal():
+        return True
     if quantity := split_quantity(cell):
         unit = quantity[1]
         return unit in ("", "%") or unit.casefold() in SECONDS or multiple(unit, binary=True) is not None
@@ -40,8 +47,15 @@ def split_quantity(cell: str) -> tuple[str, str] | None:
         return None
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
-    found = _QUANTITY.fullmatch(cell)
+    found = _QUANTITY.fullmatch(cell) or _QUANTITY.fullmatch(_undecorated(cell))
     return (re.sub(r"[ '\u2019_]", "", found[1]), found[2]) if found else None
+
+
+def _undecorated(cell: str) -> str:
+    cell = cell.strip(_EMPHASIS)
+    if spread := _SPREAD.fullmatch(cell):
+        return spread[1] + spread[2] * (spread[1][-1].isdigit() and spread[2] != "%")
+    return cell
 
 
 def to_float(digits: str, decimal: str) -> float:
@@ -55,6 +69,12 @@ def to_float(digits: str, decimal: str) -> float:
         return float(digits.replace(",", "."))
     except ValueError:
         return np.nan
+
+
+def number_in(cell: str) -> float:
+    """A quick reading, without the unit or the rest of the column: good for evidence, not for results."""
+    digits = (split_quantity(cell) or ("",))[0]
+    return to_float(digits, "." if "." in digits else ",")
 
 
 def plain_numbers(text: pd.Series) -> pd.Series | None:

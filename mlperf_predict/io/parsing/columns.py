@@ -11,6 +11,7 @@ import pandas as pd
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.parsing.cells import (
     AMBIGUOUS,
+    NO_NUMBER,
     duration,
     looks_numeric,
     plain_numbers,
@@ -21,10 +22,6 @@ from mlperf_predict.table.names import is_timing, says, time_unit, vocabulary, w
 from mlperf_predict.table.safe_csv import unguard
 from mlperf_predict.table.units import SECONDS, multiple
 
-# Among numbers these mean that there is none; among text they are text like any other.
-_NO_NUMBER = re.compile(
-    r"(?i)|[-?\u2013\u2014]+|n/?a|nan|null|#[\w/]+[!?]?|(?:total|sum|mean|average|avg|median|min|max):?"
-)
 _BYTE_WORDS = vocabulary("bytes byte message msg memory mem buffer")
 _HEADER_UNIT = re.compile(r"[(\[](\w+)[)\]]")
 _SAMPLE = 1_000
@@ -62,8 +59,10 @@ class ColumnReader:
             plain = plain_numbers(text.str.replace(",", ".", regex=False))
             if plain is not None and self._decimal_mark(name, text) == ",":
                 return plain
-        codes, distinct = text.factorize()
         holds_times = holds_times or is_timing(name) or name.casefold() in ("real", "user", "sys", "wall")
+        if holds_times:  # a spread or a speed-up may follow in brackets
+            text = text.str.replace(r"^(\d[^()]*?) \((?:\+/-|[±x])? ?\d[^()]*\)$", r"\1", regex=True)
+        codes, distinct = text.factorize()
         values = self._numbers(name, text, distinct.tolist(), np.bincount(codes), holds_times)
         if values is None:
             values = self._categories(name, distinct.tolist(), np.bincount(codes))
@@ -74,7 +73,7 @@ class ColumnReader:
     ) -> np.ndarray | None:
         """The value of each distinct cell, or None if the column is one of categories."""
         if not any(map(looks_numeric, distinct[:_SAMPLE])):
-            return np.full(len(distinct), np.nan) if all(map(_NO_NUMBER.fullmatch, distinct)) else None
+            return np.full(len(distinct), np.nan) if all(map(NO_NUMBER.fullmatch, distinct)) else None
         if not timing and not _mostly_numbers(distinct[:_SAMPLE], counts[:_SAMPLE]):
             return None
         decimal = self._decimal_mark(name, text)
@@ -204,5 +203,5 @@ def _marks(text: pd.Series) -> set[str]:
 def _mostly_numbers(distinct: list[str], counts: np.ndarray) -> bool:
     """A stray word among numbers is a slip; one that recurs, such as `auto`, makes them categories."""
     numeric = np.array([looks_numeric(cell) for cell in distinct])
-    odd = ~numeric & np.array([not _NO_NUMBER.fullmatch(cell) for cell in distinct])
+    odd = ~numeric & np.array([not NO_NUMBER.fullmatch(cell) for cell in distinct])
     return bool(3 * counts[odd].sum() <= counts[numeric].sum() and (counts[odd] == 1).all())

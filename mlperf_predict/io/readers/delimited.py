@@ -5,22 +5,29 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 import pandas as pd
 import pyarrow as pa
 
+from mlperf_predict.errors import UserError
 from mlperf_predict.io.parsing.cells import looks_numeric
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers.raw_table import TEXT, RawTable
 from mlperf_predict.io.readers.source import NoMeasurementsError, Source, check_size
-from mlperf_predict.io.sheets.grid import table_from_body, table_from_rows
-from mlperf_predict.io.sheets.header import HEAD_ROWS, Row, find_header
+from mlperf_predict.io.sheets import drawn
+from mlperf_predict.io.sheets.blocks import COMMENT, key
+from mlperf_predict.io.sheets.body import under_header
+from mlperf_predict.io.sheets.header import HEAD_ROWS, RULE, Row, find_header
+from mlperf_predict.io.sheets.tables import Table, choose_table, find_tables, read_table, tables_in
 
 _DELIMITERS = ("\t", ";", "|", ",")
 _WIDE_GAP = re.compile(r"\s{2,}|\t")
-# A unit stays with its name or number: `Time (ms)`, `4 KiB`.
-_ANY_GAP = re.compile(r"\s++(?![(\[])(?!(?<=\d )(?:[KMG]i?B|B|[mun\u00b5]?s)(?!\S))")
+# A unit or a spread stays with its name or number: `Time (ms)`, `4 KiB`, `2.5 ± 0.1`.
+_ANY_GAP = re.compile(
+    r"(?<![\s\u00b1])(?<!\+/-)(?<!\+-)\s++(?![(\[\u00b1]|\+/?-)(?!(?<=\d )(?:[KMG]i?B|B|[mun\u00b5]?s)(?!\S))"
+)
 _ALIGNED: dict[str, Callable[[str], list[str]]] = {
     "wide gaps": _WIDE_GAP.split,
     "any gaps": _ANY_GAP.split,
@@ -36,17 +43,60 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
     sample = source.text[:_SAMPLE_CHARACTERS]
+    if drawn.is_drawn(sample):
+        tables = tables_in([drawn.passages(source.text)], settings)
+        return read_table(choose_table(tables, settings), tables, "|")
     splits = {
         delimiter: list(islice(_split(sample, delimiter), HEAD_ROWS))
         for delimiter in (*(each for each in _DELIMITERS if each in sample), *_ALIGNED)
     }
     delimiter = max(splits, key=lambda each: _fit(splits[each], each, settings))
-    header = find_header(splits[delimiter], settings)
-    if header and delimiter in _DELIMITERS and len(source.text) > _SAMPLE_CHARACTERS:
-        body = _regular_body(source.text, delimiter, header.last_line, len(header.names))
-        if body is not None:
-            return table_from_body(header, body, [], delimiter)
-    return table_from_rows(list(_split(source.text, delimiter)), settings, delimiter)
+    if delimiter in _DELIMITERS and len(source.text) > _SAMPLE_CHARACTERS:
+        tables = find_tables(splits[delimiter], settings)
+        if len(tables) == len(tables[0].strips if tables else []) == 1 and settings.table is None:
+            header = tables[0].first.header
+            body = _regular_body(source.text, delimiter, header.last_line, len(header.names))
+            if body is not None:
+                return under_header(tables[0].first, body, delimiter)
+    rows = list(_split(source.text, delimiter))
+    tables = find_tables(rows, settings)
+    may_be_log = delimiter in (*_ALIGNED, "|")
+    try:
+        table = choose_table(tables, settings)
+    except UserError as error:
+        raise type(error)(
+            f"{error}" + "\nIf the file is a program's log, set data.pattern." * (may_be_log or not tables)
+        ) from None
+    is_vouched_for = settings.table is not None or settings.columns
+    if may_be_log and not is_vouched_for and _is_log(rows, table):
+        raise NoMeasurementsError(
+            r"a log that no known program wrote. Pick out its numbers with data.pattern, as in "
+            r"data.pattern='(?P<ranks>\d+) ranks took (?P<time>\S+)'. If the lines under line "
+            f"{table.first.header.last_line} are a table of runs, set data.table={tables.index(table) + 1}."
+        )
+    return replace(read_table(table, tables, delimiter), may_be_log=may_be_log)
+
+
+def _is_log(rows: list[Row], table: Table) -> bool:
+    """Whether there is too much else round the table, or its rows are sentences such as `time: 1.5`."""
+    blocks, width = [block for strip in table.strips for block in strip], len(table.first.header.names)
+    body = [row for row in table.rows if len(row.cells) == width or "" in row.cells]
+    own = {row.line for row in body}
+    others = [
+        row
+        for row in rows
+        if row.line not in own and not COMMENT.match(row.cells[0]) and not RULE.fullmatch("".join(row.cells))
+    ]
+    others = [row for row in others if key(row.cells) != key(table.first.header.cells)]
+    surplus = (
+        len(others) - sum(bool(block.title) for block in blocks if block.is_marked or block.after_gap) - 1
+    )
+    is_enclosed = bool(body) and any(row.line > body[-1].line for row in others)
+    sentences = [row for row in body if any(cell.endswith((":", "=")) for cell in row.cells)]
+    return (
+        2 * len(sentences) > len(body)
+        or surplus > min(max(len(body), 2), 3 if is_enclosed else 6) + len(body) // 100
+    )
 
 
 def _split(text: str, delimiter: str) -> Iterator[Row]:
@@ -109,4 +159,13 @@ def _regular_body(text: str, delimiter: str, after: int, width: int) -> pd.DataF
     if table.num_rows != lines:
         return None
     columns = {position: pd.Series(table[position], dtype=TEXT).str.strip() for position in range(width)}
+    # Titles, comments and further headers need a closer look.
+    numeric = max((column.iloc[:HEAD_ROWS].map(looks_numeric).mean(), at) for at, column in columns.items())[
+        1
+    ]
+    odd = pd.DataFrame(columns)[~columns[numeric].str.match(r"[-+.]?\d")]
+    if columns[0].str.startswith("#").any() or (
+        len(odd) < lines and not all(any(map(looks_numeric, row)) for row in odd.to_numpy())
+    ):
+        return None
     return pd.DataFrame(columns).set_axis(range(after + 1, after + 1 + lines))

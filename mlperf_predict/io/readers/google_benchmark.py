@@ -1,9 +1,12 @@
-"""Google Benchmark's JSON report."""
+"""Google Benchmark's reports: JSON, CSV, and the table on the console."""
 
 import re
 from typing import Any
 
+from mlperf_predict.io.parsing.typed_table import type_columns
 from mlperf_predict.io.read_settings import ReadSettings
+from mlperf_predict.io.readers import delimited
+from mlperf_predict.io.readers.job_log import log_lines
 from mlperf_predict.io.readers.raw_table import RawTable, frame_of
 from mlperf_predict.io.readers.source import Source, expecting
 from mlperf_predict.table.measurements import TIME
@@ -13,24 +16,31 @@ _AGGREGATE = re.compile(r"_(mean|median|stddev|cv|BigO|RMS)$")
 _SETTING = re.compile(r"(?:iterations|repeats|min_time|min_warmup_time):.*|(?:real|manual|process)_time")
 _ARGUMENT = re.compile(r"(?:([^:]+):)?(-?\d+(?:\.\d+)?[kMG]?)")
 _RESULTS = ("cpu_time", "iterations", TIME)
+_CONSOLE_HEADER = re.compile(r"(?m)^Benchmark +Time +CPU +Iterations")
+_CONSOLE_ROW = re.compile(
+    r"(?P<name>\S.*?) +(?:(?P<real_time>[\d.e+]+) (?P<time_unit>[num]?s) +(?P<cpu_time>[\d.e+]+) [num]?s +"
+    r"(?P<iterations>\d+)|(?:ERROR OCCURRED|SKIPPED): (?P<error_message>.*))"
+)
 
 
 def recognises(source: Source) -> bool:
-    return source.has_keys("benchmarks") and (source.has_keys("context") or '"real_time"' in source.head)
+    if source.has_keys("benchmarks"):
+        return source.has_keys("context") or '"real_time"' in source.head
+    return source.has_header("name iterations real cpu time unit") or bool(
+        _CONSOLE_HEADER.search(source.head)
+    )
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
-    rows, skipped, notes = [], [], []
+    rows, notes = [], []
     with expecting("Google Benchmark output"):
-        entries = source.document["benchmarks"]
+        lines, entries, skipped = _entries(source, settings)
         names = [_name_and_aggregate(entry) for entry in entries]
         present = set(names)
-        for line, entry, (name, aggregate) in zip(
-            source.lines_of_key("name", len(entries)), entries, names, strict=True
-        ):
+        for line, entry, (name, aggregate) in zip(lines, entries, names, strict=True):
             # Every run if the report has them; otherwise one summary that stands for them.
             wanted = next((kind for kind in ("", "median", "mean") if (name, kind) in present), None)
-            if entry.get("error_occurred") or entry.get("skipped"):
+            if entry.get("error_occurred") or entry.get("skipped") or entry.get("error_message"):
                 message = entry.get("error_message") or entry.get("skip_message") or "no reason given"
                 skipped.append((line, f"{name} failed or was skipped: {message}"))
             elif aggregate == wanted:
@@ -39,15 +49,36 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
                     [f"The report holds only aggregates, so their {aggregate} is read."] if aggregate else []
                 )
         if any(row.get("threads", 1) != 1 for _, row in rows):
-            version = source.document.get("context", {}).get("library_version", "an unstated version")
+            version = (source.document or {}).get("context", {}).get("library_version", "an unstated version")
             notes.append(
                 f"Written by Google Benchmark {version}. Before 1.9.0, real time was divided by the thread "
                 "count: do not mix threaded results from either side of it."
             )
-    frame = frame_of(rows, names=("benchmark",))
+    frame = frame_of(rows, names=("benchmark", "clock"))
     inputs = [name for name in frame if name not in _RESULTS]
     absent = {name: float(name == "threads") for name in inputs if name != "benchmark"}
-    return RawTable(frame, inputs, TIME, "s", absent=absent, skipped=skipped, notes=notes)
+    return RawTable(frame, inputs, TIME, "s", details=["clock"], absent=absent, skipped=skipped, notes=notes)
+
+
+def _entries(
+    source: Source, settings: ReadSettings
+) -> tuple[list[int], list[dict[str, Any]], list[tuple[int, str]]]:
+    """The lines, the entries as JSON has them, and the lines that are damaged."""
+    if source.has_keys("benchmarks"):
+        entries = source.document["benchmarks"]
+        return source.lines_of_key("name", len(entries)), entries, []
+    if _CONSOLE_HEADER.search(source.head):
+        found = {
+            line: row.groupdict() for line, text in log_lines(source) if (row := _CONSOLE_ROW.match(text))
+        }
+        return list(found), [{key: cell for key, cell in row.items() if cell} for row in found.values()], []
+    table = delimited.read(source, settings)
+    frame = type_columns(table, settings).frame.rename(columns=str.casefold)
+    entries = [
+        {key: cell for key, cell in row.items() if cell == cell and cell != ""}
+        for row in frame.to_dict("records")
+    ]
+    return list(frame.index), entries, table.skipped
 
 
 def _name_and_aggregate(entry: dict[str, Any]) -> tuple[str, str]:
@@ -76,10 +107,10 @@ def _arguments(name: str) -> dict[str, Any]:
             key, text = argument[1] or f"arg{unnamed}", argument[2]
             # Early versions wrote 8192 as 8k.
             value = float(text[:-1]) * 1024 ** " kMG".index(text[-1]) if text[-1].isalpha() else float(text)
-            arguments[f"arg_{key}" if key in ("benchmark", *_RESULTS, *arguments) else key] = value
+            arguments[f"arg_{key}" if key in ("benchmark", "clock", *_RESULTS, *arguments) else key] = value
         else:
             family += f"/{part}"
-    return {"benchmark": family} | arguments
+    return {"benchmark": family} | arguments | {"clock": "manual" if "manual_time" in parts else "real"}
 
 
 def _results(entry: dict[str, Any]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""hyperfine's JSON and CSV exports. Both are in seconds, whatever --time-unit said."""
+"""hyperfine's JSON, CSV and Markdown exports. The first two are in seconds, whatever --time-unit said."""
 
 import re
 from collections import Counter
@@ -8,10 +8,11 @@ import pandas as pd
 
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers import delimited
+from mlperf_predict.io.readers.commands import split_command
 from mlperf_predict.io.readers.raw_table import NAME, RawTable, frame_of
 from mlperf_predict.io.readers.source import Source, expecting
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.names import words
+from mlperf_predict.table.names import match
 
 _SUMMARIES = ("mean", "stddev", "median", "user", "system", "min", "max")
 _MOST_TEMPLATES = 500
@@ -20,12 +21,14 @@ _MOST_TEMPLATES = 500
 def recognises(source: Source) -> bool:
     if source.has_keys("results"):
         return '"command"' in source.head and '"mean"' in source.head
-    fields = {"command", *_SUMMARIES} - {"median"}  # which early versions lack
-    lines = source.head[:2000].split("\n")[:5]
-    return any(fields <= set(words(line)) for line in lines if not line.startswith(("{", "[")))
+    return any(
+        source.has_header(f"command mean min max {rest}") for rest in ("stddev user system", "relative")
+    )
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
+    if source.has_header("command mean min max relative"):
+        return _from_markup(source, settings)
     with expecting("hyperfine output"):
         table = _from_json(source) if source.has_keys("results") else _from_csv(source, settings)
         if table.frame.empty:
@@ -66,6 +69,21 @@ def _from_csv(source: Source, settings: ReadSettings) -> RawTable:
     table.frame = table.frame.rename(columns=lambda name: name if "_" in name else name.casefold())
     table.target = "mean"
     table.notes.append("hyperfine's CSV holds means and hides failed runs; its JSON holds every run.")
+    return table
+
+
+def _from_markup(source: Source, settings: ReadSettings) -> RawTable:
+    """Its header states the unit, and only the commands hold the parameters."""
+    table = delimited.read(source, settings)
+    command, table.target = match("command", table.frame), match("mean", table.frame)
+    if command and table.target:
+        given = frame_of(
+            [(line, split_command(text, table.frame)) for line, text in table.frame[command].items()],
+            names=("command",),
+        )
+        table.frame = pd.concat([given, table.frame.drop(columns=command)], axis=1)
+        table.inputs, table.details = list(given), list(given)[1:]
+        table.absent = dict.fromkeys(table.details, 0.0)
     return table
 
 

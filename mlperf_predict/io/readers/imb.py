@@ -1,6 +1,7 @@
 """Intel MPI Benchmarks."""
 
 import re
+from math import isnan
 from typing import Any
 
 from mlperf_predict.io.read_settings import ReadSettings
@@ -50,14 +51,24 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
             elif (row := _row(header, fields)).get("defects", 0) > 0:
                 skipped.append((line, "the result had defects"))
             else:
-                rows.append((line, block | row))
+                rows.append((line, block | row | _time_from_rate(block, row)))
     frame = frame_of(rows, names=("benchmark", "mode"))
     notes = []
     if "t_max" in frame and settings.target is None:
         notes.append("IMB's time is t_max, that of the slowest rank. For the mean, set data.target=t_avg.")
+    if "msg_sec" in frame:
+        notes.append("Uniband and Biband print no time: theirs is the time a message in a pipelined window.")
+    units = {"mbytes_sec": "MB/s", "msg_sec": "messages/s"}
     absent = {MESSAGE_BYTES: 0.0, "groups": 1.0, "threads": 1.0}
     return RawTable(
-        frame, _INPUTS, TIME, "s", absent=absent, skipped=[*skipped, *empty_blocks.items()], notes=notes
+        frame,
+        _INPUTS,
+        TIME,
+        "s",
+        units=units,
+        absent=absent,
+        skipped=[*skipped, *empty_blocks.items()],
+        notes=notes,
     )
 
 
@@ -69,6 +80,14 @@ def _details(text: str) -> dict[str, Any]:
     if mode := re.search(r"MODE: (\S+)", text):
         return {"mode": mode[1]}
     return {}
+
+
+def _time_from_rate(block: dict[str, Any], row: dict[str, float]) -> dict[str, float]:
+    """The rate is a total over the pairs of processes, and in Biband over both directions."""
+    if not row.get("msg_sec") or not isnan(row[TIME]):
+        return {}
+    streams = block.get(PROCESSORS, 2) // 2 * (2 if "biband" in block["benchmark"].casefold() else 1)
+    return {TIME: streams / row["msg_sec"]}
 
 
 def _row(header: list[str], fields: list[str]) -> dict[str, float]:

@@ -14,7 +14,11 @@ _HEADER = re.compile(r"# +size +count +type .*time +algbw")
 _PROGRAM = re.compile(r"\b(all_?reduce|all_?gather|reduce_?scatter|[a-z]+)_perf(?:_mpi)?\b")
 # NCCL's own log lines can break into a row, whose rest then follows on a later line.
 _CHATTER = re.compile(r"(?:[A-Za-z][\w.-]*:\d+:\d+ \[\d+\] )?NCCL (?:INFO|WARN|version).*")
-_INPUTS = ["benchmark", "type", "redop", PROCESSORS, "nodes", MESSAGE_BYTES]
+_RANK = re.compile(
+    r"# +Rank +(?P<rank>\d+)(?: +Group +(?P<group>\d+))? .*?\bon +(?P<host>\S+)(?:.*\] +(?P<gpu>.+))?"
+)
+_DETAILS = ["groups", "gpu", "clock"]
+_INPUTS = ["benchmark", "type", "redop", PROCESSORS, "nodes", *_DETAILS, MESSAGE_BYTES]
 
 
 def recognises(source: Source) -> bool:
@@ -32,13 +36,15 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         skipped += failed
         if not found and not failed and any("# nThread" in text for _, text in run):
             skipped.append((run[0][0], "the test printed no rows, so its job probably aborted"))
-    frame = frame_of(rows, names=("benchmark", "type", "redop", LAUNCH))
+    frame = frame_of(rows, names=("benchmark", "type", "redop", "gpu", "clock", LAUNCH))
     notes = []
     if settings.target is None:
         notes.append(
             "nccl-tests' time is the out-of-place one. For the other, set data.target=in_place_time."
         )
-    return RawTable(frame, _INPUTS, TIME, "s", skipped=skipped, notes=notes)
+    return RawTable(
+        frame, _INPUTS, TIME, "s", details=_DETAILS, absent={"groups": 1.0}, skipped=skipped, notes=notes
+    )
 
 
 def _runs(source: Source) -> list[list[tuple[int, str]]]:
@@ -61,10 +67,17 @@ def _has_header(run: list[tuple[int, str]]) -> bool:
 
 
 def _read_run(run: list[tuple[int, str]]) -> tuple[list[tuple[int, dict[str, Any]]], list[tuple[int, str]]]:
-    ranks = [found for _, text in run if (found := re.match(r"# +Rank +(\d+) .*?\bon +(\S+)", text))]
-    inputs: dict[str, Any] = {PROCESSORS: len({rank[1] for rank in ranks}) or float("nan")}
+    ranks = [found for _, text in run if (found := _RANK.match(text))]
+    inputs: dict[str, Any] = {PROCESSORS: float("nan")}
     if ranks:
-        inputs["nodes"] = len({rank[2] for rank in ranks})
+        # A world that is split runs the collective in each group, side by side.
+        group = [rank for rank in ranks if rank["group"] == ranks[0]["group"]]
+        inputs = {
+            PROCESSORS: len({rank["rank"] for rank in group}),
+            "nodes": len({rank["host"] for rank in group}),
+            "groups": len({rank["group"] for rank in ranks}),
+            "gpu": "+".join(sorted({rank["gpu"] or "" for rank in ranks})),
+        }
     if run and (program := _PROGRAM.search(run[0][1])):
         inputs["benchmark"] = program[1]
     rows, skipped = [], []
@@ -83,6 +96,7 @@ def _read_run(run: list[tuple[int, str]]) -> tuple[list[tuple[int, dict[str, Any
             cells = dict(zip(header, fields, strict=False))
             row: dict[str, Any] = {name: cells[name] for name in ("type", "redop") if name in cells}
             row |= {MESSAGE_BYTES: number(fields[0]), TIME: times[0], "in_place_time": times[-1]}
+            row["clock"] = "cpu" if "cputime" in header else "real"
             rows.append((line, inputs | row))
     return rows, skipped
 

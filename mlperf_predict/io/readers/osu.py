@@ -20,12 +20,18 @@ _COLUMN = re.compile(r"MB/s|Messages/s|Iterations|Validation|Errors|(?:Transmit 
 _COMMAND = re.compile(r"\b(?:mpirun|mpiexec|srun|aprun|ibrun).*?\s(?:-np?|--np|--ntasks)[ =]?(\d+)\s.*osu_")
 _DETAILS = {
     "datatype": re.compile(r"# Datatype: (\w+)"),
-    "buffers": re.compile(r"# Send Buffer on .*?\((\w+)\) and Receive Buffer on .*?\((\w+)\)"),
+    "buffers": re.compile(r"# (?:Send Buffer|Rank 0 Memory) on .*?\((\w+)\) and .* on .*?\((\w+)\)"),
     "window_creation": re.compile(r"# Window creation: (\S+)"),
     "synchronization": re.compile(r"# Synchronization: (\S+)"),
 }
+# These come before the title.
+_THREADS = re.compile(
+    r"# Number of (?:(?P<side>Sender|Receiver) threads|forked processes in (?P<end>sender|receiver))"
+    r": (?P<count>\d+)"
+)
+_COUNTS = [f"{side}_{what}" for what in ("threads", "processes") for side in ("sender", "receiver")]
 _TIME_COLUMNS = ("pure_comm", "avg_latency", "latency")  # `Overall` includes dummy computation
-_INPUTS = ["benchmark", "accelerator", *_DETAILS, PROCESSORS, "window", MESSAGE_BYTES]
+_INPUTS = ["benchmark", "accelerator", *_DETAILS, PROCESSORS, *_COUNTS, "window", MESSAGE_BYTES]
 
 
 @dataclass
@@ -46,16 +52,20 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
     rows: list[tuple[int, dict[str, Any]]] = []
     skipped = []
     tests = [_Test(1, {"benchmark": "unnamed", PROCESSORS: nan})]
-    launched = None
+    launched, counts = None, {}
     for line, text in log_lines(source):
         test, fields = tests[-1], text.split()
         if title := _TITLE.match(text):
-            tests.append(_Test(line, _describe(title[1], launched)))
-            launched = None
+            tests.append(_Test(line, _describe(title[1], launched) | counts))
+            launched, counts = None, {}
+        elif found := _THREADS.match(text):
+            name = f"{found['side'].lower()}_threads" if found["side"] else f"{found['end']}_processes"
+            is_after_title = len(tests) > 1 and not test.columns
+            (test.inputs if is_after_title else counts)[name] = float(found["count"])
         elif launch := _COMMAND.search(text):
             launched = float(launch[1])
-        elif _HEADER.match(text):
-            test.columns = {_column_name(name): name for name in _COLUMN.findall(text.lstrip("# "))}
+        elif _HEADER.match(header := _usual_header(text)):
+            test.columns = {_column_name(name): name for name in _COLUMN.findall(header.lstrip("# "))}
         elif re.match(r"# (Benchmarking|nThread)", text):
             test.columns = {}  # another tool's table follows
         elif text.startswith("#"):
@@ -65,7 +75,7 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
                 len(fields) <= 2 and is_cut_short(source, line, fields[-1])
             ):
                 skipped.append((line, "the row is incomplete or mixed with other output"))
-            elif "Fail" in fields:
+            elif any(field.casefold().startswith("fail") for field in fields):
                 skipped.append((line, "validation failed"))
             else:
                 test.rows += 1
@@ -84,7 +94,7 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         notes.append(
             "OSU's bandwidth tests print no time: theirs is the time a message in a pipelined window."
         )
-    absent = {MESSAGE_BYTES: 0.0, "window": 0.0}
+    absent = {MESSAGE_BYTES: 0.0, "window": 0.0} | dict.fromkeys(_COUNTS, 1.0)
     return RawTable(
         frame,
         _INPUTS,
@@ -123,6 +133,11 @@ def _details(text: str) -> dict[str, Any]:
     if pairs := re.match(r"# \[ pairs: (\d+) \](?: \[ window size: (\d+))?", text):
         return {PROCESSORS: 2 * float(pairs[1])} | ({"window": float(pairs[2])} if pairs[2] else {})
     return {name: " ".join(found.groups()) for name, line in _DETAILS.items() if (found := line.match(text))}
+
+
+def _usual_header(text: str) -> str:
+    """The Java and Python benchmarks write `Size [B]` and `Latency [us]`."""
+    return re.sub(r"Size ?\((?:B|[Bb]ytes)\)", "Size", text.replace("[", "(").replace("]", ")"))
 
 
 def _column_name(header: str) -> str:

@@ -65,14 +65,15 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
             rows.append((run.line, run.row))
             timed_out += [run.line] * bool(run.failure)
     frame = frame_of(rows, names=(*_LABELS, "gpu_type", "record"))
-    inputs = [*_LABELS, *_COUNTS, *["gpu_type"] * ("gpu_type" in frame)]
+    inputs = [*_LABELS, *_COUNTS, "gpu_type"]
     left_out = dict.fromkeys(frame.columns.difference([*inputs, TIME]), "accounting detail")
     return RawTable(
         frame,
         inputs,
         TIME,
         "s",
-        dict(_UNITS),
+        units=dict(_UNITS),
+        details=["gpu_type"],
         timed_out=timed_out,
         absent={"gpus": 0.0},
         left_out=left_out,

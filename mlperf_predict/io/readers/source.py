@@ -14,6 +14,7 @@ from typing import Any
 from charset_normalizer import from_bytes
 
 from mlperf_predict.errors import UserError
+from mlperf_predict.table.names import words
 
 MAX_BYTES = 2**30
 MAX_COLUMNS = 2_000
@@ -23,6 +24,7 @@ MAX_NESTING = 50
 _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
 # In order of preference. A table has too few words to tell more code pages apart.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
+_JSON_START = re.compile(r'\A\s*[{\[](?=\s*["{}\[\]])|^(?:\[\s*)?\{\s*"', re.MULTILINE)
 _COMMENTS_BEFORE_JSON = re.compile(r'(?:\s*+(?:(?:#|//).*+|/\*(?s:.*?)\*/))++(?=\s*+(?:\[\s*+)?\{\s*+")')
 
 
@@ -68,13 +70,26 @@ class Source:
 
     @cached_property
     def document(self) -> Any:
-        """The JSON value that the file holds, or None if it holds no single one."""
-        if not self.head.startswith(("{", "[")):
+        """The JSON value that the file holds, perhaps among other output; None if it holds no single one."""
+        if not (found := _JSON_START.search(self.text, 0, 100_000)):
             return None
+        start = found.start()
         try:
-            return parse_json(self.text)
-        except json.JSONDecodeError:
-            return None
+            return parse_json(self.text[start:])
+        except json.JSONDecodeError as error:
+            rest = self.text[start + error.pos :]
+            if error.msg != "Extra data" or re.search(r"(?m)^\s*[{\[,]", rest):
+                return None
+            return parse_json(self.text[start : start + error.pos])
+
+    def has_header(self, names: str) -> bool:
+        """Whether one of the first lines holds all these words."""
+        return any(set(names.split()) <= line for line in self._first_words)
+
+    @cached_property
+    def _first_words(self) -> list[set[str]]:
+        lines = self.head[:20_000].split("\n")[:30]
+        return [set(words(line)) for line in lines if not line.startswith(("{", "["))]
 
     def has_keys(self, *keys: str) -> bool:
         return isinstance(self.document, dict) and all(key in self.document for key in keys)

@@ -47,7 +47,7 @@ def find_header(rows: list[Row], settings: ReadSettings) -> Header | None:
 
     def merit(at: int) -> tuple[bool | int, ...]:
         cells = rows[at].cells
-        leads_data = any(numeric[at + 1 : at + 2]) or (at + 1 < len(rows) and _is_units(rows[at + 1].cells))
+        leads_data = any(numeric[at + 1 : at + 2]) or (at + 1 < len(rows) and is_units(rows[at + 1].cells))
         is_full = filled[at] >= width - (width > 2)
         return is_full and not numeric[at] and names_a_time(cells), is_full, not numeric[at], leads_data, -at
 
@@ -58,8 +58,8 @@ def find_header(rows: list[Row], settings: ReadSettings) -> Header | None:
         at
         for at, row in enumerate(rows[:first_data])
         if filled[at] >= min(2, width)
-        and not (at and filled[at - 1] >= width and not numeric[at - 1] and _is_units(row.cells))
-        and (not numeric[at] or _heads_a_wide_table(row.cells))
+        and not (at and filled[at - 1] >= width and not numeric[at - 1] and is_units(row.cells))
+        and (not numeric[at] or heads_a_wide_table(row.cells))
     ]
     at = max(candidates, key=merit, default=None)
     if settings.columns:
@@ -70,7 +70,7 @@ def find_header(rows: list[Row], settings: ReadSettings) -> Header | None:
     if at is None:
         return None
     names, last_line = _names(rows, at), rows[at].line
-    if at + 1 < len(rows) and _is_units(units := rows[at + 1].cells):
+    if at + 1 < len(rows) and is_units(units := rows[at + 1].cells):
         names = [_with_unit(name, unit) for name, unit in zip(names, units + [""] * len(names), strict=False)]
         last_line = rows[at + 1].line
     titles = [" ".join(filter(None, row.cells))[:200] for row in rows[:at]]
@@ -91,7 +91,7 @@ def _rejoined(row: Row, below: Row) -> Row:
     return Row(row.line, cells)
 
 
-def _heads_a_wide_table(cells: list[str]) -> bool:
+def heads_a_wide_table(cells: list[str]) -> bool:
     """As in `size,1,2,4,8`: a name, then ever larger whole numbers."""
     numbers = [cell for cell in cells if looks_numeric(cell)]
     if len(numbers) < 2 or looks_numeric(cells[0]):
@@ -102,7 +102,7 @@ def _heads_a_wide_table(cells: list[str]) -> bool:
     return all(re.fullmatch(r"\d+ ?(?:[KMG]i?)?B?", cell, re.IGNORECASE) for cell in numbers)
 
 
-def _is_units(cells: list[str]) -> bool:
+def is_units(cells: list[str]) -> bool:
     units = [cell.strip("()[]#").casefold() for cell in cells if cell.strip("-")]
     known = [unit for unit in units if unit in SECONDS or SIZE.fullmatch(unit) or unit.endswith("/s")]
     is_named = any(is_timing(unit) and unit not in SECONDS for unit in units)

@@ -1,0 +1,104 @@
+"""What people add to a sheet or leave out of it: totals, a serial baseline, a label written once."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from mlperf_predict.io.parsing.cells import looks_numeric, number_in
+from mlperf_predict.io.readers.raw_table import TEXT, RawTable
+from mlperf_predict.table.names import is_timing
+
+_SUMMARY = re.compile(
+    r"(?:[\w .-]{1,30} )?"
+    r"(?:(?P<plain>(?:sub-?)?totals?|gesamt|summe|speed.?ups?|efficiency|geo.?mean|std\.? ?dev|deviation)"
+    r"|sum|mean|average|avg|median|min(?:imum)?|max(?:imum)?|overall|all|std|sd)"
+    r"(?: ?[(\[].*| \w+ ?\w*)?[.:]?",
+    re.IGNORECASE,
+)
+_BASELINE = re.compile(
+    r"seq(uential|uenziell|uentiel)?|secuencial|serial|seriell|base(line)?|ref(erence)?", re.IGNORECASE
+)
+_MOST_ROWS = 10_000  # longer tables are written by programs
+
+
+def skip_other_rows(table: RawTable) -> None:
+    """Totals, means and speed-ups, and a `Seq` among thread counts, are no runs."""
+    frame = table.frame
+    if len(frame) > _MOST_ROWS:
+        return
+    cells = frame.select_dtypes(TEXT).to_numpy(dtype=object, na_value="")
+    reasons: dict[int, str] = {}
+    for name, column in zip(frame.select_dtypes(TEXT), cells.T, strict=True):
+        labels = {cell for cell in column if cell and not looks_numeric(cell)}
+        summaries = {cell: found for cell in labels if len(cell) < 60 and (found := _SUMMARY.fullmatch(cell))}
+        baselines = {cell for cell in labels if _BASELINE.fullmatch(cell.rstrip("."))}
+        is_numeric = labels == baselines | summaries.keys() and any(map(looks_numeric, column))
+        marked = np.isin(column, list(summaries))
+        for at, cell in enumerate(column if (summaries or baselines) and not is_timing(name) else []):
+            if is_numeric and cell in baselines:
+                reasons[at] = f"{name} is {cell!r}, a baseline and no number"
+            elif cell in summaries and (
+                is_numeric or _sums_up(at, cells, marked, column, bool(summaries[cell]["plain"]))
+            ):
+                reasons[at] = f"{cell!r} sums up other rows"
+    table.skipped += [(frame.index[at], reason) for at, reason in reasons.items()]
+    table.frame = frame[~np.isin(np.arange(len(frame)), list(reasons))] if reasons else frame
+
+
+def fill_down_labels(table: RawTable) -> None:
+    """In the leading columns, a label that heads a block of empty cells holds for the block."""
+    for name in table.frame.columns[:-1]:
+        column = table.frame[name]
+        if column.dtype != TEXT or is_timing(name):
+            continue
+        filled = (column.fillna("") != "").to_numpy(dtype=bool)
+        if filled.all() and column.nunique() > 1 and looks_numeric(column.iloc[0]):
+            return  # what follows may be times, with gaps
+        labels, sizes = column[filled].to_numpy(), np.diff(np.flatnonzero(filled), append=len(filled))
+        is_repeated = (labels[1:] == labels[:-1]).any()
+        if (
+            len(filled) > 2
+            and filled[0]
+            and not is_repeated
+            and (sizes > 1).mean() > 0.6
+            and _starts_afresh(table, name, filled)
+        ):
+            table.frame[name] = column.where(filled).ffill()
+            table.notes.append(f"Each {name} holds for the empty cells below it.")
+
+
+def _starts_afresh(table: RawTable, name: str, filled: np.ndarray) -> bool:
+    """Whether the next column's values come again under each label. A single label tells nothing apart."""
+    beside = table.frame.iloc[:, table.frame.columns.get_loc(name) + 1]
+    blocks = pd.Series(filled.cumsum()).groupby(beside.to_numpy()).nunique()
+    return bool(filled.sum() == 1 or (blocks > 1).any() or looks_numeric(table.frame[name].iloc[0]))
+
+
+def _sums_up(at: int, cells: np.ndarray, marked: np.ndarray, labels: np.ndarray, is_plain: bool) -> bool:
+    """`sum` may also be an operation that was timed, and `total` one phase of a run among others."""
+    row, others = cells[at], cells[~marked]
+    if not len(others):
+        return False
+    if any(not cell and all(column) for cell, column in zip(row, others.T, strict=True)):
+        return True
+    design = [
+        (cell, set(column))
+        for cell, column in zip(row, others.T, strict=True)
+        if all(map(str.isdigit, column)) and 2 * len(set(column)) <= len(column)
+    ]
+    if design and (labels == labels[at]).sum() > 1 and all(cell in levels for cell, levels in design):
+        return False
+    start = at
+    while start and marked[start - 1]:
+        start -= 1
+    block = cells[max(np.flatnonzero(marked[:start]), default=-1) + 1 : start]
+    return is_plain or any(_is_aggregate(row, rows) for rows in (block, others) if len(rows) > 1)
+
+
+def _is_aggregate(row: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether the last number of the row is the sum, mean, median or an extreme of those of the rows."""
+    last = max((at for at, cell in enumerate(row) if looks_numeric(cell)), default=0)
+    value, *values = (number_in(cell) for cell in [row[last], *rows[:, last]])
+    summaries = [summary(values) for summary in (np.sum, np.mean, np.median)]
+    return value in (min(values), max(values)) or bool(np.isclose(value, summaries, rtol=0.005).any())

@@ -1,0 +1,64 @@
+"""JMH's JSON and CSV results."""
+
+from typing import Any
+
+from mlperf_predict.io.parsing.typed_table import type_columns
+from mlperf_predict.io.read_settings import ReadSettings
+from mlperf_predict.io.readers import delimited
+from mlperf_predict.io.readers.raw_table import RawTable, frame_of
+from mlperf_predict.io.readers.source import Source, expecting
+from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.units import SECONDS, scale, seconds_in
+
+_OWN = ("benchmark", "mode", "threads", "jdk", "score", "unit", TIME)
+
+
+def recognises(source: Source) -> bool:
+    is_json = isinstance(source.document, list) and '"primaryMetric"' in source.head
+    return is_json or source.has_header("benchmark mode threads samples score unit")
+
+
+def read(source: Source, settings: ReadSettings) -> RawTable:
+    with expecting("JMH output"):
+        table = _from_json(source) if source.document else _from_csv(source, settings)
+        scores = zip(table.frame.get("score", []), table.frame.get("unit", []), strict=True)
+        table.frame[TIME] = [_seconds(score, unit) for score, unit in scores]
+    if any(unit.startswith("ops/") for unit in table.frame.get("unit", [])) and settings.target is None:
+        table.notes.append("A throughput is read as the time an operation. For ops/s, set data.target=score.")
+    parameters = [name for name in table.frame if name not in _OWN]
+    table.inputs, table.details = ["benchmark", "mode", "threads", "jdk", *parameters], ["jdk"]
+    table.target, table.unit, table.absent = TIME, "s", dict.fromkeys(parameters, 0.0)
+    return table
+
+
+def _from_json(source: Source) -> RawTable:
+    rows = []
+    lines = source.lines_of_key("benchmark", len(source.document))
+    for line, result in zip(lines, source.document, strict=True):
+        row = {name: result.get(name) for name in ("benchmark", "mode", "threads")}
+        metric = result["primaryMetric"]
+        row |= {"jdk": result.get("jdkVersion"), "score": float(metric["score"]), "unit": metric["scoreUnit"]}
+        rows.append((line, row | _parameters(result.get("params") or {})))
+    return RawTable(frame_of(rows, names=("benchmark", "jdk")))
+
+
+def _from_csv(source: Source, settings: ReadSettings) -> RawTable:
+    table = delimited.read(source, settings)
+    frame = table.frame.rename(columns=lambda name: name.casefold() if name.casefold() in _OWN else name)
+    # Profilers and percentiles add rows, named as in `Sort.run:gc.time`.
+    table.frame = frame[~frame["benchmark"].str.contains(":")]
+    given = {name[6:].strip(): table.frame[name] for name in frame if name.casefold().startswith("param:")}
+    table.frame = table.frame.filter(_OWN).assign(**_parameters(given))
+    table.frame["score"] = type_columns(table, settings).frame["score"].astype(float)
+    return table
+
+
+def _parameters(given: dict[str, Any]) -> dict[str, Any]:
+    return {f"param_{name}" if name in _OWN else name: value for name, value in given.items()}
+
+
+def _seconds(score: float, unit: str) -> float:
+    """For one operation, from `us/op` or `ops/ms`."""
+    if not unit.startswith("ops/"):
+        return scale(float(score), seconds_in(unit))
+    return float(SECONDS[unit[4:]]) / score if score else float("nan")

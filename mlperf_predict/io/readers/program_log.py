@@ -1,0 +1,151 @@
+"""A program's log, by `data.pattern` or by the patterns of a program that is known here."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from mlperf_predict.io.patterns import LogPattern, join_matches
+from mlperf_predict.io.read_settings import ReadSettings
+from mlperf_predict.io.readers.commands import split_command
+from mlperf_predict.io.readers.job_log import log_lines
+from mlperf_predict.io.readers.raw_table import RawTable, frame_of
+from mlperf_predict.io.readers.source import NoMeasurementsError, Source
+from mlperf_predict.io.sheets.drawn import is_drawn
+from mlperf_predict.table.measurements import TIME
+
+
+@dataclass(frozen=True)
+class _Program:
+    marker: str  # text that its log always holds
+    patterns: list[str]  # of lines without their indents
+    inputs: list[str] = field(default_factory=list)
+    details: list[str] = field(default_factory=list)  # inputs only where they vary
+
+
+_EXIT = r"(?:^Command (?:exited with non-zero status|terminated by signal) (?P<exit_code>\d+)\s+)?"
+_UNITS = {"max_rss": "KiB", "gflops": "GFLOPS", "ns_per_day": "ns/day", "steps_per_s": "steps/s"}
+# A program's own clock comes before that of a tool that ran it.
+PROGRAMS = {
+    "HPL": _Program(
+        "Gflops",
+        [
+            r"^(?P<variant>W[RC]\d\w+) +(?P<N>\d+) +(?P<NB>\d+) +(?P<P>\d+) +(?P<Q>\d+) +(?P<time>\d+\.\d+)"
+            r" +(?P<gflops>[\d.]+(?:e[-+]\d+)?)",
+            r"\.{6} (?P<status>FAILED)",
+        ],
+        ["N", "NB", "P", "Q"],
+        ["variant"],
+    ),
+    "LAMMPS": _Program(
+        "Loop time of",
+        [
+            r"^Loop time of (?P<time>\S+) on (?P<cores>\d+) procs.*? for (?P<steps>[1-9]\d*) steps with "
+            r"(?P<atoms>\d+) atoms(?:\s+Performance: (?:(?P<ns_per_day>\S+) ns/day)?.*?(?P<steps_per_s>\S+) "
+            r"timesteps/s.*)?(?:\s+\S+ CPU use with \d+ MPI tasks x (?P<threads>\d+))?"
+        ],
+        ["cores", "steps", "atoms"],
+        ["threads"],
+    ),
+    "GROMACS": _Program(
+        "Wall t (s)",
+        [
+            r"^nsteps += (?P<steps>\d+)",
+            r"^Overriding nsteps with value passed on the command line: (?P<steps>\d+)",
+            r"^Using (?P<processors>\d+) MPI (?:process|thread)",
+            r"^Using (?P<threads>\d+) OpenMP thread",
+            r"^There are: (?P<atoms>\d+) Atoms",
+            r"^(?:On host \S+ )?(?P<gpus>\d+) GPUs? (?:auto-|user-)?selected",
+            r"^Time: +[\d.]+ +(?P<time>[\d.]+)",
+            r"^Performance: +(?P<ns_per_day>[\d.]+)",
+        ],
+        ["processors", "threads"],
+        ["steps", "atoms", "gpus"],
+    ),
+    "perf stat": _Program(
+        "seconds time elapsed",
+        [
+            r"^Performance counter stats for '(?P<command>.*)'",
+            r"^(?P<time>[\d.,]+)(?: \+- \S+)? seconds time elapsed",
+        ],
+        ["command"],
+    ),
+    "GNU time -v": _Program(
+        "Elapsed (wall clock) time",
+        [
+            _EXIT + r'^Command being timed: "(?P<command>.*)"',
+            r"^Elapsed \(wall clock\) time .*: (?P<time>\S+)",
+            r"^Maximum resident set size \(kbytes\): (?P<max_rss>\d+)",
+            r"^Exit status: (?P<exit_status>\d+)",
+        ],
+        ["command"],
+    ),
+    "GNU time": _Program(
+        "elapsed ",
+        [
+            _EXIT + r"^\S+user \S+system (?P<time>\S+)elapsed "
+            r"(?:.* (?P<max_rss>\d+)maxresident)?.*(?:\s+\d+inputs.*)?"
+        ],
+    ),
+    "time": _Program("\nuser", [_EXIT + r"^real\s+(?P<time>\d\S*)\s+user\s.*\s+sys\s.*"]),
+}
+
+
+def recognises(source: Source) -> bool:
+    return _program(source) is not None
+
+
+def read(source: Source, settings: ReadSettings) -> RawTable:
+    program = _program(source)
+    assert program is not None
+    rows: list[tuple[int, dict[str, Any]]] = [*_records(program.patterns, _bare_text(source))]
+    columns = {name for pattern in program.patterns for name in LogPattern(pattern).columns}
+    for _, row in rows:
+        row |= split_command(row["command"], columns) if "command" in row else {}
+    frame = frame_of(rows, names=("command", "variant"))
+    details = [*program.details, *(name for name in frame if name not in columns)]
+    return RawTable(
+        frame,
+        [*program.inputs, *details],
+        TIME,
+        "s",
+        units=dict(_UNITS),
+        details=details,
+        outcomes=[name for name in ("status", "exit_code", "exit_status") if name in frame],
+        absent=dict.fromkeys(details, 0.0) | {"threads": 1.0},
+    )
+
+
+def read_by_pattern(source: Source, settings: ReadSettings) -> RawTable:
+    written = settings.pattern if isinstance(settings.pattern, list | tuple) else [settings.pattern]
+    expressions = [each.pattern if isinstance(each, re.Pattern) else str(each) for each in written]
+    for expression in expressions:
+        if not LogPattern(expression).matches(source.text):
+            raise NoMeasurementsError(f"nothing in it matches '{expression}'. Check data.pattern.")
+    return RawTable(frame_of(_records(expressions, source.text)))
+
+
+def _records(expressions: list[str], text: str) -> list[tuple[int, dict[str, str]]]:
+    return list(join_matches([LogPattern(expression).matches(text) for expression in expressions]))
+
+
+def _program(source: Source) -> _Program | None:
+    for program in PROGRAMS.values():
+        # A document that quotes a log has its runs in a table.
+        if program.marker not in source.text or is_drawn(source.head):
+            continue
+        text = _bare_text(source)
+        runs = sum(TIME in record for _, record in _records(program.patterns, text))
+        # Times that name no run are taken only where no other line may say how the runs differ.
+        if runs and (program.inputs or len(_other_lines_with_numbers(program, text)) <= 2 * (runs == 1)):
+            return program
+    return None
+
+
+def _other_lines_with_numbers(program: _Program, text: str) -> list[str]:
+    return re.findall(r"(?m)\d.*", re.sub(program.patterns[0], "", text, flags=re.MULTILINE))
+
+
+def _bare_text(source: Source) -> str:
+    """Without indents and the launcher's tags, each line in its place."""
+    lines = dict(log_lines(source))
+    return "\n".join(lines.get(number, "") for number in range(1, max(lines, default=0) + 1))

@@ -1,0 +1,48 @@
+"""Snakemake's benchmark files: TSV or JSON Lines, plain or from --benchmark-extended."""
+
+import ast
+import re
+from typing import Any
+
+from mlperf_predict.io.read_settings import ReadSettings
+from mlperf_predict.io.readers import delimited, records
+from mlperf_predict.io.readers.raw_table import RawTable, frame_of
+from mlperf_predict.io.readers.source import Source
+
+_UNITS = dict.fromkeys(("max_rss", "max_vms", "max_uss", "max_pss", "io_in", "io_out"), "MiB")
+_UNITS |= {"mean_load": "%", "cpu_usage": ""}
+_NO_INPUTS = (*_UNITS, "s", "h:m:s", "cpu_time", "jobid", "resources", "input_size_mb", "wildcards", "params")
+
+
+def recognises(source: Source) -> bool:
+    return bool(re.search(r'(?im)(?:^|[\s,;|"])s"?(?:: [\d.]+)?[\s,;|]+"?h:m:s', source.head[:5000]))
+
+
+def read(source: Source, settings: ReadSettings) -> RawTable:
+    table = (records if records.recognises(source) else delimited).read(source, settings)
+    frame = table.frame.rename(
+        columns=lambda name: name.casefold() if name.casefold() in _NO_INPUTS else name
+    )
+    frame = frame.rename(
+        columns=lambda name: (
+            name.removeprefix("wildcards.") if name.removeprefix("wildcards.") not in (*frame, "s") else name
+        )
+    )
+    for column in frame.columns.intersection(["wildcards", "params"]):
+        given = frame_of([(line, _mapping(cell)) for line, cell in frame[column].items()])
+        frame = frame.assign(**{f"{column}.{name}" if name in frame else name: given[name] for name in given})
+    table.frame, table.target, table.unit, table.units = frame, "s", "s", dict(_UNITS)
+    table.inputs = [
+        name
+        for name in frame
+        if name not in _NO_INPUTS and not name.startswith(("resources.", "input_size_mb."))
+    ]
+    return table
+
+
+def _mapping(cell: object) -> dict[str, Any]:
+    """In TSV it is written as Python prints it."""
+    try:
+        return {str(name): value for name, value in ast.literal_eval(str(cell)[:10_000]).items()}
+    except (AttributeError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
+        return {}

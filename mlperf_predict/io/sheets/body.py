@@ -1,0 +1,90 @@
+"""From the blocks of one table to its cells, with a column for the titles that divide it."""
+
+import re
+from collections import Counter
+
+import pandas as pd
+
+from mlperf_predict.io.parsing.cells import looks_numeric
+from mlperf_predict.io.readers.raw_table import NAME, NO_CATEGORY, TEXT, RawTable
+from mlperf_predict.io.readers.source import NoMeasurementsError, check_size
+from mlperf_predict.io.sheets.blocks import COMMENT, Block
+from mlperf_predict.table.names import REPETITION_WORDS, says, words
+from mlperf_predict.table.units import SECONDS
+
+SECTION = "section"
+_UNIT_IN_TITLE = re.compile(
+    r"(?:\bin |[(\[]|: ?)([^\W\d_]+)(?=[)\].,;]|$| \(| (?:per|for|on|of|with|and)\b|/)"
+)
+
+
+def read_blocks(blocks: list[Block], delimiter: str) -> RawTable:
+    width = len(blocks[0].header.names)
+    rows = [(number, row) for number, block in enumerate(blocks) for row in block.body]
+    check_size(len(rows), width)
+    commented = {row.line for _, row in rows if COMMENT.match(row.cells[0])}
+    commented = commented if 2 * len(commented) <= len(rows) else set()  # else names, such as #1
+    # Between gaps an empty cell leaves no trace, so a short row's cells could belong to any column.
+    least = width if len(delimiter) > 1 else 0
+    kept, ragged = [], []
+    for number, row in rows:
+        count = len(row.cells)
+        if row.line in commented:
+            continue
+        if (
+            count == width
+            or (count > least and not any(row.cells[width:]))
+            or not any(map(looks_numeric, row.cells))
+        ):
+            kept.append((number, row))
+        else:
+            ragged.append((row.line, f"{count} fields under a header of {width}"))
+    if len(ragged) > len(kept):
+        raise NoMeasurementsError(
+            f"line {ragged[0][0]} has {ragged[0][1]}, as most lines do. Quote cells that hold the delimiter, "
+            "or name the columns with data.columns. If the file is a program's log, set data.pattern."
+        )
+    cells = [row.cells if len(row.cells) == width else (row.cells + [""] * width)[:width] for _, row in kept]
+    body = pd.DataFrame(cells, index=[row.line for _, row in kept], columns=range(width), dtype=TEXT)
+    table = under_header(blocks[0], body, delimiter)
+    table.skipped = ragged + [(line, "commented out") for line in sorted(commented)]
+    if _are_sections([block for block in blocks if block.body]) and SECTION not in table.frame:
+        titles = [blocks[number].title or NO_CATEGORY for number, _ in kept]
+        table.frame.insert(0, SECTION, pd.Series(titles, index=body.index, dtype=NAME))
+    return table
+
+
+def under_header(block: Block, body: pd.DataFrame, delimiter: str) -> RawTable:
+    """`body` holds the text below the block's header, its columns by position."""
+    names = block.header.names
+    used = [at for at, name in enumerate(names) if name or (body[at] != "").any()]
+    frame = body[used].set_axis(_distinct([names[at] or f"unnamed {at + 1}" for at in used]), axis=1)
+    stated = [unit.casefold() for title in block.titles for unit in _UNIT_IN_TITLE.findall(title)]
+    units = {SECONDS[unit]: unit for unit in stated if unit in SECONDS and unit not in ("m", "d")}
+    return RawTable(frame, unit=units.popitem()[1] if len(units) == 1 else None, delimiter=delimiter)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A name that repeats is numbered, as the columns of repetitions usually are."""
+    totals, seen = Counter(names), Counter[str]()
+    distinct: list[str] = []
+    for name in names:
+        candidate = name
+        while candidate in distinct or (totals[name] > 1 and candidate in totals):
+            seen[name] += 1
+            candidate = f"{name} {seen[name]}"
+        distinct.append(candidate)
+    return distinct
+
+
+def _are_sections(blocks: list[Block]) -> bool:
+    """Whether the titles, such as `N = 1000`, say how the blocks differ. Remarks and `Run 2` do not."""
+    titles = {block.title for block in blocks}
+    shapes = {re.sub(r"[\d.,]+", "", title) for title in titles - {""}}
+    if len(titles) < 2 or all(len(words(shape)) == 1 and says(shape, REPETITION_WORDS) for shape in shapes):
+        return False
+    if "" in titles:
+        return all(block.title and block.is_marked for block in blocks[1:])
+    starts = {block.body[0].cells[0] for block in blocks}
+    start_afresh = len(starts) == 1 and all(block.after_gap for block in blocks[1:])
+    return len(shapes) == 1 or start_afresh or any(block.is_marked for block in blocks)
