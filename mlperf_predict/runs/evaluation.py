@@ -125,8 +125,9 @@ def _usual_baselines(run: TrainedRun) -> list[str]:
         return ["linear", "log", "piecewise", "product"]
     if run.recipe.by and run.configurations[run.recipe.by].nunique() > MOST_GROUPS_COMPARED:
         return []
-    counted = {"processors", "nodes"} & run.roles.keys() and run.measurements.quantity.kind != "rate"
-    return ["linear", "log", *(["ernest"] if counted else [])]
+    counts = run.configurations[[run.roles[role] for role in ("processors", "nodes") if role in run.roles]]
+    scales = (counts.nunique() > 1).any() and run.measurements.quantity.kind != "rate"
+    return ["linear", "log", *(["ernest"] if scales else [])]
 
 
 def _axes(run: TrainedRun, asked: str | None) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from mlperf_predict.table.clock import coarse_tick
 from mlperf_predict.table.configurations import medians, number_configurations
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.neighbours import SIGMA_PER_MAD, neighbours_expectations, order_follows_inputs
@@ -67,6 +68,7 @@ class DataChecks:
     rows: int
     outliers: list[Outlier]  # the farthest first
     runs_test: RunsTest | None  # None if the rows are too few, or sorted and not repeated
+    clock_tick: float | None  # of a clock too coarse for these runs
     noise_percent: float | None  # the median coefficient of variation of repetitions; None without any
 
     @property
@@ -92,6 +94,12 @@ class DataChecks:
                 f"The repetitions are noisy: they typically differ by {self.noise_percent:.0f}%, and no "
                 "model predicts a single run better than that. Other jobs or very short runs can cause "
                 "this. Use a quiet machine, longer runs or more repetitions."
+            )
+        if self.clock_tick:
+            warnings.append(
+                f"The clock is too coarse: every time is a multiple of {self.clock_tick:g} s, and the "
+                "shortest runs last only a few ticks. The intervals allow for that. "
+                "Time longer runs, or use a finer clock."
             )
         return warnings
 
@@ -141,7 +149,8 @@ def check_measurements(measurements: Measurements) -> DataChecks:
 
     rows = sorted(np.flatnonzero(flagged).tolist(), key=lambda row: -abs(log_times[row] - expected[row]))
     outliers = [Outlier(row, float(times[row]), float(np.exp(expected[row]))) for row in rows]
-    return DataChecks(len(frame), outliers, runs_test, _noise_percent(times, configuration))
+    tick = coarse_tick(times) if measurements.quantity.is_time else None
+    return DataChecks(len(frame), outliers, runs_test, tick, _noise_percent(times, configuration))
 
 
 def _far_from_repetitions(

@@ -198,3 +198,9 @@ def test_inputs_that_rose_together_are_named(cli, train_solver):
     table.to_csv("weak.csv", index=False)
     assert "ranks and size moved together" in cli("train", "data.path=weak.csv", "method=log").stderr
     assert "moved together" not in train_solver().stderr
+
+
+def test_a_coarse_clock_is_warned_of(cli, train_solver):
+    Path("coarse.csv").write_text("size,time\n10,1\n20,1\n40,1\n80,2\n160,3\n")
+    assert "clock is too coarse" in cli("train", "data.path=coarse.csv", "method=log").stderr
+    assert "coarse" not in train_solver().stderr
