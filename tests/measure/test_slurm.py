@@ -8,6 +8,7 @@ import shutil
 import signal
 from collections import Counter
 
+import psutil
 import pytest
 
 from mlperf_predict.cli.main import main
@@ -24,7 +25,7 @@ NOTE_NODE = "echo $SLURMD_NODENAME >> placed-$1-$2"
 WAIT_FIRST = """
 if [ -e started ]; then echo '{"time": 1}'; exit; fi
 trap 'echo "{\\"time\\": 99}"; exit 0' TERM
-echo $SLURM_JOB_ID > started
+echo $PPID > runner; echo $SLURM_JOB_ID > started
 until [ -e go ]; do sleep 0.1; done; echo '{"time": 99}'
 """
 
@@ -133,6 +134,9 @@ def test_a_run_that_was_suspended_while_no_collector_looked_is_made_again(bench,
     job = started_job(bench)
     collector.kill()
     cluster.ask("scontrol", "suspend", job)
+    # Slurm passes both orders on in the background, so the second must not follow at once.
+    runner = psutil.Process(int(bench.lines("runner")[0]))
+    bench.wait_until(lambda: runner.status() == psutil.STATUS_STOPPED)
     cluster.ask("scontrol", "resume", job)
     (bench.folder / "go").touch()
     bench.wait_until(lambda: not cluster.jobs())
