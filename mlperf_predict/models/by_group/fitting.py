@@ -27,7 +27,7 @@ _STOPPING = Stopping(iterations=8, decrease=1e-3)
 _ROUNDS = 2  # of weights and then variances, before hypotheses are compared
 _FIRST_VARIANCES = (0.05**2, 0.1**2)
 _IMPOSSIBLE = -1e9  # as a log probability
-_BATCH_NUMBERS = 2_000_000  # in the largest array, which bounds memory
+_BATCH_NUMBERS = 700_000  # in the largest array, which bounds memory
 
 
 def fit_groups(sample: Sample, priors: Priors, advance: Advance) -> Hypotheses:

@@ -13,7 +13,7 @@ from mlperf_predict.messages import Advance
 from mlperf_predict.models.model import Model
 
 # A task takes about a second, and a worker spends several on its imports.
-_FEWEST_TO_SPREAD = 48
+_FEWEST_TO_SPREAD = 24
 
 
 def run_tasks(function: Callable[..., Any], tasks: Iterable[Any], count: int, advance: Advance) -> list[Any]:

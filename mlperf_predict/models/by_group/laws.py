@@ -20,8 +20,8 @@ _LEVEL_SCALE = 10.0  # of a, about the group's mean: next to no prior
 # The terms of each form of law, by what they do along the axis of scale, and its prior probability.
 # A flat term may still depend on the other inputs; a constant depends on none.
 _FORMS = {
-    ("flat",): 0.25,
-    ("power",): 0.15,
+    ("flat",): 0.15,
+    ("power",): 0.3,
     ("log",): 0.05,
     ("flat", "log"): 0.15,
     ("flat", "rising"): 0.1,

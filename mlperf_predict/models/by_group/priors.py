@@ -8,10 +8,10 @@ class Priors:
     """Scales are standard deviations in ln time, and distances are in ln input."""
 
     # Laws. An exponent's prior is a mean and a standard deviation.
-    power: tuple[float, float] = (0.0, 0.7)  # of a term that stands alone
-    rising: tuple[float, float] = (1.0, 0.6)  # of an overhead that grows beside a constant
+    power: tuple[float, float] = (0.0, 0.45)  # of a term that stands alone
+    rising: tuple[float, float] = (0.8, 0.6)  # of an overhead that grows beside a constant
     falling: tuple[float, float] = (-1.0, 0.2)  # of work that is shared out
-    other_inputs: tuple[float, float] = (0.0, 1.5)
+    other_inputs: tuple[float, float] = (0.0, 1.2)
     term_scale: float = 1.5  # how far a law's terms differ at the largest measured point
     label_scale: float = 1.0  # how far the labels of a category differ
     round_share: float = 0.5  # of laws, whose exponents are whole numbers or simple fractions
@@ -20,11 +20,11 @@ class Priors:
     kernels: tuple[tuple[float, float, float], ...] = ((0, 0, 0.4), (0, 4, 0.4))
     discrepancy: float = 0.05
     discrepancy_freedom: float = 1.0
-    interaction: float = 1.0  # how far the discrepancy along one input depends on the others
+    interaction: float = 2.0  # how far the discrepancy along one input depends on the others
 
     # Noise
     least_noise: float = 0.005  # of a configuration's median
-    noise_freedom: float = 1.0
+    noise_freedom: float = 1.5
     pooled_freedom: float = 2.0  # the other groups' repetitions count as this many of a group's own
 
     # Beyond a group's data, an error that grows with the distance whatever the fit was like
