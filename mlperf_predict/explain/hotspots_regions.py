@@ -80,11 +80,12 @@ class Regions:
 def _by_region(run: TrainedRun) -> tuple[Measurements, ByGroup]:
     measurements, model = run.measurements, run.predictor
     if not isinstance(model, ByGroup) and (calls := as_regions(measurements)):
-        measurements, model = calls, replace(run.recipe, by=calls.by, device="cpu").fit(calls)
+        recipe = replace(run.recipe, by=calls.by, method="ensemble", options={}, device="cpu")
+        measurements, model = calls, recipe.fit(calls)
     if not isinstance(model, ByGroup):
         raise UserError(
             "This run has no regions. Train on profiles, on a table with by=COLUMN, or on a study that "
-            "was collected with its MPI calls profiled."
+            "was collected with profile: mpi."
         )
     if not has_regions(run):
         raise UserError(

@@ -11,11 +11,13 @@ RANKS = "p"  # as Extra-P's users call it
 _PARAMETER = r"([^\W\d]+)(\d+(?:[.,]\d+)?)"
 # Extra-P's naming: a prefix, names with their values, and a repetition: lulesh.p27.size25.r1 or mm.x1y2.
 _FOLDER = re.compile(rf"(?:[^.]*\.)?((?:{_PARAMETER}\.?)+)")
+_NO_PREFIX = re.compile(r"(p|n|np|ranks|procs|nodes)\d+\.")  # unlike a program's name, such as cp2k or app2
 _REPETITION = re.compile(r"\.r\d+$")
 
 
 def folder_parameters(file: Path) -> dict[str, Any]:
-    found = _FOLDER.fullmatch(_REPETITION.sub("", file.absolute().parent.name))
+    name = _REPETITION.sub("", file.absolute().parent.name)
+    found = _FOLDER.fullmatch(f".{name}" if _NO_PREFIX.match(name) else name)
     pairs = re.findall(_PARAMETER, found[1]) if found else []
     numbered = (
         "r",

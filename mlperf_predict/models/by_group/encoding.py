@@ -9,6 +9,7 @@ import pandas as pd
 
 from mlperf_predict.models.by_group.priors import Priors
 from mlperf_predict.models.by_group.sample import Sample
+from mlperf_predict.table.configurations import number_configurations
 from mlperf_predict.table.logarithm import find_knee, soft_log
 
 _AXIS_ROLES = ("processors", "nodes", "threads")
@@ -52,12 +53,9 @@ class Encoding:
         return ~np.isin(_label_keys(points[self.categories], group)[0], self.seen)
 
     def sample(self, runs: pd.DataFrame, group: np.ndarray, times: np.ndarray, priors: Priors) -> Sample:
-        log_times = pd.Series(np.log(times))
-        configurations = log_times.groupby(
-            [group, *(column for _, column in runs.reset_index(drop=True).items())], observed=True
-        )
-        first = np.unique(configurations.ngroup().to_numpy(), return_index=True)[1]
-        count, owner, points = configurations.size().to_numpy(), group[first], runs.iloc[first]
+        configuration, first = configurations_by_group(runs, group)
+        configurations = pd.Series(np.log(times)).groupby(configuration)
+        count, owner, points = np.bincount(configuration), group[first], runs.iloc[first]
         sizes = np.bincount(owner)
         usual_count = np.bincount(group) / sizes
 
@@ -75,6 +73,12 @@ class Encoding:
             run_noise=noise,
             median_noise=noise * np.minimum(_MEDIAN_OVER_MEAN / np.sqrt(usual_count), 1),
         )
+
+
+def configurations_by_group(runs: pd.DataFrame, group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's configuration, and each configuration's first run, in the order of the groups."""
+    columns = [group, *(column.array for _, column in runs.items())]
+    return number_configurations(pd.DataFrame(dict(enumerate(columns))), sort=True)
 
 
 def _label_keys(categories: pd.DataFrame, group: np.ndarray) -> tuple[np.ndarray, int]:

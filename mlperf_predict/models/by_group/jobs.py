@@ -33,13 +33,16 @@ def fit_each(
 ) -> dict[int, Model]:
     """An ordinary model of each group that has the rows for one, from its inputs, times and stopped runs."""
     models = run_tasks(_fit_one, ((settings, *table) for table in tables.values()), len(tables), advance)
-    return {group: model for group, model in zip(tables, models, strict=True) if model is not None}
+    fitted = {group: model for group, model in zip(tables, models, strict=True) if isinstance(model, Model)}
+    if models and not fitted and settings["method"] != "ensemble":
+        raise UserError(f"method={settings['method']} fits none of the groups. {models[0]}")
+    return fitted
 
 
-def _fit_one(task: tuple[Mapping[str, Any], pd.DataFrame, np.ndarray, np.ndarray]) -> Model | None:
+def _fit_one(task: tuple[Mapping[str, Any], pd.DataFrame, np.ndarray, np.ndarray]) -> Model | UserError:
     settings, runs, times, stopped = task
     bounds = (runs[stopped], times[stopped]) if stopped.any() else None
     try:
         return Model(**settings).fit(runs[~stopped], times[~stopped], lower_bounds=bounds)
-    except UserError:
-        return None
+    except UserError as refusal:
+        return refusal

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from math import nan
 from numbers import Real
+from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ import pandas as pd
 
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.models.by_group.batched import Batched, RoundLaw
+from mlperf_predict.models.by_group.encoding import configurations_by_group
 from mlperf_predict.models.by_group.priors import Priors
 from mlperf_predict.models.by_group.sample import positions_by_key
 from mlperf_predict.models.method import TrainingStep
@@ -95,6 +97,8 @@ class ByGroup(Model):
         for column, name in enumerate(points.select_dtypes("number")):
             measured = NumberInput(name, *self._ranges[:, group, column])
             outside[name] = measured.outside(points[name].to_numpy())
+        for each, own in _rows(group, np.isin(group, list(self._separate))).items():
+            outside.iloc[own] |= _with_known_labels(self._separate[each], points.iloc[own])[1]
         if self._batched:
             rows = np.isin(group, self._batched.groups)
             unseen = self._batched.unseen(points[rows], group[rows])
@@ -122,10 +126,13 @@ class ByGroup(Model):
         answers = np.empty((len(probabilities), len(points)))
         separate = np.isin(group, list(self._separate))
         for each, rows in _rows(group, separate).items():
-            model, own = self._separate[each], points.iloc[rows]
+            model = self._separate[each]
+            own, unseen = _with_known_labels(model, points.iloc[rows])
             answers[:, rows] = (
                 model.predict(own) if level is None else model.predict_with_interval(own, level)
             )
+            doubt = self.priors.label_scale * np.sqrt(2 * unseen.sum(axis="columns").to_numpy())
+            answers[:, rows] *= np.exp(np.outer(list(map(NormalDist().inv_cdf, probabilities)), doubt))
         if self._batched and not separate.all():
             log_times = self._batched.quantiles(points[~separate], group[~separate], probabilities)
             answers[:, ~separate] = np.exp(np.clip(log_times, -_LOG_LIMIT, _LOG_LIMIT))
@@ -153,7 +160,7 @@ class ByGroup(Model):
             "is too short": with_stopped_runs,
         }
         return [
-            f"{note}: {self.by} {name_some([labels.categories[g] for g in groups])}."
+            f"{note}: {self.by} {_some_of([labels.categories[g] for g in groups])}."
             for note, groups in notes.items()
             if len(groups)
         ]
@@ -217,12 +224,20 @@ def _schema(frame: pd.DataFrame, by: str, derived: Mapping[str, str]) -> Schema:
 
 def _unsuited(runs: pd.DataFrame, group: np.ndarray, stopped: np.ndarray) -> np.ndarray:
     """The runs of the groups that are too large for the batch, or that have lower bounds to allow for."""
-    configurations = np.bincount(
-        group[~runs.set_index(group).reset_index(allow_duplicates=True).duplicated()]
-    )
+    configurations = np.bincount(group[configurations_by_group(runs, group)[1]])
     labels = runs.select_dtypes("category").groupby(group).nunique().sum(axis="columns").to_numpy()
     large = (configurations > _MOST_CONFIGURATIONS) | (labels > _MOST_LABELS)
     return large[group] | np.isin(group, group[stopped])
+
+
+def _with_known_labels(model: Model, points: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The points with each label that only other groups had replaced by one of this group's, and where."""
+    points, unseen = points.copy(), pd.DataFrame(False, points.index, points.columns)
+    for known in model._schema.inputs:
+        if isinstance(known, CategoryInput):
+            unseen[known.name] = ~points[known.name].isin(known.categories)
+            points[known.name] = points[known.name].mask(unseen[known.name], known.categories[0])
+    return points, unseen
 
 
 def _rows(group: np.ndarray, chosen: np.ndarray) -> dict[int, np.ndarray]:
@@ -231,5 +246,5 @@ def _rows(group: np.ndarray, chosen: np.ndarray) -> dict[int, np.ndarray]:
     return {int(group[rows[own[0]]]): rows[own] for own in positions_by_key(group[rows])}
 
 
-def name_some(names: list[str], most: int = 3) -> str:
+def _some_of(names: list[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

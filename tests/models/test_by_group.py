@@ -1,0 +1,192 @@
+"""A model for each group, against planted laws."""
+
+import subprocess
+import sys
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from mlperf_predict.errors import UserError
+from mlperf_predict.models.by_group import fitting, posterior
+from mlperf_predict.models.by_group.laws import all_forms
+from mlperf_predict.models.by_group.model import ByGroup
+from mlperf_predict.models.by_group.priors import Priors
+from mlperf_predict.models.by_group.sample import Points
+from mlperf_predict.models.model import Model
+
+LAWS = {
+    "constant": (lambda p: 7 + 0 * p, {()}),
+    "tree": (lambda p: 2 + 0.8 * np.log2(p), {(), (("p", 0, 1),)}),
+    "root": (lambda p: 0.5 * p**0.5, {(("p", 0.5, 0),)}),
+    "linear": (lambda p: 2 + 0.02 * p, {(), (("p", 1, 0),)}),
+    "square": (lambda p: 0.1 + 1e-5 * p**2, {(), (("p", 2, 0),)}),
+    "shared": (lambda p: 1 + 400 / p, {(), (("p", -1, 0),)}),
+}
+
+
+def measure(laws, scales=(16, 32, 64, 128, 256), repetitions=4, noise=0.01):
+    rng, p = np.random.default_rng(3), np.repeat(scales, repetitions).astype(float)
+    tables = (
+        pd.DataFrame({"p": p, "part": name, "time": law(p) * np.exp(rng.normal(0, noise, len(p)))})
+        for name, law in laws.items()
+    )
+    return pd.concat(tables, ignore_index=True)
+
+
+def fit(runs, by="part", lower_bounds=None, **settings):
+    return ByGroup(by, **settings).fit(runs.drop(columns="time"), runs["time"], lower_bounds=lower_bounds)
+
+
+@pytest.fixture(scope="module")
+def runs():
+    return measure({name: law for name, (law, _) in LAWS.items()})
+
+
+@pytest.fixture(scope="module")
+def model(runs):
+    return fit(runs)
+
+
+@pytest.fixture
+def far():
+    return pd.DataFrame({"p": 25_600, "part": list(LAWS)})
+
+
+def test_planted_laws_come_back_at_a_hundred_times_the_scale(model, far):
+    truth = np.array([law(25_600.0) for law, _ in LAWS.values()])
+    predicted, low, high = model.predict_with_interval(far)
+    assert predicted == pytest.approx(truth, rel=0.2)
+    assert predicted[0] == pytest.approx(7, rel=0.03)
+    assert ((low < truth) & (truth < high)).all()
+    assert [set(law.coefficients) for law in model.laws(far)] == [terms for _, terms in LAWS.values()]
+    assert model.laws(far)[4].coefficients[(("p", 2, 0),)] == pytest.approx(1e-5, rel=0.05)
+
+
+def test_growth_does_not_leak_between_groups(runs, model, far):
+    steeper = runs.assign(time=runs["time"] * np.where(runs["part"] == "constant", 1, runs["p"] ** 2))
+    assert fit(steeper).predict(far[:1]) == pytest.approx(model.predict(far[:1]), rel=1e-6)
+
+
+def test_a_group_is_not_affected_by_the_padding_beside_a_longer_one(far):
+    short = measure({"linear": LAWS["linear"][0]}, repetitions=1, noise=0.05)
+    longer = measure({"root": LAWS["root"][0]}, scales=2 ** np.arange(1, 9), repetitions=1)
+    alone, beside = (
+        fit(each).predict_with_interval(far[3:4]) for each in (short, pd.concat([longer, short]))
+    )
+    assert np.ravel(beside) == pytest.approx(np.ravel(alone), rel=1e-4)
+
+
+def test_intervals_hold_new_runs_of_quiet_and_of_noisy_groups():
+    rng, p = np.random.default_rng(0), np.tile(np.repeat([4, 8, 16, 32, 64], 6), 40)
+    part = np.repeat(np.arange(40), 30)
+    noise = np.where(part % 2, 0.02, 0.3)
+    old, new = (np.sqrt(p) * np.exp(rng.normal(0, noise)) for _ in range(2))
+    points = pd.DataFrame({"p": p, "part": part})
+    low, high = fit(points.assign(time=old)).predict_interval(points)
+    held = (low < new) & (new < high)
+    assert 0.86 < held[part % 2 == 0].mean() < 0.99
+    assert held[part % 2 == 1].mean() > 0.86
+    assert np.median((high / low)[part % 2 == 1]) < 1.25
+
+
+def test_too_few_points_give_the_last_value_and_a_note(runs):
+    rare = pd.DataFrame({"p": [16, 32, 16], "part": ["two", "two", "one"], "time": [1.0, 3.0, 5.0]})
+    model = fit(pd.concat([runs, rare]))
+    points = pd.DataFrame({"p": 256, "part": ["two", "one", "constant"]})
+    predicted, low, high = model.predict_with_interval(points)
+    assert predicted[:2] == pytest.approx([3, 5], rel=0.05)
+    assert (high / low)[:2].min() > 30
+    assert model.extrapolated(points) == [["p"], ["p"], []]
+    assert "fewer than 3 values of p" in model.notes[0]
+    assert model.notes[0].endswith("part one, two.")
+
+
+def test_groups_with_several_inputs_and_a_category():
+    grid = pd.MultiIndex.from_product(
+        [["fft", "halo"], [2, 4, 8, 16], [100, 200, 400], ["old", "new"]], names=["part", "p", "n", "cpu"]
+    ).to_frame(index=False)
+
+    def truth(at):
+        work = np.where(at["part"] == "fft", 1e-3 * at["n"] ** 2 / at["p"], 0.01 * at["n"])
+        return work * np.where(at["cpu"] == "old", 3, 1)
+
+    runs = grid.assign(time=truth(grid)).query("not (part == 'halo' and cpu == 'new')")
+    points = pd.DataFrame({"part": ["fft", "halo", "halo"], "p": 64, "n": 1600, "cpu": ["new", "old", "new"]})
+    model = fit(runs)
+    predicted, low, high = model.predict_with_interval(points)
+    assert predicted[:2] == pytest.approx(truth(points)[:2], rel=0.05)
+    assert low[2] < truth(points)[2] < high[2]
+    assert model.extrapolated(points)[1:] == [["p", "n"], ["p", "n", "cpu"]]
+    assert set(model.laws(points)[0].coefficients) == {(("p", -1, 0), ("n", 2, 0))}
+
+
+def test_groups_that_are_the_only_input():
+    runs = pd.DataFrame({"part": [1, 1, 1, 2, 2], "time": [10, 11, 9, 500, 500]})
+    assert fit(runs).predict(pd.DataFrame({"part": [1, 2]})) == pytest.approx([10, 500], rel=0.01)
+
+
+def test_another_method_is_fitted_to_each_group_and_saved(runs, far, tmp_path):
+    runs = runs.assign(cpu=np.where(runs["part"] == "root", "a", "b"))
+    rare = pd.DataFrame({"p": [16], "part": "rare", "cpu": "a", "time": 1.0})
+    fit(pd.concat([runs, rare]), method="log").save(tmp_path / "model")
+    model, root = Model.load(tmp_path / "model"), runs[runs["part"] == "root"]
+    points = pd.DataFrame({"p": 1000, "part": ["root", "root", "rare"], "cpu": ["a", "b", "a"]})
+    predicted, low, high = model.predict_with_interval(points)
+    assert predicted[[0, 2]] == pytest.approx(
+        [*Model("log").fit(root[["p"]], root["time"]).predict([1000]), 1]
+    )
+    assert high[1] / low[1] > 10 * high[0] / low[0]
+    assert model.extrapolated(points)[:2] == [["p"], ["p", "cpu"]]
+
+
+def test_a_saved_model_predicts_the_same_without_torch(model, far, tmp_path):
+    model.save(tmp_path / "model")
+    assert np.array_equal(Model.load(tmp_path / "model").predict_interval(far), model.predict_interval(far))
+    code = (
+        "import sys; from mlperf_predict.models.model import Model;"
+        "Model.load(sys.argv[1]).predict({'p': 9, 'part': 'root'});"
+        "print({'torch', 'joblib', 'sklearn'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"], text=True) == "set()\n"
+
+
+def test_slices_spread_by_joblib_give_the_same_model(runs, model, far, monkeypatch):
+    monkeypatch.setattr(fitting, "_BATCH_NUMBERS", 3000)
+    with joblib.parallel_config("threading", n_jobs=2):
+        assert fit(runs.sample(frac=1, random_state=0)).predict(far) == pytest.approx(model.predict(far))
+
+
+def test_many_points_are_answered_as_each_is_alone(model):
+    points = pd.DataFrame(
+        {"p": np.geomspace(1, 1e5, 1400), "part": ["root"] * 1200 + ["tree", "linear"] * 100}
+    )
+    assert model.predict(points)[::233] == pytest.approx(model.predict(points[::233]))
+
+
+def test_the_jacobian_is_that_of_finite_differences():
+    rng = np.random.default_rng(0)
+    laws, _ = all_forms(2, 3, Priors())
+    points = Points(*(rng.normal(size=(1, 6, width)) for width in (2, 2, 3)))
+    before, jacobian = laws.linearised(points)
+    step = 1e-7 * rng.normal(size=laws.weights.shape)
+    laws.weights[:] += step
+    assert laws.log_time(points) - before == pytest.approx(np.einsum("hp,hpn->hn", step, jacobian), abs=1e-12)
+
+
+@pytest.mark.parametrize("probability", [0.005, 0.5, 0.95])
+def test_quantiles_of_the_mixture_agree_with_scipy(probability):
+    mean, scale, shares = (np.reshape(each, (1, 2, 1)) for each in ([0, 3.0], [1, 0.2], [0.7, 0.3]))
+    found = posterior._quantile(mean, scale, shares, probability)
+    assert (shares * stats.t.cdf(found, 4, mean, scale)).sum() == pytest.approx(probability, abs=1e-8)
+
+
+def test_mistakes_are_named(runs, model):
+    with pytest.raises(UserError, match="Did you mean 'part'"):
+        fit(runs, by="parts")
+    with pytest.raises(UserError, match="never saw part = 'roots'"):
+        model.predict({"p": 4, "part": "roots"})
+    with pytest.raises(UserError, match="method=piecewise fits none"):
+        fit(runs, method="piecewise")
