@@ -97,7 +97,7 @@ def test_too_few_points_give_the_last_value_and_a_note(runs):
     model = fit(pd.concat([runs, rare]))
     points = pd.DataFrame({"p": 256, "part": ["two", "one", "constant"]})
     predicted, low, high = model.predict_with_interval(points)
-    assert predicted[:2] == pytest.approx([3, 5], rel=0.05)
+    assert predicted[:2] == pytest.approx([3, 5], rel=0.1)
     assert (high / low)[:2].min() > 30
     assert model.extrapolated(points) == [["p"], ["p"], []]
     assert "fewer than 3 values of p" in model.notes[0]

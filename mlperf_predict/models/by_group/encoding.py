@@ -9,6 +9,7 @@ import pandas as pd
 
 from mlperf_predict.models.by_group.priors import Priors
 from mlperf_predict.models.by_group.sample import Sample
+from mlperf_predict.table.clock import coarse_tick
 from mlperf_predict.table.configurations import number_configurations
 from mlperf_predict.table.logarithm import find_knee, soft_log
 
@@ -64,6 +65,8 @@ class Encoding:
         repeated = freedom > 0
         pooled = np.median(squares[repeated] / freedom[repeated]) if repeated.any() else 0.0
         noise = np.sqrt((squares + priors.pooled_freedom * pooled) / (freedom + priors.pooled_freedom))
+        if tick := coarse_tick(times):  # equal readings of a coarse clock are no sign of a steady time
+            noise = np.hypot(noise, np.bincount(group, tick / times) / np.bincount(group) / 2)
         return Sample(
             starts=np.append(0, np.cumsum(sizes)),
             inputs=self.inputs(points),

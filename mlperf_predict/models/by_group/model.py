@@ -19,8 +19,8 @@ from mlperf_predict.models.by_group.encoding import configurations_by_group
 from mlperf_predict.models.by_group.priors import Priors
 from mlperf_predict.models.by_group.sample import positions_by_key
 from mlperf_predict.models.method import TrainingStep
-from mlperf_predict.models.model import Model
-from mlperf_predict.models.points import as_frame, as_labels, as_times
+from mlperf_predict.models.model import Model, all_runs
+from mlperf_predict.models.points import as_labels
 from mlperf_predict.models.registry import find_method
 from mlperf_predict.models.schema import CategoryInput, NumberInput, Schema
 from mlperf_predict.table.roles import guess_roles
@@ -57,7 +57,7 @@ class ByGroup(Model):
 
         self._check_settings()
         find_method(self.method, self.options or {})
-        frame, times, stopped = _all_runs(X, y, lower_bounds)
+        frame, times, stopped = all_runs(X, y, lower_bounds)
         self._schema = _schema(frame, self.by, self.derived or {})
         runs, group = self._inputs_and_groups(frame)
         roles = guess_roles(self._schema.names, dict(self.roles or {}))
@@ -194,18 +194,6 @@ class ByGroup(Model):
         self.feature_names_in_ = np.array(self._schema.names, dtype=object)
         self.n_features_in_ = len(self._schema.names)
         return self
-
-
-def _all_runs(X: Any, y: Any, stopped: tuple[Any, Any] | None) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """The inputs and times of finished and of stopped runs, and which are the stopped ones."""
-    frame = as_frame(X)
-    times, finished = as_times(y, len(frame)), len(frame)
-    if frame.empty:
-        raise UserError(f"The table has no {'input columns' if len(frame) else 'rows'}. Add some.")
-    if stopped is not None and len(more := as_frame(stopped[0], list(frame))):
-        frame = pd.concat([frame, more[frame.columns]], ignore_index=True)
-        times = np.append(times, as_times(stopped[1], len(more)))
-    return frame, times, np.arange(len(frame)) >= finished
 
 
 def _schema(frame: pd.DataFrame, by: str, derived: Mapping[str, str]) -> Schema:

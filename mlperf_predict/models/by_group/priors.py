@@ -14,10 +14,10 @@ class Priors:
     other_inputs: tuple[float, float] = (0.0, 1.2)
     term_scale: float = 1.5  # how far a law's terms differ at the largest measured point
     label_scale: float = 1.0  # how far the labels of a category differ
-    round_share: float = 0.5  # of laws, whose exponents are whole numbers or simple fractions
+    round_share: float = 0.65  # of laws, whose exponents are whole numbers or simple fractions
 
     # Discrepancy: for each kernel, its smoothness, its settling and its prior probability (see kernels.py).
-    kernels: tuple[tuple[float, float, float], ...] = ((0, 0, 0.4), (0, 4, 0.4))
+    kernels: tuple[tuple[float, float, float], ...] = ((0, 0, 0.3), (0, 4, 0.3), (0.3, 3, 0.2))
     discrepancy: float = 0.05
     discrepancy_freedom: float = 1.0
     interaction: float = 2.0  # how far the discrepancy along one input depends on the others
@@ -32,5 +32,5 @@ class Priors:
     blind_drift: float = 0.5  # along an input at too few values to show a trend
     fewest_values: int = 3
     walk: float = 0.1  # the same, growing with the root of the distance
-    tempering: float = 0.5  # the power of the evidence: no hypothesis is true, so none should win outright
-    kept: int = 8  # hypotheses a group
+    tempering: float = 0.75  # the power of the evidence: no hypothesis is true, so none should win outright
+    kept: int = 10  # hypotheses a group
