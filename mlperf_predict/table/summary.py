@@ -7,7 +7,7 @@ from mlperf_predict.table.measurements import Measurements, SkippedRow
 from mlperf_predict.table.names import unit_named
 
 _MOST_REASONS = 8
-_MOST_LINES = 10
+_MOST_LISTED = 10
 
 
 def heading(measurements: Measurements) -> str:
@@ -35,7 +35,7 @@ def describe(measurements: Measurements) -> list[str]:
     by_reason = defaultdict(list)
     for name, reason in measurements.left_out.items():
         by_reason[reason].append(name)
-    lines += [f"Left out {', '.join(names)}: {reason}." for reason, names in by_reason.items()]
+    lines += [f"Left out {_first_of(names)}: {reason}." for reason, names in by_reason.items()]
     lines.append("To change that, set data.target, data.inputs=[...] or data.exclude=[...].")
     return [*lines, *measurements.notes, *describe_skipped(measurements.skipped)]
 
@@ -52,9 +52,13 @@ def describe_skipped(skipped: Sequence[SkippedRow]) -> list[str]:
     ]
     for (file, reason), rows in list(groups.items())[:_MOST_REASONS]:
         numbers = [str(line) for line in dict.fromkeys(rows) if line]
-        place = f", line{'s' * (len(numbers) > 1)} {', '.join(numbers[:_MOST_LINES])}" if numbers else ""
-        more = f" and {len(numbers) - _MOST_LINES:,} more" if len(numbers) > _MOST_LINES else ""
-        lines.append(f"  {file}{place}{more}: {reason}")
+        place = f", line{'s' * (len(numbers) > 1)} {_first_of(numbers)}" if numbers else ""
+        lines.append(f"  {file}{place}: {reason}")
     if rest := sum(len(rows) for rows in list(groups.values())[_MOST_REASONS:]):
         lines.append(f"  and {rest:,} more")
     return lines
+
+
+def _first_of(items: list[str]) -> str:
+    rest = len(items) - _MOST_LISTED
+    return ", ".join(items[:_MOST_LISTED]) + f" and {rest:,} more" * (rest > 0)

@@ -52,17 +52,22 @@ def sort_by_outcome(table: RawTable, settings: ReadSettings) -> None:
             for pattern in patterns[-1]
         )
         stopped |= late
-        failures = {at: f"{name} is {outcomes[codes[at]][:40]}" for at in np.flatnonzero(failed)} | failures
+        failures = {
+            at: f"{name} is {outcomes[codes[at]][:40]}" for at in np.flatnonzero(failed).tolist()
+        } | failures
         if late.any() or failed.any() or key not in _DOUBTFUL:
             table.left_out[name] = "how the run ended"
     if guessed:
         stopped |= _take_off_bounds(table, settings)
     # Later steps know a run by its line, so one that shares it with a finished run can only be skipped.
     shared = stopped & table.frame.index.isin(table.frame.index[~stopped]) if stopped.any() else stopped
-    failures, stopped = failures | dict.fromkeys(np.flatnonzero(shared), TIMED_OUT), stopped & ~shared
+    failures, stopped = (
+        failures | dict.fromkeys(np.flatnonzero(shared).tolist(), TIMED_OUT),
+        stopped & ~shared,
+    )
     # A run that is stopped also exits with an error.
     failed = np.isin(np.arange(len(stopped)), list(failures)) & ~stopped
-    table.skipped += [(table.frame.index[at], failures[at]) for at in np.flatnonzero(failed)]
+    table.skipped += [(table.frame.index[at], failures[at]) for at in np.flatnonzero(failed).tolist()]
     table.timed_out += list(table.frame.index[stopped])
     table.frame = table.frame[~failed] if failed.any() else table.frame
 
@@ -70,7 +75,9 @@ def sort_by_outcome(table: RawTable, settings: ReadSettings) -> None:
 def _take_off_bounds(table: RawTable, settings: ReadSettings) -> np.ndarray:
     """The rows whose time is written as `>3600`, which becomes a number."""
     times = (
-        [match(settings.target, table.frame)] if settings.target else list(filter(is_plain_time, table.frame))
+        [match(settings.target, table.frame)]
+        if settings.target
+        else [name for name in table.frame if is_plain_time(name)]
     )
     if len(times) != 1 or times[0] is None or table.frame[times[0]].dtype != TEXT:
         return np.zeros(len(table.frame), bool)

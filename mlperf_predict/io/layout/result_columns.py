@@ -39,7 +39,7 @@ _MAYBE_RESULT_WORDS = vocabulary(
     "bandwidth bw algbw busbw flops gflops mflops tflops gflop mflop gops mops mlups mips gbs gbps mbps mbs "
     "throughput rate perf performance score result fps iops qps energy joules power watts cost memory mem "
     "rss maxrss cycles instructions misses ipc utilization utilisation usage residual accuracy loss "
-    "checksum ratio speed % percent pct"
+    "checksum imbalance ratio speed % percent pct"
 )
 _STATISTIC_WORDS = (
     AVERAGE_WORDS | SPREAD_WORDS | vocabulary("min max minimum maximum best worst user sys system real")
@@ -52,6 +52,8 @@ _MAYBE_COUNTER_WORDS = vocabulary(
 )
 _COUNTER_FILLER = vocabulary("no nr num number n job random level")
 _REMARK_WORDS = vocabulary("note notes comment comments remark remarks description")
+# What `collect` adds with `profile: mpi`, for a table that has lost its record.
+_PROFILE_COLUMNS = {"comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_memory"}
 _SERIAL_WORDS = vocabulary("serial sequential seq secuencial seriell baseline")
 _ITERATION_WORDS = vocabulary("iterations iteration iters iter niter niters its nits restarts retries")
 
@@ -66,6 +68,10 @@ def reasons_to_leave_out(
         for name in candidates
         if (reason := _plain_reason(name, frame[name], name in after_target))
     }
+    recorded = {"oversubscribed"} | (
+        _PROFILE_COLUMNS | {"imbalance"} if set(frame) >= _PROFILE_COLUMNS else set()
+    )
+    reasons = dict.fromkeys(recorded.intersection(candidates), "a result of the run") | reasons
     varying = [name for name in candidates if name not in reasons and frame[name].nunique() > 1]
     numeric = [name for name in varying if frame[name].dtype.kind == "f"]
     suspects = [name for name in numeric if _is_suspect(name)]

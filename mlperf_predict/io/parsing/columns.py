@@ -55,7 +55,11 @@ class ColumnReader:
             return text.astype(str)  # 1.10 is not 1.1
         if plain is not None and self._decimal_mark(name, text) == ".":
             return plain
-        if plain is None and not text.str.contains(".", regex=False).any():
+        if (
+            plain is None
+            and any(map(looks_numeric, text.iloc[:100]))
+            and not text.str.contains(".", regex=False).any()
+        ):
             plain = plain_numbers(text.str.replace(",", ".", regex=False))
             if plain is not None and self._decimal_mark(name, text) == ",":
                 return plain
@@ -149,6 +153,8 @@ class ColumnReader:
         """From the setting, the column itself or the other columns; an error where nothing settles it."""
         if self.decimal:
             return self.decimal
+        if text.str.isdecimal().all():
+            return "."
         own = _marks(text)
         doubtful = text.iloc[:0] if len(own) == 1 else text[text.str.fullmatch(AMBIGUOUS)]
         if len(own) > 1:

@@ -52,7 +52,8 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
     rows: list[tuple[int, dict[str, Any]]] = []
     skipped = []
     tests = [_Test(1, {"benchmark": "unnamed", PROCESSORS: nan})]
-    launched, counts = None, {}
+    launched = None
+    counts: dict[str, float] = {}
     for line, text in log_lines(source):
         test, fields = tests[-1], text.split()
         if title := _TITLE.match(text):

@@ -140,19 +140,20 @@ def _notes(records: list[tuple[int, Record]], has_steps: bool, settings: ReadSet
 def _header(source: Source) -> tuple[int, list[str], str] | None:
     """The header's line, names and delimiter."""
     for line, text in enumerate(source.text[:20_000].split("\n")[:50], start=1):
-        for delimiter in ("|", ",", ";", "\t", " "):
+        for delimiter in ("|", ",", ";", "\t", " ") if re.search(r"(?i)job|elapsed", text) else ():
             names = [_field_name(name) for name in _split(text, delimiter)]
             known = _FIELDS.intersection(names)
             has_id = not known.isdisjoint({"jobid", "jobidraw"}) or (delimiter == "|" and "jobname" in known)
+            slurm_only = "elapsed" in known and not known.isdisjoint(
+                {"ncpus", "alloccpus", "nnodes", "alloctres"}
+            )
+            if len(known) < 2 or not (has_id or (slurm_only and delimiter == "|")):
+                continue
             # A table of the user's own may well have a JobID and a State; it has few of the other fields.
             is_as_printed = (
-                delimiter == "|" and bool(re.search(r"JobID|JobName|Elapsed\b", text)) and "_" not in text
+                delimiter == "|" and re.search(r"JobID|JobName|Elapsed\b", text) and "_" not in text
             )
-            own = len(known) < 0.8 * len(names) and not is_as_printed and not _has_steps(source)
-            slurm_only = (
-                not known.isdisjoint({"ncpus", "alloccpus", "nnodes", "alloctres"}) and "elapsed" in known
-            )
-            if len(known) >= 2 and not own and (has_id or (slurm_only and delimiter == "|")):
+            if is_as_printed or len(known) >= 0.8 * len(names) or _has_steps(source):
                 return line, names, delimiter
     return None
 
