@@ -46,7 +46,7 @@ class Rows:
             self.frame = self.frame[~np.asarray(rows)]
 
     def require_any(self) -> None:
-        if not self.timed_out().all():
+        if len(self.frame):
             return
         if self.skipped:
             raise UserError("\n".join([f"{self.origin} has no usable row.", *describe_skipped(self.skipped)]))

@@ -58,8 +58,13 @@ def read_measurements(
     return table
 
 
-def load_measurements(settings: ReadSettings, lower_bounds: bool = True) -> Measurements:
-    """Without `lower_bounds`, runs that timed out are skipped as failed ones are."""
+def load_measurements(
+    settings: ReadSettings, lower_bounds: bool = True, bounds_suffice: bool = False
+) -> Measurements:
+    """Without `lower_bounds`, runs that timed out are skipped as failed ones are.
+
+    They are no table by themselves, unless `bounds_suffice`.
+    """
     merger = Merger(settings)
     for file in find_files(settings.path):
         with merger.reading(file):
@@ -74,6 +79,8 @@ def load_measurements(settings: ReadSettings, lower_bounds: bool = True) -> Meas
     rows.frame = select_rows(rows.frame, settings.where)
     _skip_unusable(rows, lower_bounds)
     inputs, left_out = choose_inputs(rows, settings)
+    if not bounds_suffice and rows.timed_out().all():
+        rows.skip(rows.timed_out(), TIMED_OUT)
     rows.require_any()
     rows.note_unlike_files(inputs)
 
@@ -141,10 +148,10 @@ def _require_whole(table: RawTable) -> None:
 
 
 def _skip_unusable(rows: Rows, lower_bounds: bool) -> None:
-    quantity, stopped = rows.tables[0].quantity, rows.timed_out()
-    # A run that was stopped bounds its time, but says nothing of a rate; and bounds alone fit nothing.
-    if not lower_bounds or not quantity.is_time or stopped.all():
-        rows.skip(stopped, TIMED_OUT)
+    quantity = rows.tables[0].quantity
+    # A run that was stopped bounds its time, but says nothing of a rate.
+    if not lower_bounds or not quantity.is_time:
+        rows.skip(rows.timed_out(), TIMED_OUT)
     noun = "time" if quantity.is_time else "target"
     rows.skip(rows.frame[TIME] == 0, f"the {noun} is zero; a {noun} must be positive")
     rows.skip(rows.frame[TIME] < 0, f"the {noun} is negative; a {noun} must be positive")

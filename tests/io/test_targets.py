@@ -138,6 +138,11 @@ def test_timed_out_jobs_are_lower_bounds_with_the_inputs_of_the_rest(load, tmp_p
     assert measurements.lower_bounds.dtypes.equals(measurements.frame[["job_name", "nodes", "time"]].dtypes)
     assert "timed out" in describe(measurements)[1]
 
+    stopped = ReadSettings(tmp_path / "measurements", where={"job_name": "fft"})
+    with pytest.raises(UserError, match="no usable row"):
+        load_measurements(stopped)
+    assert len(load_measurements(stopped, bounds_suffice=True).lower_bounds) == 1
+
     with pytest.warns(UserWarning, match="lines 7, 9: .*TIMEOUT"):
         assert read_measurements(tmp_path / "measurements")["time"].tolist() == [600, 300]
     every = read_measurements(tmp_path / "measurements", timed_out=True)

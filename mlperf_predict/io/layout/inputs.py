@@ -68,9 +68,9 @@ def _by_evidence(rows: Rows, columns: list[str]) -> tuple[list[str], dict[str, s
         left_out |= redundant_metadata(rows.frame, [name for name in metadata if name in columns], rows.given)
     candidates = [name for name in columns if name not in left_out]
     if not set(candidates) <= set(stated):
-        reasons = reasons_to_leave_out(
-            rows.frame[~rows.timed_out()], candidates, after_target, rows.tables[0].target
-        )
+        stopped = rows.timed_out()
+        evidence = rows.frame if stopped.all() else rows.frame[~stopped]
+        reasons = reasons_to_leave_out(evidence, candidates, after_target, rows.tables[0].target)
         left_out |= {name: reason for name, reason in reasons.items() if name not in stated}
     return [name for name in dict.fromkeys([*stated, *columns]) if name in candidates], left_out
 

@@ -56,7 +56,7 @@ def _old_records(source: Source) -> Iterator[tuple[int, Record]]:
     for line, text in source.lines():
         if not _OLD_LINE.match(text):
             continue
-        _, _, info, *cells = text.split("|")
+        _, _, info, *cells = (cell.strip() for cell in text.split("|"))
         pairs = {at: cell.split("=", 1) for at, cell in enumerate(cells) if "=" in cell}
         reference = min((at for at, (name, _) in pairs.items() if name == "ref"), default=0)
         if (figure := max((at for at in pairs if at < reference), default=None)) is not None:

@@ -240,7 +240,7 @@ def _row(record: Record) -> dict[str, Any]:
 
 
 def _amount(text: str, base: int = 1024) -> float | None:
-    found = re.fullmatch(r"(\d{1,18}\.?\d*)([KMGTP]?)", text)
+    found = re.fullmatch(r"(\d{1,18}\.?\d*(?:[eE]\+?\d\d?)?)([KMGTP]?)", text)
     return float(found[1]) * base ** " KMGTP".index(found[2] or " ") if found else None
 
 

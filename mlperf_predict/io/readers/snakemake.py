@@ -15,7 +15,8 @@ _NO_INPUTS = (*_UNITS, "s", "h:m:s", "cpu_time", "jobid", "resources", "input_si
 
 
 def recognises(source: Source) -> bool:
-    return bool(re.search(r'(?im)(?:^|[\s,;|"])s"?(?:: [\d.]+)?[\s,;|]+"?h:m:s', source.head[:5000]))
+    names = set(re.split(r'[\s,;|"{]+', source.head[:5000].casefold()))
+    return {"s", "h:m:s"} <= names
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
