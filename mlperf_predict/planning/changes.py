@@ -11,14 +11,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from mlperf_predict.planning.noise import NORMAL_TAIL, QUIETEST, moderated
+from mlperf_predict.planning.noise import NORMAL_TAIL, QUIETEST, Noise, Stragglers, robust_deviation
 from mlperf_predict.runs.metrics import LEVEL
 from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.clock import coarse_tick
 from mlperf_predict.table.configurations import number_configurations
 from mlperf_predict.table.measurements import TIME
 
 STOPPED = "timed out"  # the column that marks such runs among the new ones
 _FEWEST_PAIRS = 8  # of single runs, to tell the noise from their differences
+_WINSOR = 2.5  # errors
 _HEAVIEST_TAIL = 4  # degrees of freedom
 
 
@@ -50,6 +52,13 @@ class Changes:
             )
         )
 
+    def winsorised(self, group: np.ndarray) -> Self:
+        """Each change drawn to within a few errors of its group's median, which no straggler moves."""
+        changes = pd.Series(self.change).groupby(group)
+        lower, upper = (changes.quantile(0.5, interpolation=side).to_numpy() for side in ("lower", "higher"))
+        middle, reach = np.clip(0, lower, upper)[group], _WINSOR * self.error
+        return replace(self, change=self.change.clip(middle - reach, middle + reach))
+
     def pooled(self, group: np.ndarray, weights: np.ndarray) -> Self:
         """The weighted mean of each group. The freedoms do not add up, as all rest on one pooled noise."""
         weights = weights / np.bincount(group, weights)[group]
@@ -69,6 +78,7 @@ class Comparison:
     measured: np.ndarray  # their geometric mean
     single: Changes  # the sharper of the two comparisons
     joint: Changes  # for judging configurations together: against the old runs wherever there are any
+    stragglers: Stragglers
 
 
 def compare(run: TrainedRun, new: pd.DataFrame) -> Comparison:
@@ -82,27 +92,40 @@ def compare(run: TrainedRun, new: pd.DataFrame) -> Comparison:
     points = new[inputs].iloc[first[:count]].reset_index(drop=True)
     logs = np.log(new[TIME].to_numpy(dtype=float))
     today = np.bincount(in_new, logs) / runs
-    before = _summary(np.log(old[TIME].to_numpy(dtype=float)), in_old, len(first))
+    old_logs = np.log(old[TIME].to_numpy(dtype=float))
+    before = _summary(old_logs, in_old, len(first))
     now = _summary(logs[~stopped], in_new[~stopped], len(first))
     # Old runs that finished where others timed out are only the fast ones.
     baseline = before["mean"].mask(before.index.isin(in_censored)).to_numpy()[:count]
     paired, old_runs = np.isfinite(baseline), before["runs"].to_numpy()[:count].clip(min=1)
 
-    by_model = _against_model(run, points, today)
-    freedom = (before["freedom"] + now["freedom"]).to_numpy()
+    change, by_model = today - baseline, _against_model(run, points, today)
+    squares, freedom = ((before[name] + now[name]).to_numpy() for name in ("squares", "freedom"))
+    stragglers = Stragglers()
     if freedom.any():
-        squares, scale = before["squares"] + now["squares"], before["mean"].fillna(pd.Series(today))
-        noise, noise_freedom = (x[:count] for x in moderated(squares.to_numpy(), freedom, scale.to_numpy()))
+        noise = Noise.fit(squares, freedom, before["mean"].fillna(pd.Series(today)).to_numpy())
+        stragglers = Stragglers.fit(old_logs, in_old, noise)
+        sd, sd_freedom = noise.at(np.arange(count), squares[:count], freedom[:count])
         # However noisy the table, the model knows a configuration no better than its own runs tell.
-        own = np.minimum(noise**2, by_model.shared**2 * old_runs / (old_runs + 1))
+        own = np.minimum(sd**2, by_model.shared**2 * old_runs / (old_runs + 1))
         by_model = replace(by_model, own=np.sqrt(own / runs), shared=np.sqrt(by_model.shared**2 - own))
     else:
-        noise, noise_freedom = _noise_of_single_runs((today - baseline)[paired], by_model)
-    by_runs = Changes(today - baseline, noise * np.sqrt(1 / runs + 1 / old_runs), 0 * noise, noise_freedom)
+        sd, sd_freedom = _noise_of_single_runs(change[paired], by_model)
+    # A coarse clock rounds all the repetitions alike, so they show no noise and averaging does not help.
+    rounding = (coarse_tick(old[TIME].to_numpy()) or 0) / np.exp(np.fmin(today, baseline)) / np.sqrt(6)
+    by_runs = Changes(change, sd * np.sqrt(1 / runs + 1 / old_runs), rounding, sd_freedom)
+    alone = replace(by_runs, own=by_runs.own * _overdispersion((change / by_runs.error)[paired]))
     # The model's width is right on average only, so it never overrules noise that was well measured.
-    sharper = (freedom.sum() >= _HEAVIEST_TAIL) | (by_runs.margin(0.99) < by_model.margin(0.99))
-    single, joint = by_runs.where(paired & sharper, by_model), by_runs.where(paired, by_model)
-    return Comparison(points, runs, np.bincount(in_new, stopped), np.exp(today), single, joint)
+    sharper = (freedom.sum() >= _HEAVIEST_TAIL) | (alone.margin(0.99) < by_model.margin(0.99))
+    single, joint = alone.where(paired & sharper, by_model), by_runs.where(paired, by_model)
+    return Comparison(points, runs, np.bincount(in_new, stopped), np.exp(today), single, joint, stragglers)
+
+
+def _overdispersion(scores: np.ndarray) -> float:
+    """Repetitions that followed one another agree better than runs of different days."""
+    if len(scores) < _FEWEST_PAIRS:
+        return 1
+    return max(robust_deviation(scores) - 1 / np.sqrt(len(scores)), 1)
 
 
 def _summary(logs: np.ndarray, configuration: np.ndarray, count: int) -> pd.DataFrame:
@@ -123,10 +146,9 @@ def _against_model(run: TrainedRun, points: pd.DataFrame, today: np.ndarray) -> 
 
 
 def _noise_of_single_runs(differences: np.ndarray, by_model: Changes) -> tuple[np.ndarray, np.ndarray]:
-    """From how new and old differ, which a common or a rare change hardly moves; or the model's error."""
+    """From how new and old differ; at most the model's error, of which the noise is a part."""
     if len(differences) < _FEWEST_PAIRS:
         return by_model.error, by_model.freedom
-    deviation = 1.4826 * np.median(np.abs(differences - np.median(differences)))
-    noise = max(deviation / np.sqrt(2), QUIETEST)
-    freedom = np.minimum(0.37 * len(differences), by_model.freedom)  # a median deviation's efficiency
+    noise = max(robust_deviation(differences) / np.sqrt(2), QUIETEST)
+    freedom = np.minimum(0.6 * len(differences), by_model.freedom)  # Qn's efficiency on so few values
     return np.minimum(noise, by_model.error), np.where(noise < by_model.error, freedom, by_model.freedom)

@@ -1,38 +1,95 @@
-"""Each configuration's noise, from its few repetitions and from those of all the others."""
+"""How much the runs of one configuration differ, in ln(time): usually, and when one of them straggles."""
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from scipy.special import digamma, polygamma
+import pandas as pd
+from scipy.special import digamma, polygamma, stdtr
 
-QUIETEST = 1e-3  # in ln(time). Runs that agree more closely show only a clock's resolution
+QUIETEST = 1e-3  # runs that agree more closely show only a clock's resolution
 NORMAL_TAIL = 200  # degrees of freedom that are as good as endless
 _FEWEST_VARIANCES = 4  # to tell how the noise differs between configurations
 _FEWEST_FOR_A_TREND = 12
+_RARE = 0.01  # the p-value from which a run counts as a straggler
+_ORDINARY_STRAGGLERS = 2  # imagined ones, just as Student's t has them, which steady the fit to the real ones
+_MOST_VALUES = 1000  # whose pairs are compared
 
 
-def moderated(
-    squares: np.ndarray, freedom: np.ndarray, log_time: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Standard deviations, shrunk toward one another as far as they agree, and their degrees of freedom.
+@dataclass(frozen=True)
+class Noise:
+    """Smyth's moderated variance (2004): each configuration's own, shrunk toward a prior from all of them."""
 
-    This is Smyth's moderated variance (2004): s^2 = (d0 s0^2 + squares) / (d0 + freedom), with the prior's
-    d0 and s0 from the moments of ln(variance). s0 follows the time, as short runs and regions are noisier.
+    prior: np.ndarray  # a variance for each configuration
+    prior_freedom: float
+    total_freedom: float
+
+    @classmethod
+    def fit(cls, squares: np.ndarray, freedom: np.ndarray, log_time: np.ndarray) -> Self:
+        """By the moments of ln(variance). The prior follows the time, as short runs are noisier."""
+        known, squares, total = freedom > 0, np.maximum(squares, freedom * QUIETEST**2), freedom.sum()
+        if (count := known.sum()) < _FEWEST_VARIANCES:
+            return cls(np.full(len(known), squares.sum() / total), NORMAL_TAIL, total)
+        half = freedom[known] / 2
+        unbiased = np.log(squares[known] / 2) - digamma(half)
+        log_time = np.nan_to_num(log_time).clip(log_time[known].min(), log_time[known].max())
+        terms = np.vander(log_time, 1 + (count >= _FEWEST_FOR_A_TREND))
+        trend = terms @ np.linalg.lstsq(terms[known], unbiased)[0]
+        scatter = ((unbiased - trend[known]) ** 2).sum() / (count - terms.shape[1])
+        # Equal variances scatter too. Only what exceeds that by a standard error counts as a difference.
+        scatter -= polygamma(1, half).mean()
+        scatter -= np.sqrt((polygamma(3, half) + 2 * polygamma(1, half) ** 2).mean() / count)
+        if scatter <= polygamma(1, NORMAL_TAIL / 2):
+            return cls(np.exp(trend) * (squares * np.exp(-trend)).sum() / total, NORMAL_TAIL, total)
+        grid = np.geomspace(NORMAL_TAIL, 1, 200)
+        prior_half = float(np.interp(scatter, polygamma(1, grid / 2), grid / 2))
+        return cls(np.exp(trend + digamma(prior_half)) / prior_half, 2 * prior_half, total)
+
+    def at(
+        self, configuration: np.ndarray, squares: np.ndarray, freedom: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Standard deviations and their freedom, given these configurations' own sums of squares."""
+        squares = self.prior_freedom * self.prior[configuration] + np.maximum(squares, freedom * QUIETEST**2)
+        freedom = self.prior_freedom + freedom
+        return np.sqrt(squares / freedom), np.minimum(freedom, self.total_freedom)
+
+
+@dataclass(frozen=True)
+class Stragglers:
+    """How much more often than Student's t allows a single run is far off.
+
+    Each old run is tested against the others of its configuration. If t held, -ln p would exceed a high
+    threshold by an exponential amount of mean 1. The rate and the mean that are found take their place.
     """
-    known, squares = freedom > 0, np.maximum(squares, freedom * QUIETEST**2)
-    if (count := known.sum()) < _FEWEST_VARIANCES:
-        return np.full(len(known), np.sqrt(squares.sum() / freedom.sum())), np.full(len(known), freedom.sum())
-    half = freedom[known] / 2
-    unbiased = np.log(squares[known] / 2) - digamma(half)
-    log_time = np.nan_to_num(log_time).clip(log_time[known].min(), log_time[known].max())
-    terms = np.vander(log_time, 1 + (count >= _FEWEST_FOR_A_TREND))
-    trend = terms @ np.linalg.lstsq(terms[known], unbiased)[0]
-    scatter = ((unbiased - trend[known]) ** 2).sum() / (count - terms.shape[1])
-    # Equal variances scatter too. Only what exceeds that by a standard error counts as a difference.
-    by_chance = polygamma(1, half).mean()
-    by_chance += np.sqrt((polygamma(3, half) + 2 * polygamma(1, half) ** 2).mean() / count)
-    grid = np.geomspace(NORMAL_TAIL, 1, 200)
-    prior_freedom = np.interp(scatter - by_chance, polygamma(1, grid / 2), grid)
-    if prior_freedom == NORMAL_TAIL:  # the mean of squares is then the better estimate
-        trend += np.log((squares * np.exp(-trend)).sum() / freedom.sum())
-    prior = np.exp(trend + digamma(prior_freedom / 2) - np.log(prior_freedom / 2))
-    posterior = (prior_freedom * prior + squares) / (prior_freedom + freedom)
-    return np.sqrt(posterior), np.minimum(prior_freedom + freedom, freedom.sum())
+
+    rate: float = _RARE
+    mean_excess: float = 1
+
+    @classmethod
+    def fit(cls, logs: np.ndarray, configuration: np.ndarray, noise: Noise) -> Self:
+        repeated = np.bincount(configuration)[configuration] > 1
+        logs, configuration = logs[repeated], configuration[repeated]
+        runs = np.bincount(configuration)[configuration]
+        deviation = logs - pd.Series(logs).groupby(configuration).transform("mean").to_numpy()
+        own = deviation**2 * runs / (runs - 1)
+        others = np.bincount(configuration, deviation**2)[configuration] - own
+        sd, freedom = noise.at(configuration, others, runs - 2)
+        p_values = stdtr(freedom, -np.sign(deviation) * np.sqrt(own) / sd).clip(min=1e-300)
+        excess = np.log(_RARE / p_values[p_values < _RARE])
+        count = len(excess) + _ORDINARY_STRAGGLERS
+        return cls(
+            count / (len(logs) + _ORDINARY_STRAGGLERS / _RARE), (excess.sum() + _ORDINARY_STRAGGLERS) / count
+        )
+
+    def allow_for(self, p_values: np.ndarray) -> np.ndarray:
+        """The p-values of single runs, raised to what the old runs bear out."""
+        return np.maximum(
+            p_values, self.rate * (np.minimum(p_values, _RARE) / _RARE) ** (1 / self.mean_excess)
+        )
+
+
+def robust_deviation(values: np.ndarray) -> float:
+    """Rousseeuw and Croux's Qn. A shift of all the values leaves it alone; one of some moves it little."""
+    values = values[:: 1 + len(values) // _MOST_VALUES]
+    differences = np.abs(np.subtract.outer(values, values))[np.triu_indices(len(values), 1)]
+    return 2.219 * float(np.quantile(differences, 0.25))

@@ -75,11 +75,11 @@ def _test_all(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """For each test, the overall one first: the inputs that its runs share, and its outcome."""
     points, joint, by = comparison.points, comparison.joint, run.measurements.by
-    precision = joint.error**-2
+    precision, is_sum = joint.error**-2, regions_of(run) is not None
     tests: list[tuple[str, list[str], Changes, np.ndarray]]
     if len(points) == 1:
         tests = [("all", list(points), comparison.single, precision)]
-    elif regions_of(run):  # the whole is their sum, and they share their run's luck
+    elif is_sum:  # the whole is their sum, and they share their run's luck
         together = replace(joint, own=np.zeros(len(points)), shared=joint.error)
         tests = [("all", [], together, comparison.measured / np.exp(joint.change))]
     else:
@@ -94,7 +94,12 @@ def _test_all(
         group, first = number_configurations(points[names])
         inputs.append(points[names].iloc[first].astype(object))
         outcomes.append(
-            _outcome(comparison, changes.pooled(group, weights), group, first).assign(scope=scope)
+            _outcome(
+                comparison,
+                (changes if is_sum and scope == "all" else changes.winsorised(group)).pooled(group, weights),
+                group,
+                first,
+            ).assign(scope=scope)
         )
     found = pd.concat(outcomes, ignore_index=True)
     shares = pd.Series(_SHARES)[found["scope"].unique()]
@@ -109,17 +114,21 @@ def _test_all(
 
 def _outcome(comparison: Comparison, changes: Changes, group: np.ndarray, first: np.ndarray) -> pd.DataFrame:
     measured = np.where(np.bincount(group) == 1, comparison.measured[first], np.nan)
-    margin = changes.margin((1 + LEVEL) / 2)
+    margin, p_values, runs = (
+        changes.margin((1 + LEVEL) / 2),
+        changes.p_value(),
+        np.bincount(group, comparison.runs),
+    )
     return pd.DataFrame(
         {
-            "runs": np.bincount(group, comparison.runs),
+            "runs": runs,
             "timed_out": np.bincount(group, comparison.stopped),
             "expected": measured / np.exp(changes.change),
             "measured": measured,
             "change_percent": 100 * np.expm1(changes.change),
             "low_percent": 100 * np.expm1(changes.change - margin),
             "high_percent": 100 * np.expm1(changes.change + margin),
-            "p_value": changes.p_value(),
+            "p_value": np.where(runs == 1, comparison.stragglers.allow_for(p_values), p_values),
         }
     )
 

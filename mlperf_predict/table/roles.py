@@ -38,6 +38,8 @@ def guess_roles(columns: Iterable[str], given: Mapping[str, str | None] | None =
                 f"The {role} role names {column!r}, which is no input. {did_you_mean(column, names)}"
             )
     free = {_stem(name): name for name in reversed(names) if name not in given.values()}
+    if _process_grid(names):
+        free.pop("p", None)
     roles = {}
     for role, usual in USUAL_NAMES.items():
         spellings = (prefix + name for name in usual.split() for prefix in ("", "n", "num"))
@@ -50,7 +52,7 @@ def guess_roles(columns: Iterable[str], given: Mapping[str, str | None] | None =
 def resource_columns(columns: Iterable[str], roles: Mapping[str, str]) -> list[str]:
     """The columns that say how much of a machine a run asks for."""
     names = list(columns)
-    found = [*(roles.get(role) for role in RESOURCES), _per_node(names, "gpus")]
+    found = [*(roles.get(role) for role in RESOURCES), _per_node(names, "gpus"), *_process_grid(names)]
     return [name for name in dict.fromkeys(found) if name is not None and name in names]
 
 
@@ -60,7 +62,9 @@ def cores(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray:
         _numbers(frame, roles.get(role)) for role in ("processors", "nodes", "ppn", "threads")
     )
     node_size = _numbers(frame, _per_node(frame, "cores") or _per_node(frame, "cpus"))
-    if processors is not None:
+    if processors is None and (grid := _process_grid(frame)):
+        factors = [*(_numbers(frame, name) for name in grid), threads]
+    elif processors is not None:
         # A count of cores already includes the threads.
         factors = [processors] if _counts_cores(roles) else [processors, threads]
     elif ppn is None and nodes is not None and node_size is not None:
@@ -114,6 +118,12 @@ def _numbers(frame: pd.DataFrame, column: str | None) -> np.ndarray | None:
     if column not in frame or not pd.api.types.is_numeric_dtype(frame[column]):
         return None
     return frame[column].to_numpy(dtype=float)
+
+
+def _process_grid(columns: Iterable[str]) -> list[str]:
+    """HPL's P and Q, whose product counts the processes. Its block size tells them from any other p and q."""
+    names = {str(name).casefold(): name for name in columns}
+    return [names["p"], names["q"]] if names.keys() >= {"p", "q", "nb"} else []
 
 
 def _per_node(columns: Iterable[str], thing: str) -> str | None:
