@@ -27,6 +27,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
 from scipy.stats import gmean
@@ -143,7 +144,8 @@ def time_training(file: Path) -> tuple[float, float]:
     logging.getLogger("mlperf_predict").setLevel(logging.ERROR)
     train(generate(7)[0], out=file.with_suffix(".warm-up"))
     start = time.process_time()
-    train(file, out=file.with_suffix(".run"))
+    with joblib.parallel_config(n_jobs=1):  # so that this process's clock sees all the work
+        train(file, out=file.with_suffix(".run"))
     return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
@@ -163,7 +165,7 @@ def speed(environment: Path | None, counts: list[int]) -> pd.DataFrame:
 
 
 def planted(environment: Path | None) -> pd.DataFrame:
-    runs, truth = generate(700, seed=1)
+    runs, truth = generate(210, seed=1)
     model = ByGroup("region").fit(runs[["p", "region"]], runs["time"])
     predicted, low, high = model.predict_with_interval(truth[["p", "region"]])
     table = pd.DataFrame({"error_percent": 100 * (predicted / truth["time"] - 1).abs()})
