@@ -35,6 +35,8 @@ class Curve:
     low: np.ndarray
     high: np.ndarray
     outside: np.ndarray  # of text: what `Model.extrapolated` names at each point
+    measured: np.ndarray  # the median of the runs at each point, or NaN
+    workers: np.ndarray
 
     @property
     def extrapolated(self) -> np.ndarray:
@@ -106,13 +108,23 @@ class Curves:
         """By the run's model, or by the sum of `parts`. Points that the study rules out are left out."""
         x = self.grid(steps)
         lines = pd.DataFrame(list(settings), index=range(len(settings)))
-        points = self._points(lines.merge(pd.Series(x, name=self.axis), how="cross"))
-        answers, outside = np.empty((3, 0)), []
+        controls = lines.merge(pd.Series(x, name=self.axis), how="cross")
+        points = self._points(controls)
+        value, low, high, outside = np.empty(0), np.empty(0), np.empty(0), []
         if len(points):
             models = parts or [self.run.predictor]
-            answers = np.sum([model.predict_with_interval(points, LEVEL) for model in models], axis=0)
+            value, low, high = np.sum([each.predict_with_interval(points, LEVEL) for each in models], axis=0)
             outside = [", ".join(names) for names in self.run.predictor.extrapolated(points)]
-        whole = Curve(points, points[self.axis].to_numpy(dtype=float), *answers, np.array(outside, dtype=str))
+        whole = Curve(
+            points,
+            points[self.axis].to_numpy(dtype=float),
+            value,
+            low,
+            high,
+            outside=np.array(outside, dtype=str),
+            measured=self._measured_at(controls.loc[points.index]),
+            workers=workers(points, self.run.roles),
+        )
         return [whole[np.flatnonzero(points.index // len(x) == line)] for line in range(len(settings))]
 
     def grid(self, steps: int) -> np.ndarray:
@@ -129,6 +141,11 @@ class Curves:
             x = np.linspace(smallest, 2 * largest - smallest, 4 * steps + 1)
         x = x.round() if (measured % 1 == 0).all() else np.array([float(f"{value:.4g}") for value in x])
         return np.unique([*x, *measured[evenly(len(measured), 32 * steps)], *asked])
+
+    def moving(self, traced: Sequence[Curve]) -> list[str]:
+        """The other inputs that change along these curves."""
+        others = (name for name in self.run.measurements.inputs if name != self.axis)
+        return [name for name in others if any(curve.points[name].nunique() > 1 for curve in traced)]
 
     def carried_to(self, setting: Setting, sharing: str | None = None) -> pd.DataFrame:
         """Each configuration's time, scaled as the model says it would change at `setting`.
@@ -204,15 +221,17 @@ class Curves:
         settings = [settings[place] for place in evenly(len(settings))]
         return Slices(family, settings or [main], main, sparse=True)
 
+    def _measured_at(self, controls: pd.DataFrame) -> np.ndarray:
+        medians = self.table.groupby(self.controls.names, observed=True)[TIME].median().reset_index()
+        keys = controls[self.controls.names].astype({self.axis: float})
+        return keys.merge(medians.astype({self.axis: float}), how="left")[TIME].to_numpy(dtype=float)
+
     def _points(self, controls: pd.DataFrame) -> pd.DataFrame:
         """The complete points that can exist or were measured, indexed like `controls`."""
         try:
             points = self.controls.points(controls)
-            names = self.controls.names
-            measured = pd.MultiIndex.from_frame(controls.loc[points.index, names]).isin(
-                pd.MultiIndex.from_frame(self.table[names])
-            )
-            return points[self.controls.space.allows(points) | measured]
+            was_run = np.isfinite(self._measured_at(controls.loc[points.index]))
+            return points[self.controls.space.allows(points) | was_run]
         except UserError:  # a formula has no value somewhere, as sqrt(10 - p) beyond 10
             x = controls[self.axis]
             if x.nunique() <= 1:
@@ -236,6 +255,9 @@ def find_curves(run: TrainedRun, first: Sequence[str] = (), at: Values | None = 
     )
     mode = find_scaling(run.measurements, run.roles, run.recipe.scaling)
     if counting is None or mode is None or (workers(measured, run.roles) <= 0).any():
+        return found
+    # More ranks do not share a message's work, so its time has no speed-up.
+    if run.recipe.model == "network" or (mode.assumed and run.roles.get("message_bytes") in controls.names):
         return found
     return [curves.under(mode) if curves.axis == counting else curves for curves in found]
 

@@ -1,5 +1,6 @@
 """Why a program takes as long as it does: contributions, scaling exponents and a short law."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -80,6 +81,12 @@ def find_explanation(run: TrainedRun, at: Values) -> Explanation:
             f"{', '.join(properties)} only changed together, so they have one share. "
             "Their powers in a law describe the measured combinations, and are no causes."
         )
+    if (by := run.recipe.by) and table[by].nunique() > 1:
+        notes.append(
+            f"The exponents are medians over every {by}, large or small. `hotspots` has each one's law."
+        )
+    # A step along a number must not change the category too, as from one machine to another.
+    predict, space, _ = _region(run, table, keep_free=list(table.select_dtypes(exclude="number")))
     exponents = [along for along in find_exponents(predict, space) if along.input not in properties]
     return Explanation(contributions, exponents, law, notes)
 
@@ -89,15 +96,17 @@ def contributions_of(run: TrainedRun) -> Contributions:
     return find_contributions(predict, space)
 
 
-def _region(run: TrainedRun, table: pd.DataFrame) -> tuple[Predict, InputSpace, tuple[str, ...]]:
+def _region(
+    run: TrainedRun, table: pd.DataFrame, keep_free: Sequence[str] = ()
+) -> tuple[Predict, InputSpace, tuple[str, ...]]:
     """The model and its inputs, with a machine's properties as one label: no other machine is made up."""
     study, inputs = run.provenance, table[run.measurements.inputs]
-    resources = resource_columns(inputs, run.roles)
-    space = InputSpace(inputs, study.derived, study.constraints, study.space)
+    keep_free, resources = [*keep_free, *study.space], resource_columns(inputs, run.roles)
+    space = InputSpace(inputs, study.derived, study.constraints, keep_free)
     controls = Controls(space, find_properties(space, resources))
     if len(controls.properties) > 1:
         labelled = controls.added_to(inputs).drop(columns=list(controls.properties))
-        space = InputSpace(labelled, study.derived, study.constraints, [*study.space, controls.machine])
+        space = InputSpace(labelled, study.derived, study.constraints, [*keep_free, controls.machine])
     return (
         lambda points: run.predictor.predict(controls.with_properties(points)[list(inputs)]),
         space,

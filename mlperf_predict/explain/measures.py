@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from mlperf_predict.explain.curves import Curve, Curves
 from mlperf_predict.planning.cost import Price, costs
-from mlperf_predict.table.roles import resource_columns, workers
-from mlperf_predict.table.slices import Setting, rows_at
+from mlperf_predict.table.roles import resource_columns
 
 
 @dataclass(frozen=True)
@@ -30,32 +30,30 @@ class Measure:
 
 @dataclass(frozen=True)
 class Gains:
-    base: int  # the point that they are measured against
     ideal: np.ndarray  # the speed-up at perfect efficiency
     speed_up: Measure
     efficiency: Measure  # in percent
 
 
-def find_gains(curves: Curves, setting: Setting, curve: Curve) -> Gains | None:
-    """Against the fewest workers measured at this setting: an extrapolated base would skew every point."""
+def find_gains(curves: Curves, curve: Curve) -> Gains | None:
+    """Against the fewest workers measured on this curve: an extrapolated base would skew every point."""
     if (mode := curves.mode) is None or not len(curve.x):
         return None
-    measured = np.isin(curve.x, rows_at(curves.table, setting)[curves.axis])
+    measured = np.isfinite(curve.measured)
     base = int(np.argmax(measured if measured.sum() > 1 else ~curve.extrapolated))
-    count = workers(curve.points, curves.run.roles)
+    count = curve.workers
     if count[-1] <= count[base]:
         return None
     ratio = np.where(curve.x < curve.x[base], np.nan, count / count[base])
     efficiency, power = mode.efficiency(1.0, curve.value[base], ratio), 1 if mode.is_rate else -1
-    return Gains(
-        base, ratio, Measure(curve, efficiency * ratio, power), Measure(curve, 100 * efficiency, power)
-    )
+    return Gains(ratio, Measure(curve, efficiency * ratio, power), Measure(curve, 100 * efficiency, power))
 
 
-def find_cost(curves: Curves, curve: Curve, price: Price | None) -> dict[str, Measure]:
-    """Under the unit that a centre would charge for. Empty unless the target is a parallel run's time."""
+def find_costs(curves: Curves, traced: list[Curve], price: Price | None) -> tuple[str, list[Measure]] | None:
+    """The unit that a centre would charge for, and each curve's cost. Only a parallel run's time has one."""
     run = curves.run
-    if not run.measurements.quantity.is_time or not resource_columns(curve.points, run.roles):
-        return {}
-    a_second = costs(curve.points, np.ones(len(curve.x)), run.roles, price)
-    return {a_second.columns[-1]: Measure(curve, a_second.iloc[:, -1].to_numpy())}
+    if not run.measurements.quantity.is_time or not resource_columns(curves.table, run.roles):
+        return None
+    points = pd.concat([curve.points for curve in traced])
+    a_second = costs(points, np.ones(len(points)), run.roles, price).iloc[:, -1].set_axis(points.index)
+    return str(a_second.name), [Measure(curve, a_second[curve.points.index].to_numpy()) for curve in traced]

@@ -1,12 +1,13 @@
 """The predictions that the page's explorer shows. They are all made here: the page holds no model."""
 
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mlperf_predict.explain.curves import Curve, Curves
-from mlperf_predict.explain.measures import Measure, find_cost, find_gains
+from mlperf_predict.explain.measures import Measure, find_costs, find_gains
 from mlperf_predict.planning.cost import Price
 from mlperf_predict.report.figures.canvas import COLOURS
 from mlperf_predict.report.wording import input_label, of_kind, speed_up_name, target_label, value_of
@@ -30,34 +31,29 @@ def explorer_data(views: list[Curves], price: Price | None) -> dict[str, Any] | 
 def _view(curves: Curves, budget: int, price: Price | None) -> dict[str, Any] | None:
     run, axis, x = curves.run, curves.axis, curves.grid(_STEPS)
     settings, complete = _settings(curves, max(1, budget // len(x)))
-    traced = zip(settings, curves.trace(settings, steps=_STEPS), strict=True)
-    lines = [(setting, curve) for setting, curve in traced if len(curve.x)]
-    if not lines:
+    traced = curves.trace(settings, steps=_STEPS)
+    settings = [setting for setting, curve in zip(settings, traced, strict=True) if len(curve.x)]
+    if not (traced := [curve for curve in traced if len(curve.x)]):
         return None
-    values = {name: sorted({setting[name] for setting, _ in lines}) for name in curves.others}
-    moving = [
-        name
-        for name in run.measurements.inputs
-        if name != axis and any(curve.points[name].nunique() > 1 for _, curve in lines[:20])
-    ]
-    medians = {tuple(row[:-1]): row[-1] for row in _medians(curves).itertuples(index=False)}
-    layout = _layout(curves)
+    values = {name: sorted({setting[name] for setting in settings}) for name in curves.others}
+    moving, layout = curves.moving(traced[:20]), _layout(curves)
+    flags: dict[str, int] = {"": 0}  # each text of `extrapolated` is stored once
+    written = cache(partial(value_of, run))
 
-    def line(setting: Setting, curve: Curve) -> dict[str, Any]:
-        key = [setting[name] for name in curves.others]
+    def line(setting: Setting, curve: Curve, measures: dict[str, Measure]) -> dict[str, Any]:
         return {
             "setting": [values[name].index(setting[name]) for name in curves.others],
             "at": np.searchsorted(x, curve.x).tolist(),
-            **{name: _rounded(getattr(curve, name)) for name in ("value", "low", "high")},
-            "outside": curve.outside.tolist(),
-            "measured": _rounded([medians.get((*key, value), np.nan) for value in curve.x]),
-            "moving": [[value_of(run, name, value) for value in curve.points[name]] for name in moving],
+            **{name: _rounded(getattr(curve, name)) for name in ("value", "low", "high", "measured")},
+            "outside": [flags.setdefault(text, len(flags)) for text in curve.outside.tolist()],
+            "moving": [[written(name, value) for value in curve.points[name]] for name in moving],
             "measures": {
-                label: {"power": measure.power, "factor": _rounded(measure.factor)}
-                for label, measure in _measures(curves, setting, curve, price).items()
+                of_kind(run, label): {"power": measure.power, "factor": _rounded(measure.factor)}
+                for label, measure in measures.items()
             },
         }
 
+    lines = list(map(line, settings, traced, _measures(curves, traced, price)))
     family = curves.slices.family
     return {
         "name": f"{axis} ({curves.mode.kind} scaling)" if curves.mode else axis,
@@ -77,19 +73,25 @@ def _view(curves: Curves, budget: int, price: Price | None) -> dict[str, Any] | 
         "compare": curves.others.index(family) if family else -1,
         "moving": moving,
         "complete": complete,
-        "lines": [line(*each) for each in lines],  # the first is shown first
+        "flags": list(flags),
+        "lines": lines,  # the first is shown first
     }
 
 
-def _measures(curves: Curves, setting: Setting, curve: Curve, price: Price | None) -> dict[str, Measure]:
-    if curves.run.recipe.model == "network":
-        return {}
-    found = {}
-    if curves.mode and (gains := find_gains(curves, setting, curve)):
-        found = {f"{speed_up_name(curves.mode)} (times)": gains.speed_up, "efficiency (%)": gains.efficiency}
-    for unit, cost in find_cost(curves, curve, price).items():
-        found["cost (at the given price)" if price else f"cost ({unit.replace('_', '-')})"] = cost
-    return {of_kind(curves.run, label): measure for label, measure in found.items()}
+def _measures(curves: Curves, traced: list[Curve], price: Price | None) -> list[dict[str, Measure]]:
+    """For each curve, by their labels."""
+    found: list[dict[str, Measure]] = [{} for _ in traced]
+    for own, curve in zip(found, traced, strict=True):
+        if curves.mode and (gains := find_gains(curves, curve)):
+            own |= {
+                f"{speed_up_name(curves.mode)} (times)": gains.speed_up,
+                "efficiency (%)": gains.efficiency,
+            }
+    if curves.run.recipe.model != "network" and (charged := find_costs(curves, traced, price)):
+        unit, costs = charged
+        for own, cost in zip(found, costs, strict=True):
+            own[f"cost ({'at the given price' if price else unit.replace('_', '-')})"] = cost
+    return found
 
 
 def _settings(curves: Curves, most: int) -> tuple[list[Setting], bool]:
@@ -139,11 +141,6 @@ def _layout(curves: Curves) -> list[str]:
     if "nodes" not in curves.run.roles:  # the leading count then stands for the machine's size
         resources = [name for name in resources if name != roles.get("processors")]
     return [name for name in curves.others if curves.controls.inputs_of(name)[0] in resources]
-
-
-def _medians(curves: Curves) -> pd.DataFrame:
-    runs = curves.runs_at({})
-    return runs.groupby([*curves.others, curves.axis], observed=True)[TIME].median().reset_index()
 
 
 def _rounded(values: Any) -> list[float | None]:

@@ -58,9 +58,9 @@ class Gallery:
         """Along the inputs that matter most."""
         found, shares = self._curves(self.run), self._shares
         found = [*found[:1], *(c for c in found[1:] if c.mode or shares.get(c.axis, 1) >= _SMALLEST_SHARE)]
-        # Neither a message nor half of a program has a speed-up worth the name.
-        whole = self.run.recipe.model != "network" and self.run.measurements.target not in PARTS
-        return [curves if whole else replace(curves, mode=None) for curves in found[:_MOST_AXES]]
+        # Half of a program has no speed-up worth the name.
+        is_part = self.run.measurements.target in PARTS
+        return [replace(curves, mode=None) if is_part else curves for curves in found[:_MOST_AXES]]
 
     @cached_property
     def regions(self) -> Regions | None:

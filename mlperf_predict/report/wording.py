@@ -1,11 +1,10 @@
 """How names, values and settings are written in the page and its figures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from mlperf_predict.explain.curves import Curve, Curves
 from mlperf_predict.messages import format_cell
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.scaling import WEAK, ScalingMode
@@ -39,16 +38,6 @@ def of_kind(run: TrainedRun, label: str) -> str:
 
 def speed_up_name(mode: ScalingMode) -> str:
     return "scaled speed-up" if mode.kind == WEAK else "speed-up"
-
-
-def moving_along(curves: Curves, traced: Sequence[Curve]) -> str:
-    """A sentence on the other inputs that change along the curves, if there are any."""
-    names = [
-        name
-        for name in curves.run.measurements.inputs
-        if name != curves.axis and any(curve.points[name].nunique() > 1 for curve in traced)
-    ]
-    return f"{', '.join(names)} change{'s' * (len(names) == 1)} along with {curves.axis}. " if names else ""
 
 
 def unit_of(run: TrainedRun, name: str) -> str:

@@ -109,7 +109,7 @@ def run_of(table, quantity=None, **recipe):
 def efficiency(curves):
     """In percent, by the count, at the main setting."""
     (curve,) = curves.trace([curves.slices.main])
-    predicted = find_gains(curves, curves.slices.main, curve).efficiency.predicted()
+    predicted = find_gains(curves, curve).efficiency.predicted()
     assert (predicted.low <= predicted.value).all()
     assert (predicted.value <= predicted.high).all()
     return pd.Series(predicted.value, predicted.x)

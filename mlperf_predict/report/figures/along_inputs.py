@@ -31,7 +31,6 @@ from mlperf_predict.report.figures.canvas import (
 from mlperf_predict.report.figures.scales import input_scale, scale
 from mlperf_predict.report.wording import (
     capitalised,
-    moving_along,
     of_kind,
     setting_of,
     shortened,
@@ -89,7 +88,7 @@ def speed_up(curves: Curves, parts: Sequence[Model], name: str) -> Picture | Non
     """Of the run's own target, or of the sum of `parts`."""
     run, axis, slices, mode = curves.run, curves.axis, curves.slices, curves.mode
     traced = curves.trace(slices.settings, parts)
-    found = [find_gains(curves, *line) for line in zip(slices.settings, traced, strict=True)]
+    found = [find_gains(curves, curve) for curve in traced]
     if mode is None or not any(found):
         return None
     target = pd.Series(sum(measured_part(run, p) for p in PARTS) if parts else run.measurements.frame[TIME])
@@ -206,7 +205,8 @@ def _curve_entries(traced: Sequence[Curve]) -> Entries:
 def _conditions(figure: Figure, curves: Curves, fixed: Setting, traced: Sequence[Curve]) -> str:
     """What is held and what moves. The figure says so too, since it gets passed on without its caption."""
     text = f"With {setting_of(curves.run, fixed)}. " if fixed else ""
-    text += moving_along(curves, traced)
+    if moving := curves.moving(traced):
+        text += f"Changing along with {curves.axis}: {', '.join(moving)}. "
     subtitle(figure, text)
     if (family := curves.slices.family) and family not in fixed:
         shown, measured = len(curves.slices.settings), curves.table[family].nunique()

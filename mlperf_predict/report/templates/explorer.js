@@ -71,7 +71,7 @@
       );
       const [low, high] = [Math.min(a, b), Math.max(a, b)];
       const moving = of.moving.map((values) => values[i]);
-      return [{ at, x: view.x[at], value, low, high, measured, moving, outside: of.outside[i] }];
+      return [{ at, x: view.x[at], value, low, high, measured, moving, outside: view.flags[of.outside[i]] }];
     });
   }
 
