@@ -94,7 +94,7 @@ class Curves:
         if family := next((name for name in self.others if len(chosen.get(name, ())) > 1), None):
             return Slices(family, [main | {family: value} for value in chosen[family]], main)
         if rows_at(table, main)[self.axis].nunique() < min(_FEW_VALUES, len(self.measured_values)):
-            return self._around(main, table, [name for name in self.others if name not in chosen])
+            return self._sparse_slices(main, table, [name for name in self.others if name not in chosen])
         return find_slices(table, self.axis, self.others)
 
     def runs_at(self, setting: Setting, frame: pd.DataFrame | None = None) -> pd.DataFrame:
@@ -197,7 +197,7 @@ class Curves:
         inside = (sizes.min() * 0.9 <= along) & (along <= sizes.max() * 1.1)
         return [measured.index[np.lexsort([inside[:, 0], inside.sum(axis=1), measured])[-1]]]
 
-    def _around(self, main: Setting, table: pd.DataFrame, open_controls: list[str]) -> Slices:
+    def _sparse_slices(self, main: Setting, table: pd.DataFrame, open_controls: list[str]) -> Slices:
         """Settings that differ from `main` in the control whose values' times differ most."""
         levels = {
             name: np.log(table[TIME]).groupby(table[name], observed=True).mean() for name in open_controls
@@ -214,7 +214,7 @@ class Curves:
 
         def resembles_measured(setting: Setting) -> bool:
             points = self._points(x.assign(**setting))
-            return len(points) > 0 and self.controls.space.resembles_measured(points, changed).any()
+            return len(points) > 0 and any(self.controls.space.resembles_measured(points, changed))
 
         settings = [main | {family: value} for value in levels[family].index]
         settings = [setting for setting in settings if setting == main or resembles_measured(setting)]

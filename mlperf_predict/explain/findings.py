@@ -61,7 +61,7 @@ def narrowing_hint(run: TrainedRun, explanation: Explanation, at: Values) -> str
         return ""
     name = counts.idxmax()
     example = shlex.quote(f"at.{name}={labels[name][run.configurations[TIME].idxmax()]}")
-    return f"One of the {counts[name]:,} values of {name} may follow a law of its own: try explain {example}"
+    return f"Each {name} may follow a law of its own: try explain {example}"
 
 
 def swing_name(run: TrainedRun) -> str:

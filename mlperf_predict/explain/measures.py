@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from mlperf_predict.explain.curves import Curve, Curves
 from mlperf_predict.planning.cost import Price, costs
@@ -17,9 +16,9 @@ class Measure:
     factor: np.ndarray  # at each of its points; NaN where the measure is not defined
     power: int = 1
 
-    def at(self, x: ArrayLike, target: ArrayLike) -> np.ndarray:
-        """Of measured values of the target."""
-        return np.interp(x, self.curve.x, self.factor) * np.asarray(target, dtype=float) ** self.power
+    def at(self, medians: pd.Series) -> np.ndarray:
+        """Of measured values of the target, indexed by their place on the axis."""
+        return np.interp(medians.index, self.curve.x, self.factor) * medians.to_numpy() ** self.power
 
     def predicted(self) -> Curve:
         curve = self.curve

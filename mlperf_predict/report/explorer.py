@@ -10,7 +10,14 @@ from mlperf_predict.explain.curves import Curve, Curves
 from mlperf_predict.explain.measures import Measure, find_costs, find_gains
 from mlperf_predict.planning.cost import Price
 from mlperf_predict.report.figures.canvas import COLOURS
-from mlperf_predict.report.wording import input_label, of_kind, speed_up_name, target_label, value_of
+from mlperf_predict.report.wording import (
+    input_label,
+    of_kind,
+    speed_up_name,
+    target_label,
+    value_of,
+    values_of,
+)
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.roles import resource_columns
 from mlperf_predict.table.slices import Setting, evenly
@@ -35,7 +42,10 @@ def _view(curves: Curves, budget: int, price: Price | None) -> dict[str, Any] | 
     settings = [setting for setting, curve in zip(settings, traced, strict=True) if len(curve.x)]
     if not (traced := [curve for curve in traced if len(curve.x)]):
         return None
-    values = {name: sorted({setting[name] for setting in settings}) for name in curves.others}
+    values = {name: list(dict.fromkeys(setting[name] for setting in settings)) for name in curves.others}
+    for name, listed in values.items():  # of many labels, those that matter most stay first
+        if not curves.controls.is_label(name) or len(listed) <= _MOST_NUMBERS:
+            listed.sort()
     moving, layout = curves.moving(traced[:20]), _layout(curves)
     flags: dict[str, int] = {"": 0}  # each text of `extrapolated` is stored once
     written = cache(partial(value_of, run))
@@ -54,7 +64,8 @@ def _view(curves: Curves, budget: int, price: Price | None) -> dict[str, Any] | 
         }
 
     lines = list(map(line, settings, traced, _measures(curves, traced, price)))
-    family = curves.slices.family
+    labels = (name for name in curves.others if curves.controls.is_label(name) and name not in curves.at)
+    family = curves.slices.family or next(labels, None)
     return {
         "name": f"{axis} ({curves.mode.kind} scaling)" if curves.mode else axis,
         "axis": {
@@ -67,7 +78,7 @@ def _view(curves: Curves, budget: int, price: Price | None) -> dict[str, Any] | 
         "ticks": [value_of(run, axis, value) for value in x],
         "target": target_label(run),
         "controls": [
-            {"name": name, "values": [value_of(run, name, v) for v in listed], "layout": name in layout}
+            {"name": name, "values": values_of(run, name, listed), "layout": name in layout}
             for name, listed in values.items()
         ],
         "compare": curves.others.index(family) if family else -1,

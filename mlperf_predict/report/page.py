@@ -29,7 +29,7 @@ from mlperf_predict.report.settings import ReportSettings
 from mlperf_predict.report.tables import coefficient_rows, side_by_side, trial_rows
 from mlperf_predict.report.tensorboard import log_figures
 from mlperf_predict.report.verdict import findings, headline
-from mlperf_predict.report.wording import target_name, value_of, with_unit
+from mlperf_predict.report.wording import target_name, value_of, values_of, with_unit
 from mlperf_predict.runs.evaluation import Evaluation
 from mlperf_predict.runs.metrics import LEVEL
 from mlperf_predict.runs.trained_run import TrainedRun
@@ -99,7 +99,7 @@ def _render(
         findings=findings(run, evaluation),
         scores=_scores(evaluation),
         gallery=sections,
-        hotspots=gallery.regions and _hotspots(gallery.regions),
+        hotspots=gallery.regions and _hotspots(run, gallery.regions),
         explorer=explorer,
         scripts=_scripts() if explorer else {},
         scaling=find_scaling(run.measurements, run.roles, run.recipe.scaling),
@@ -135,7 +135,7 @@ def _scores(evaluation: Evaluation) -> pd.DataFrame:
     return side_by_side(columns)
 
 
-def _hotspots(regions: Regions) -> dict[str, Any]:
+def _hotspots(run: TrainedRun, regions: Regions) -> dict[str, Any]:
     ranked = ranking(regions, HotspotsSettings(level=LEVEL))
     top = ranked.head(_MOST_REGIONS)
     marks = top.get("scales_badly", pd.Series(False, top.index)).map({True: "scales badly", False: ""})
@@ -144,6 +144,7 @@ def _hotspots(regions: Regions) -> dict[str, Any]:
             "share (%)": (100 * top["share"]).round(1),
             "measured share (%)": (100 * top["measured_share"]).round(1),
         },
+        region=values_of(run, regions.by, ranked["region"])[:_MOST_REGIONS],
         law=top["law"],
         note=["; ".join(filter(None, notes)) for notes in zip(marks, top["note"], strict=True)],
     )

@@ -1,12 +1,14 @@
 """How names, values and settings are written in the page and its figures."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mlperf_predict.messages import format_cell
 from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.call_paths import SEPARATOR, functions_of
 from mlperf_predict.table.scaling import WEAK, ScalingMode
 
 _TIMES = {"comp_time": "computation time", "comm_time": "communication time"}
@@ -61,6 +63,18 @@ def value_of(run: TrainedRun, name: str, value: Any) -> str:
     if name == run.roles.get("message_bytes"):
         return in_bytes(value)
     return f"{format_cell(value)} {unit_of(run, name)}".strip()
+
+
+def values_of(run: TrainedRun, name: str, values: Iterable[Any]) -> list[str]:
+    """Side by side. Of a call path only as much of the end is kept as tells it from the others."""
+    paths = [functions_of(value_of(run, name, value)) for value in values]
+    endings = Counter(tuple(path[start:]) for path in paths for start in range(len(path)))
+
+    def ending(path: Sequence[str]) -> str:
+        start = next((s for s in reversed(range(len(path))) if endings[tuple(path[s:])] == 1), 0)
+        return SEPARATOR.join(path[start:])
+
+    return [ending(path) if name == run.recipe.by else SEPARATOR.join(path) for path in paths]
 
 
 def setting_of(run: TrainedRun, setting: Mapping[str, Any]) -> str:

@@ -7,7 +7,9 @@ import pytest
 from mlperf_predict.errors import UserError
 from mlperf_predict.explain.curves import find_curves
 from mlperf_predict.explain.explanation import find_explanation
-from mlperf_predict.explain.measures import find_gains
+from mlperf_predict.explain.findings import ExplainSettings, explain
+from mlperf_predict.explain.measures import find_costs, find_gains
+from mlperf_predict.planning.cost import Price
 from mlperf_predict.runs.parts import find_parts, with_all_inputs
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.runs.training import train
@@ -183,3 +185,27 @@ def test_a_weak_study_is_not_judged_as_a_strong_one():
     assert (weak.mode.kind, efficiency(weak)[64]) == ("weak", pytest.approx(50, rel=1e-2))
     strong = efficiency(weak.other_view)
     assert strong[16] / strong[8] == pytest.approx(2**-0.25, rel=1e-2)
+
+
+def test_cost_is_money_where_each_machine_has_a_price():
+    table = pd.DataFrame(product([1, 2, 4, 8], ["small", "large"]), columns=["nodes", "cloud"])
+    run = run_of(table.assign(time=3600 / table["nodes"]))
+    (curves,) = find_curves(run)
+    traced = curves.trace([{"cloud": "small"}, {"cloud": "large"}])
+    _, costs = find_costs(curves, traced, Price.read({"small": 2, "large": 5}, table))
+    assert [cost.predicted().value[-1] for cost in costs] == pytest.approx([2, 5], rel=1e-2)
+
+
+def test_at_explains_one_label_where_they_share_no_law():
+    table = pd.DataFrame(product(2 ** np.arange(8), ["up", "down"]), columns=["n", "job"])
+    run = run_of(table.assign(time=table["n"] ** np.where(table["job"] == "up", 2.0, -1.0)))
+    found = explain([run], ExplainSettings(at={"job": "down"})).set_index(["finding", "about"])["value"]
+    assert found["law", "text"] == "t = 1 / n"
+    with pytest.raises(UserError, match="Only 0 measured"):
+        explain([run], ExplainSettings(at={"n": 3}))
+
+
+def test_the_time_of_messages_has_no_speed_up():
+    table = pd.DataFrame(product([2, 4, 8, 16], [8, 64, 512]), columns=["nodes", "message_bytes"])
+    run = run_of(table.assign(time=table["message_bytes"] * np.log2(table["nodes"])))
+    assert [curves.mode for curves in find_curves(run)] == [None, None]

@@ -11,6 +11,9 @@ from mlperf_predict.models.method import TrainingStep
 from mlperf_predict.report.figures import accuracy, along_inputs
 from mlperf_predict.report.figures.canvas import house_style, key, legend, panels
 from mlperf_predict.report.figures.scales import scale
+from mlperf_predict.report.wording import values_of
+from mlperf_predict.runs.evaluation import NewMachine, evaluate
+from mlperf_predict.runs.metrics import Trial
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.runs.training import train
 from mlperf_predict.table.measurements import Measurements
@@ -86,3 +89,25 @@ def test_a_legend_keeps_a_label_that_starts_with_an_underscore():
     texts = figure.legends[0].get_texts()
     assert [text.get_text() for text in texts] == ["_cg", "$5 or $6"]
     assert not texts[1].get_parse_math()
+
+
+def test_timed_out_runs_are_drawn_at_their_limit(run):
+    stopped = replace(run.measurements, lower_bounds=pd.DataFrame({"np": [2], "time": [600.0]}))
+    figure = along_inputs.scaling_curves(find_curves(replace(run, measurements=stopped))[0], 1).figure
+    assert figure.axes[0].lines[-1].get_xydata().tolist() == [[2, 600]]
+    assert "timed out" in [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def test_each_new_machine_gets_its_own_errors(run):
+    worse = Trial("log", run.trial.predictions.eval("predicted = 1.5 * measured"))
+    evaluation = replace(evaluate(run, []), new_machine=NewMachine("host", {"a": run.trial, "b": worse}))
+    (axes,) = accuracy.errors_on_new_machines(run, evaluation).figure.axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["a", "b"]
+    assert axes.lines[-1].get_xdata() == pytest.approx([50, 50])
+
+
+def test_call_paths_keep_the_end_that_tells_them_apart(run):
+    profile = replace(run, recipe=Recipe(by="region"))
+    paths = ["main", "main->a->send", "main->b->send", "main->b->solve"]
+    assert values_of(profile, "region", paths) == ["main", "a->send", "b->send", "solve"]
+    assert values_of(run, "route", paths) == paths

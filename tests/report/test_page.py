@@ -235,6 +235,4 @@ def test_regions_are_ranked_but_machines_are_not_added_up(tmp_path, by):
         assert gallery.regions is None
     else:
         text = Page.read(write_report(run, gallery.evaluation, gallery.settings, tmp_path / "page.html"))
-        assert re.search(
-            r"ranks = 512.*add up to 266.*main->setup256.*main->solve10", text.sections["regions"], re.S
-        )
+        assert re.search(r"ranks = 512.*add up to 266.*setup256.*solve10", text.sections["regions"], re.S)

@@ -37,7 +37,7 @@ from mlperf_predict.report.wording import (
     speed_up_name,
     target_label,
     target_name,
-    value_of,
+    values_of,
 )
 from mlperf_predict.runs.metrics import LEVEL
 from mlperf_predict.runs.parts import PARTS, measured_part
@@ -46,7 +46,8 @@ from mlperf_predict.table.slices import Setting
 
 _BAND_ROOM = 3  # a band may stretch the vertical axis by this factor, and is cut off beyond
 _IDEAL: Look = {"color": INK, "linewidth": 0.8, "linestyle": ":"}
-_STOPPED: Look = {"marker": "$\N{UPWARDS ARROW}$", "markersize": 8}
+_ARROW = [(0, 0), (0, 1), (-0.3, 0.6), (0, 1), (0.3, 0.6), (0, 1)]  # upward from a time limit
+_STOPPED: Look = {"marker": _ARROW, "markersize": 16, "markeredgewidth": 0.9}
 
 
 def scaling_curves(curves: Curves, number: int) -> Picture | None:
@@ -77,7 +78,7 @@ def scaling_curves(curves: Curves, number: int) -> Picture | None:
     else:
         entries.append((key(marker="o", linestyle="", markeredgewidth=0), f"{run.provenance.kind} run"))
     if stopped:
-        entries.append((key(linestyle="", markeredgewidth=0, **_STOPPED), "timed out"))
+        entries.append((key(linestyle="", **_STOPPED), "timed out"))
     scale(axes, "y", target_label(run), _extent(traced, markers + stopped), from_zero=True)
     _along(axes, curves, traced, most=8)
     legend(figure, entries + _curve_entries(traced), _family_title(curves))
@@ -102,7 +103,7 @@ def speed_up(curves: Curves, parts: Sequence[Model], name: str) -> Picture | Non
         medians = target.loc[own.index].groupby(own[axis]).median().dropna()
         for axes, measure in (left, gains.speed_up), (right, gains.efficiency):
             lines[axes].append(measure.predicted())
-            markers[axes].append(measure.at(medians.index, medians))
+            markers[axes].append(measure.at(medians))
             _draw(axes, lines[axes][-1], series(place)["color"])
             dots(axes, medians.index, markers[axes][-1], zorder=3, **series(place))
         left.plot(curve.x, gains.ideal, **_IDEAL)
@@ -117,7 +118,7 @@ def speed_up(curves: Curves, parts: Sequence[Model], name: str) -> Picture | Non
     legend(figure, entries, _family_title(curves))
     caption = _conditions(figure, curves, slices.fixed, traced) + (
         f"Of {'computation and communication together' if parts else f'the {target_name(run)}'}, against "
-        "the prediction where each curve starts. Any markers are medians of runs."
+        "the prediction where each curve starts. Any markers are medians of finished runs."
     )
     return Picture(name, f"{mode.kind.capitalize()} scaling along {axis}", caption, figure)
 
@@ -190,8 +191,8 @@ def _family_title(curves: Curves) -> str | None:
 def _family_entries(curves: Curves) -> Entries:
     if (family := curves.slices.family) is None:
         return []
-    values = [value_of(curves.run, family, setting[family]) for setting in curves.slices.settings]
-    entries: Entries = [(key(**series(place)), shortened(value, 22)) for place, value in enumerate(values)]
+    values = values_of(curves.run, family, (setting[family] for setting in curves.slices.settings))
+    entries: Entries = [(key(**series(place)), shortened(value, 28)) for place, value in enumerate(values)]
     return [*entries, (key(linestyle=""), "")]
 
 

@@ -51,7 +51,7 @@
   }
 
   function shownLines() {
-    if (compared() < 0) return [{ of: line, name: "predicted" }];
+    if (compared() < 0) return [{ of: line, name: "as chosen" }];
     return rivals().flatMap((of, value) => {
       if (!of || !ticked.has(value)) return [];
       const layout = described(of, differing(of, line, compared()));
