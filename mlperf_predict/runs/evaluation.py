@@ -21,7 +21,7 @@ from mlperf_predict.table.splits import RUNS_ON_A_NEW_MACHINE, Fold, split_at_sc
 
 FORMAT_VERSION = 1  # of metrics.json
 MOST_MACHINES = 12  # each takes a fit
-MOST_GROUPS_COMPARED = 200  # a baseline fits them one at a time
+MOST_GROUPS_COMPARED = 50  # a baseline fits them one at a time
 SCALE_ROLES = ("processors", "nodes", "message_bytes", "threads")  # what people most often ask beyond
 
 
