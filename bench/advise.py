@@ -15,8 +15,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from mlperf_predict.config import configure
 from mlperf_predict.io.reading import ReadSettings, load_measurements
 from mlperf_predict.messages import progress
+from mlperf_predict.planning.advice import AdviceSettings
 from mlperf_predict.planning.answers import find_answers
 from mlperf_predict.planning.candidates import space_of
 from mlperf_predict.planning.options import Goals, Options
@@ -26,13 +28,15 @@ from mlperf_predict.runs.metrics import Trial
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.measurements import Measurements
-from mlperf_predict.table.roles import RESOURCES, cores, guess_roles
+from mlperf_predict.table.roles import RESOURCES, cores, guess_roles, nodes
+from mlperf_predict.table.scaling import find_scaling
 
 MOST_TRAINING = 400
 MOST_PROBLEMS = 30
 FEWEST_OPTIONS = 3
 DEADLINE = 2  # times the measured best
-GOALS = Goals(deadline=None, efficiency=0.7, probability=0.95, level=0.9)
+DEFAULTS = configure("advise", AdviceSettings, {})
+GOALS = Goals(None, DEFAULTS.efficiency, DEFAULTS.probability, DEFAULTS.level, DEFAULTS.premium)
 
 Score = tuple[str, float]
 
@@ -47,12 +51,16 @@ def judge(run: TrainedRun, problem: Problem, times: np.ndarray, seen: np.ndarray
         yield "best_seen_regret", times[seen].min() / times.min() - 1
     if "efficient" not in picks:
         return
-    costs = counts * times
+    charged = nodes(problem.points, problem.roles)
+    costs = (counts if charged is None else charged) * times
     yield "deadline_refused", "cheapest" not in picks
     if "cheapest" in picks:
         yield "deadline_missed", times[picks["cheapest"]] > deadline
         yield "cheapest_regret", max(costs[picks["cheapest"]] / costs[times <= deadline].min() - 1, 0)
-    limit = counts[costs[counts == counts.min()].min() / costs >= GOALS.efficiency].max()
+        sure = picks.get("safe", picks["cheapest"])
+        yield "regret_without_premium", max(costs[sure] / costs[times <= deadline].min() - 1, 0)
+    work = times if problem.scaling and problem.scaling.kind == "weak" else counts * times
+    limit = counts[work[counts == counts.min()].min() / work >= GOALS.efficiency].max()
     yield "efficient_within_2x", 0.5 <= counts[picks["efficient"]] / limit <= 2
     yield "efficient_exact", counts[picks["efficient"]] == limit
 
@@ -70,9 +78,10 @@ def trial(measurements: Measurements, choices: list[str], recipe: Recipe) -> Ite
         recipe, replace(measurements, frame=runs[seen]), predictor, Trial(recipe.method, table[:0]), []
     )
     space, fixed = space_of([run]), [name for name in inputs if name not in choices]
+    scaling = find_scaling(run.measurements, recipe.roles)
     groups = [group for _, group in table.groupby(fixed, sort=False, observed=True)] if fixed else []
     for group in [group for group in groups if len(group) >= FEWEST_OPTIONS][:MOST_PROBLEMS]:
-        problem = Problem(space, recipe.roles, group[inputs].reset_index(drop=True), {})
+        problem = Problem(space, recipe.roles, group[inputs].reset_index(drop=True), {}, scaling)
         yield from judge(run, problem, group["time"].to_numpy(), group["seen"].to_numpy())
 
 
@@ -80,11 +89,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("tables", type=Path, help="a folder of CSV tables with a `time` column")
+    parser.add_argument(
+        "tables", type=Path, nargs="+", help="CSV tables with a `time` column, or their folder"
+    )
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--method", default="ensemble")
     arguments = parser.parse_args()
-    files = sorted(arguments.tables.glob("*.csv"))
+    files = [file for path in arguments.tables for file in sorted(path.glob("*.csv")) or [path]]
     scores = []
     with progress("Advising") as advance:
         for done, file in enumerate(files, start=1):

@@ -13,12 +13,13 @@ from mlperf_predict.io.parsing.cells import duration
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.messages import format_cell, say, warn
 from mlperf_predict.planning.advice_table import answer_table, figures, side_by_side
-from mlperf_predict.planning.answers import answers_on_size, find_answers
+from mlperf_predict.planning.answers import find_answers
 from mlperf_predict.planning.campaign_cost import read_counts, with_total
 from mlperf_predict.planning.candidates import regions_of, space_of
 from mlperf_predict.planning.cost import Price
 from mlperf_predict.planning.options import Goals, Options
 from mlperf_predict.planning.problem import Problem, ProblemSettings, cast_roles
+from mlperf_predict.planning.problem_size import answers_on_size
 from mlperf_predict.planning.requests import MemoryUse
 from mlperf_predict.runs.parts import with_all_inputs
 from mlperf_predict.runs.query_points import query_points
@@ -31,6 +32,7 @@ class AdviceSettings(ProblemSettings):
     deadline: str | None = None
     efficiency: float
     probability: float
+    premium: float | None = None
     level: float
     memory_of: str | None = None
     data: ReadSettings
@@ -38,7 +40,13 @@ class AdviceSettings(ProblemSettings):
 
 def advise(runs: Sequence[TrainedRun], settings: AdviceSettings) -> pd.DataFrame:
     """A row a question, with the configuration that answers it; or a row a planned run, and their total."""
-    goals = Goals(_seconds(settings.deadline), settings.efficiency, settings.probability, settings.level)
+    goals = Goals(
+        _seconds(settings.deadline),
+        settings.efficiency,
+        settings.probability,
+        settings.level,
+        settings.premium,
+    )
     runs, first = [with_all_inputs(run) for run in runs], runs[0].measurements
     quantity = first.quantity
     for name in ("deadline", *(() if quantity.kind == "rate" else ("price",))):
@@ -68,6 +76,8 @@ def _choose(
     options = Options(runs, problem := Problem.pose(runs, settings), goals)
     _describe(options, memory, choosing=True)
     answers, on_size, names = find_answers(options), answers_on_size(options), problem.choices
+    if any(answer.question == "safe" for answer in answers):
+        warn("`cheapest` may miss the deadline, since `safe`, which meets it, costs far more.")
     if problem.scaling and on_size and problem.scaling.size in problem.assumed:
         answers, names = answers + on_size, [n for n in problem.points if n in (*names, problem.scaling.size)]
     else:  # they are about other problems than the one that was asked about

@@ -1,20 +1,17 @@
 """The pick among a problem's options for each thing that a user may want."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from mlperf_predict.messages import format_cell
 from mlperf_predict.planning.options import Options
 from mlperf_predict.planning.requests import slurm_time
 from mlperf_predict.runs.parts import find_parts
 from mlperf_predict.table.scaling import WEAK
 
-_SIZE_REACH = 16  # times the largest measured size, up to which one that keeps the efficiency is sought
-_SIZE_STEPS = 500
-_WORTH_A_RISK = 0.8  # of the safe pick's cost
+_WORTH_A_MENTION = 0.8  # of the safe pick's cost
+_LOWER_CHANCES = (0.9, 0.8, 0.7, 0.6)
 
 
 @dataclass(frozen=True)
@@ -36,37 +33,12 @@ def find_answers(options: Options) -> list[Answer]:
     if kind == "other":
         return [Answer("smallest", options, options.predicted.argmin())]
     if kind == "time" and len(options.predicted) == 1:
-        return [_wall_time(options), *([_cheapest(options)] if deadline else [])]
-    answers = [_fastest(options), _cheapest(options)]
+        return [_wall_time(options), *(_cheapest(options) if deadline else [])]
+    answers = [_fastest(options), *_cheapest(options)]
     if len(options.ladder) > 1:
-        answers += [_efficient(options), *([_crossover(options)] if kind == "time" else [])]
+        answers += [efficient(options), *([_crossover(options)] if kind == "time" else [])]
         answers += [_largest(options)] if deadline and _is_weak(options) else []
     return answers
-
-
-def answers_on_size(options: Options) -> list[Answer]:
-    """The other view of scaling, and the size that keeps the efficiency, if the table can tell them."""
-    problem, scaling = options.problem, options.problem.scaling
-    if not scaling or not (other := scaling.other_view) or scaling.size not in problem.space.free:
-        return []
-    if len(options.ladder) == 1 or (scaling.size not in problem.assumed and scaling.size in problem.choices):
-        return []
-    size = problem.assumed.get(str(scaling.size), problem.points[scaling.size].iloc[0])
-    unscaled = replace(
-        problem,
-        points=problem.space.complete(problem.points[problem.space.free].assign(**{str(scaling.size): size})),
-    )
-    view = _efficient(Options(options.runs, unscaled.as_scaled(other), options.goals))
-    held = replace(unscaled, scaling=scaling if scaling.size_factor(2) == 1 else other)
-    note = (
-        f"Under {other.kind} scaling, with {scaling.size} at {format_cell(view.inputs[str(scaling.size)])}:"
-    )
-    return [
-        replace(
-            view, question=f"efficient-{other.kind}", note=f"{note} {view.note[0].lower()}{view.note[1:]}"
-        ),
-        _isoefficient_size(Options(options.runs, held, options.goals)),
-    ]
 
 
 def _wall_time(options: Options) -> Answer:
@@ -88,26 +60,38 @@ def _fastest(options: Options) -> Answer:
     return Answer("fastest", options, best, " ".join(notes))
 
 
-def _cheapest(options: Options) -> Answer:
-    bill, deadline = options.bill, options.goals.deadline
-    if deadline is None:
-        note = (
-            "No deadline was set; deadline=2h sets one." if options.quantity.is_time else "For the same work."
-        )
-        return Answer("cheapest", options, bill.argmin(), note)
-    goal = f"the deadline of {deadline:g} s with {options.goals.chance}"
-    if not (in_time := options.limit <= deadline).any():
-        nearest = options.limit.argmin()
-        needs = f"should take {options.predicted[nearest]:.4g} s, and may need {options.limit[nearest]:.4g} s"
-        return Answer("cheapest", options, None, f"Nothing meets {goal}. The nearest {needs}.")
-    safe, likely = (np.where(met, bill, np.inf).argmin() for met in (in_time, options.predicted <= deadline))
-    note = f"It meets {goal}."
-    if bill[likely] < _WORTH_A_RISK * bill[safe]:
-        note += (
-            f" {options.count(likely)} would cost {1 - bill[likely] / bill[safe]:.0%} less and should take "
-            f"{options.predicted[likely]:.4g} s, but may need {options.limit[likely]:.4g} s: measure there."
-        )
-    return Answer("cheapest", options, safe, note)
+def _cheapest(options: Options) -> list[Answer]:
+    """With `safe` beside it, where meeting the deadline as surely as asked costs more than the premium."""
+    bill, goals = options.bill, options.goals
+    if (deadline := goals.deadline) is None:
+        remark = "No deadline was set; deadline=2h sets one."
+        return [Answer("cheapest", options, bill.argmin(), remark if options.quantity.is_time else "")]
+
+    def needs(option: Any) -> str:
+        return f"should take {options.predicted[option]:.4g} s, and may need {options.limit[option]:.4g} s"
+
+    def cheapest_under(times: np.ndarray) -> Any:
+        return np.where(times <= deadline, bill, np.inf).argmin()
+
+    goal = f"the deadline of {deadline:g} s with {goals.chance}"
+    if options.limit.min() > deadline:
+        note = f"Nothing meets {goal}. The nearest {needs(options.limit.argmin())}."
+        return [Answer("cheapest", options, None, note)]
+    safe, likely = cheapest_under(options.limit), cheapest_under(options.predicted)
+    if goals.premium is None or bill[safe] <= goals.premium * bill[likely]:
+        note = f"It meets {goal}."
+        if bill[likely] < _WORTH_A_MENTION * bill[safe]:
+            saving = 1 - bill[likely] / bill[safe]
+            note += f" One with {options.count(likely)} costs {saving:.0%} less; it {needs(likely)}."
+        return [Answer("cheapest", options, safe, note)]
+    chances = (chance for chance in _LOWER_CHANCES if chance < goals.probability)
+    picks = ((chance, cheapest_under(options.bound(chance))) for chance in chances)
+    chance, pick = next((p for p in picks if bill[safe] > goals.premium * bill[p[1]]), (0.5, likely))
+    note = (
+        f"It may miss the deadline: it meets it with about {chance:.0%} probability, and {needs(pick)}. "
+        f"`safe` costs {bill[safe] / bill[pick]:.3g} times as much; premium=null makes that the cheapest."
+    )
+    return [Answer("cheapest", options, pick, note), Answer("safe", options, safe, f"It meets {goal}.")]
 
 
 def _largest(options: Options) -> Answer:
@@ -117,7 +101,7 @@ def _largest(options: Options) -> Answer:
     return Answer("largest", options, in_time[-1], f"The largest count, and so problem, that meets {goal}.")
 
 
-def _efficient(options: Options) -> Answer:
+def efficient(options: Options) -> Answer:
     ladder, goal = options.ladder, options.goals.efficiency
     half_width = np.log(options.high / options.low)[ladder] / 2
     margin = np.exp(np.append(0, np.hypot(half_width[0], half_width[1:])))
@@ -134,36 +118,6 @@ def _efficient(options: Options) -> Answer:
     if likely == ladder[-1]:
         note += " No larger count was considered."
     return Answer("efficient", options, likely, note)
-
-
-def _isoefficient_size(options: Options) -> Answer:
-    """The smallest size from which the largest count keeps the efficiency (Grama, Gupta and Kumar, 1993)."""
-    problem, goals, ends = options.problem, options.goals, options.ladder[[0, -1]]
-    assert problem.scaling is not None
-    name, space = str(problem.scaling.size), problem.space
-    sizes = np.geomspace(space.measured[name].min(), _SIZE_REACH * space.measured[name].max(), _SIZE_STEPS)
-    sizes = np.unique(
-        [float(f"{size:.3g}") for size in (sizes.round() if (space.measured[name] % 1 == 0).all() else sizes)]
-    )
-    first, last = (
-        Options(
-            options.runs,
-            replace(
-                problem,
-                points=space.complete(pd.DataFrame({**problem.points[space.free].iloc[end], name: sizes})),
-            ),
-            goals,
-        )
-        for end in ends
-    )
-    ratio = options.workers[ends[1]] / options.workers[ends[0]]
-    last.efficiency = problem.scaling.efficiency(last.predicted, first.predicted, ratio)
-    goal = f"{goals.efficiency:.0%} efficiency on {options.count(ends[1])} against {options.count(ends[0])}"
-    if not (kept := last.efficiency >= goals.efficiency).any():
-        return Answer("size", last, None, f"No {name} up to {format_cell(sizes[-1])} keeps {goal}.")
-    return Answer(
-        "size", last, kept.argmax(), f"It takes {name} of {format_cell(sizes[kept][0])} to keep {goal}."
-    )
 
 
 def _crossover(options: Options) -> Answer:

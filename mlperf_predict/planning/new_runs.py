@@ -29,7 +29,7 @@ def read_new_runs(run: TrainedRun, data: ReadSettings) -> pd.DataFrame:
     columns = _load_without_inputs(known, data)
     sources = [name for text in known.provenance.derived.values() for name in Formula(text).names]
     names = {found: name for name in [*sources, *inputs] if (found := match(name, columns.frame))}
-    new = load_measurements(replace(data, target=columns.target, inputs=list(names)))
+    new = load_measurements(replace(data, target=columns.target, inputs=list(names)), bounds_suffice=True)
     for note in new.notes:
         say(note)
     for line in describe_skipped(new.skipped):
@@ -51,11 +51,13 @@ def read_new_runs(run: TrainedRun, data: ReadSettings) -> pd.DataFrame:
 def _load_without_inputs(known: Measurements, data: ReadSettings) -> Measurements:
     """A table's own time may go by another name today. A part of it, or another quantity, may not."""
     try:
-        return load_measurements(replace(data, target=data.target or known.target, inputs=[]))
+        return load_measurements(
+            replace(data, target=data.target or known.target, inputs=[]), bounds_suffice=True
+        )
     except UserError:
         if data.target or known.target in PARTS or not known.quantity.is_time:
             raise
-    found = load_measurements(replace(data, inputs=[]))
+    found = load_measurements(replace(data, inputs=[]), bounds_suffice=True)
     say(f"{found.target!r} is taken for the run's {known.target!r}; data.target names another column.")
     return found
 

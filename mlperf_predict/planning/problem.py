@@ -104,10 +104,13 @@ class Problem:
             scaling.size in self.assumed
         ):  # it is about the largest that was measured, so none should exceed it
             factor /= factor.max()
-        points = self.points[self.space.free].assign(
-            **{str(scaling.size): self.points[scaling.size] * factor}
-        )
-        return replace(self, points=self.space.complete(points), scaling=scaling)
+        return replace(self.with_size(self.points, self.points[scaling.size] * factor), scaling=scaling)
+
+    def with_size(self, points: pd.DataFrame, size: Any) -> Self:
+        """At these points with another size, and with the inputs that follow from it."""
+        assert self.scaling is not None
+        resized = points[self.space.free].assign(**{str(self.scaling.size): size})
+        return replace(self, points=self.space.complete(resized.reset_index(drop=True)))
 
     def _at_fixed_size(self) -> Self:
         """Where the user fixed the whole problem's size, the question is one of strong scaling."""

@@ -50,7 +50,7 @@ def test_size_and_processors_give_both_views_and_the_size_that_keeps_the_efficie
     assert found.loc["efficient-weak", ["p", "size"]].tolist() == [64, 16000]
     assert found.loc["size", ["p", "size"]].tolist() == pytest.approx([64, 11_913], rel=0.04)
     assert list(rows(run.advise(size=500)).index) == ["fastest", "cheapest", "efficient", "crossover"]
-    assert "efficient-weak (64 cores): Under weak scaling, with size at 32000" in caplog.text
+    assert "efficient-weak (64 cores): With size following the workers, to 32000" in caplog.text
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +91,17 @@ def test_whole_nodes_are_charged_and_a_price_for_each_machine_picks_the_machine(
     for price, remedy in ({"fatt": 1}, "Did you mean 'fat'"), ("$3", "without a currency"), (0, "positive"):
         with pytest.raises(UserError, match=remedy):
             clouds.advise(price=price)
+
+
+def test_certainty_is_bought_only_up_to_the_premium():
+    """One processor takes 100 s, give or take 5%, and 64 take 43.5 s at 28 times the cost."""
+    run = run_of("100 / p**0.2", noise=0.05, p=[1, 64, 4096], size=[1, 2], repetition=range(9))
+    found = rows(run.advise(size=1, deadline=104))
+    assert found.loc[["cheapest", "safe"], "p"].tolist() == [1, 64]
+    assert "may miss the deadline" in found.loc["cheapest", "note"]
+    strict = rows(run.advise(size=1, deadline=104, premium=None))
+    assert (strict.loc["cheapest", "p"], "safe" in strict.index) == (64, False)
+    assert "96% less" in strict.loc["cheapest", "note"]
 
 
 def test_a_gpu_is_no_core():

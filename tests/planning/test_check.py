@@ -81,6 +81,7 @@ def test_a_run_that_timed_out_took_at_least_that_long(run, caplog):
         assert found.attrs["regression"] == regression
         assert "faster" not in set(found["verdict"])
     assert "timed out before" in caplog.text
+    assert run.check(stopped.assign(time=1000)).attrs["regression"]
 
 
 def test_one_tick_of_a_coarse_clock_is_no_regression():

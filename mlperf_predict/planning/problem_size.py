@@ -1,0 +1,57 @@
+"""What a table with both a size and a count of workers can say beyond the problem that was posed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlperf_predict.messages import format_cell
+from mlperf_predict.planning.answers import Answer, efficient
+from mlperf_predict.planning.options import Options
+from mlperf_predict.table.scaling import ScalingMode
+
+_REACH = 16  # times the largest measured size, up to which one that keeps the efficiency is sought
+_STEPS = 500
+
+
+def answers_on_size(options: Options) -> list[Answer]:
+    """The other view of scaling, and the size that keeps the efficiency."""
+    problem, scaling = options.problem, options.problem.scaling
+    if not scaling or not (other := scaling.other_view) or (name := scaling.size) not in problem.space.free:
+        return []
+    if len(options.ladder) == 1 or (name not in problem.assumed and name in problem.choices):
+        return []
+    assert name is not None
+    size = problem.assumed.get(name, problem.points[name].iloc[0])
+    view = efficient(
+        Options(options.runs, problem.with_size(problem.points, size).as_scaled(other), options.goals)
+    )
+    note = f"With {name} following the workers, to {format_cell(view.inputs[name])}. {view.note}"
+    if other.size_factor(2) == 1:
+        note = f"With {name} held at {format_cell(size)}. {view.note}"
+    held = scaling if scaling.size_factor(2) == 1 else other
+    return [replace(view, question=f"efficient-{other.kind}", note=note), _isoefficient(options, name, held)]
+
+
+def _isoefficient(options: Options, name: str, scaling: ScalingMode) -> Answer:
+    """The smallest size at which the largest count keeps the efficiency."""
+    problem, goals, (fewest, most) = options.problem, options.goals, options.ladder[[0, -1]]
+    measured = problem.space.measured[name]
+    sizes = np.geomspace(measured.min(), _REACH * measured.max(), _STEPS)
+    sizes = np.unique(
+        [float(f"{size:.3g}") for size in (sizes.round() if (measured % 1 == 0).all() else sizes)]
+    )
+    base, top = (
+        Options(options.runs, problem.with_size(problem.points.iloc[[end] * len(sizes)], sizes), goals)
+        for end in (fewest, most)
+    )
+    ratio = options.workers[most] / options.workers[fewest]
+    top.efficiency = scaling.efficiency(top.predicted, base.predicted, ratio)
+    goal = f"{goals.efficiency:.0%} efficiency on {options.count(most)} against {options.count(fewest)}"
+    if not (kept := top.efficiency >= goals.efficiency).any():
+        return Answer("size", top, None, f"No {name} up to {format_cell(sizes[-1])} keeps {goal}.")
+    first = kept.argmax()
+    note = f"{name} of {format_cell(sizes[first])} keeps {goal}"
+    note += "; no smaller one was measured." if first == 0 else ", and no smaller one does."
+    if base.extrapolated[first] and not top.extrapolated[first]:
+        note += f" The time on {options.count(fewest)} is extrapolated."
+    return Answer("size", top, first, note)
