@@ -1,0 +1,22 @@
+import pytest
+
+
+@pytest.mark.parametrize("slurm", [False, True])
+def test_a_study_with_a_profile_gives_its_columns_here_and_under_slurm(bench, mpich, request, slurm):
+    launcher = request.getfixturevalue("cluster").launcher if slurm else []
+    program = mpich.build("timed.c")
+    bench.study(command=[program, "threads"], space={"processors": [2]}, repetitions=1, profile="mpi")
+    result = bench.collect(*launcher)
+    assert result.status == 0, result.err + bench.failures()
+    (row,) = bench.rows()
+    assert (row["mpi_calls"], row["mpi_bytes"]) == ("3000", "6000")
+    assert float(row["comp_time"]) + float(row["comm_time"]) == pytest.approx(float(row["time"]))
+    assert float(row["MPI_Recv_time"]) > 0.15
+
+
+def test_a_program_without_mpi_stops_the_study_at_its_first_run(bench):
+    bench.study("echo run >> runs", command="./prog", space={"size": [1, 2, 3]}, profile="mpi")
+    result = bench.collect()
+    assert result.status != 0
+    assert "remove `profile`" in " ".join(result.err.split())
+    assert (bench.lines("runs"), bench.rows()) == (["run"], [])
