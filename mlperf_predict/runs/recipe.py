@@ -11,6 +11,7 @@ import pandas as pd
 from mlperf_predict.models.by_group.model import ByGroup
 from mlperf_predict.models.method import TrainingStep
 from mlperf_predict.models.model import Model
+from mlperf_predict.runs.measured_counts import with_counts
 from mlperf_predict.table.checks import check_measurements
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.roles import USUAL_NAMES
@@ -48,6 +49,7 @@ class Recipe:
         on_step: Callable[[TrainingStep], None] | None = None,
     ) -> Model:
         """All that is chosen from the data is chosen here, so that test rows have no say in it."""
+        measurements = with_counts(measurements, self.roles.get("processors"))
         kept = _inliers(measurements) if self.drop_outliers else np.ones(len(measurements.frame), dtype=bool)
         runs, stopped, inputs = measurements.frame[kept], measurements.lower_bounds, measurements.inputs
         return self.predictor(measurements).fit(
