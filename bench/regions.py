@@ -38,7 +38,7 @@ from mlperf_predict.models.by_group.model import ByGroup
 OPTIONS = ("default", "negative", "strong")
 SCALES = np.array([32, 64, 128, 256, 512])
 # The growing or falling term of each kind of generated region, which stands beside a constant.
-TERMS = {
+TERMS: dict[str, Any] = {
     "constant": lambda p: 0 * p,
     "log p": np.log2,
     "p^(1/2)": np.sqrt,
@@ -63,21 +63,24 @@ def generate(regions: int, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
     return pd.concat(runs, ignore_index=True), pd.DataFrame(truths)
 
 
-def write_for_extrap(runs: pd.DataFrame, parameters: list[str], file: Path) -> list[str]:
+def write_for_extrap(runs: pd.DataFrame, parameters: list[str], file: Path) -> None:
     """Extra-P's text format needs every region at every point: an absent one took no time."""
     points = sorted(set(runs[parameters].itertuples(index=False, name=None)))
     times = runs.groupby(["region", *parameters])["time"].agg(lambda own: " ".join(map(repr, own))).to_dict()
     lines = [f"PARAMETER {name}" for name in parameters]
     lines += ["POINTS " + " ".join(f"( {' '.join(map(str, point))} )" for point in points), "METRIC time"]
-    regions = list(runs["region"].unique())
-    for region in regions:
+    for region in runs["region"].unique():
         lines += [f"REGION {region}", *(f"DATA {times.get((region, *point), 0)}" for point in points)]
     file.write_text("\n".join(lines) + "\n")
-    return regions
 
 
 def ask_extrap(environment: Path, file: Path, option: str, points: list[Any]) -> dict[str, Any]:
-    command = [environment / "bin/python", Path(__file__).with_name("extrap_peer.py"), file, option]
+    command: list[str | Path] = [
+        environment / "bin/python",
+        Path(__file__).with_name("extrap_peer.py"),
+        file,
+        option,
+    ]
     done = subprocess.run(command, input=json.dumps(points), stdout=subprocess.PIPE, text=True, check=True)
     return dict(json.loads(done.stdout))
 
@@ -120,9 +123,8 @@ def score_series(runs: pd.DataFrame, environment: Path | None) -> dict[str, floa
         "ours": score(predicted),
         "last_value": score(asked.join(last.rename("last"), on=others)["last"]),
     }
-    for option in OPTIONS if environment else ():
-        assert environment
-        scores[option] = score(extrap_predictions(environment, known, asked, option))
+    if environment:
+        scores |= {each: score(extrap_predictions(environment, known, asked, each)) for each in OPTIONS}
     return scores | {"covered": 100 * asked["time"].between(low, high).mean()}
 
 

@@ -112,4 +112,4 @@ def _largest_measured(table: pd.DataFrame, axis: str, given: Point) -> Point:
             gap = (table[name] - value).abs() if is_number else table[name] != value
             table = table[gap == gap.min()]
     order = [axis, *(name for name in table if name != axis)]
-    return dict(table.sort_values(order).tail(1).to_dict("records")[0].items())  # type: ignore[arg-type]
+    return table.sort_values(order).tail(1).to_dict("records")[0]

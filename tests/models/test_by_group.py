@@ -142,6 +142,15 @@ def test_another_method_is_fitted_to_each_group_and_saved(runs, far, tmp_path):
     assert model.extrapolated(points)[:2] == [["p"], ["p", "cpu"]]
 
 
+def test_a_group_with_stopped_runs_allows_for_them(runs):
+    stopped = pd.DataFrame({"p": np.repeat([16, 32, 64, 128, 256], 8), "part": "constant"})
+    model = fit(runs, lower_bounds=(stopped, np.full(40, 20.0)))
+    points = pd.DataFrame({"p": 64, "part": ["constant", "root"]})
+    assert model.predict_interval(points)[1][0] > 20
+    assert model.predict(points)[1] == pytest.approx(4, rel=0.03)
+    assert [law is None for law in model.laws(points)] == [True, False]
+
+
 def test_a_saved_model_predicts_the_same_without_torch(model, far, tmp_path):
     model.save(tmp_path / "model")
     assert np.array_equal(Model.load(tmp_path / "model").predict_interval(far), model.predict_interval(far))

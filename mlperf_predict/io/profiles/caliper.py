@@ -112,19 +112,19 @@ def _from_json_split(document: dict[str, Any] | None) -> _Profile:
     columns = dict(zip(document["columns"], document["column_metadata"], strict=True))
     paths: list[CallPath] = []
     for node in document["nodes"]:  # a parent comes before its children
-        paths.append((*(paths[node["parent"]] if "parent" in node else ()), node["label"]))
+        paths.append((*(paths[int(node["parent"])] if "parent" in node else ()), node["label"].strip()))
         check_depth(len(paths[-1]))
     tree = next((name for name in ("path", "source.function#callpath.address") if name in columns), "path")
     records = [dict(zip(columns, row, strict=True)) for row in document["data"]]
     for record in records:
-        record["path"] = None if record[tree] is None else paths[record[tree]]
+        record["path"] = None if record[tree] is None else paths[int(record[tree])]
     units = {name: about.get("attribute.unit") for name, about in columns.items() if about["is_value"]}
     return _Profile(records, units, {name: value for name, value in document.items() if name not in _PARTS})
 
 
 def _count_ranks(profile: _Profile) -> tuple[int, int]:
     """How many ranks the file's values are summed over, and how many the run had."""
-    present = len({record[_RANK] for record in profile.records if record.get(_RANK) is not None})
+    present = len({int(record[_RANK]) for record in profile.records if record.get(_RANK) is not None})
     stated = int(profile.metadata.get("mpi.world.size") or profile.metadata.get("jobsize") or 0)
     # Some region was entered by every rank, and there the sum over the average is their number.
     implied = [

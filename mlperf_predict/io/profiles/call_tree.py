@@ -36,7 +36,8 @@ def profile_table(
     if not paths:
         raise UserError("the profile has no region with a value. Check that the run finished.")
     parents = _nearest_ancestors(paths)
-    columns, units = {}, {}
+    columns: dict[str, dict[CallPath, float]] = {}
+    units: dict[str, str] = {}
     for name, metric in metrics.items():
         exclusive, inclusive = _both_ways(metric, parents)
         columns |= {name: exclusive, INCLUSIVE + name: inclusive}

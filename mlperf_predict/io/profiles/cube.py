@@ -72,7 +72,7 @@ def _metrics(cube: Any, rank_of_thread: np.ndarray) -> Iterator[tuple[str, Metri
         for path, node in nodes:
             own = measured.cnode_values(node, convert_to_exclusive=True)[threads].astype(float)
             own[np.abs(own) <= ROUNDING * measured.cnode_values(node)[threads]] = 0
-            of_ranks = np.bincount(ranks, own)
+            of_ranks = np.bincount(ranks, own).astype(float)
             if unit == "s":  # the threads of a rank spend their time side by side
                 of_ranks /= np.maximum(np.bincount(ranks, own != 0), 1)
             values[path] += float(of_ranks.mean())

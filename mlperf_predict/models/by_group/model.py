@@ -150,7 +150,7 @@ class ByGroup(Model):
         assert isinstance(labels, CategoryInput)
         axis = "".join(self._batched.encoding.numbers[:1])
         plain = self._batched.without_trend()
-        notes = {
+        notes: dict[str, Any] = {
             f"Measured at fewer than {self.priors.fewest_values} values of {axis}, so predicted to stay as "
             "last measured, with a wide interval": plain,
             f"Too few rows for method={self.method}, so given a short law": (
@@ -172,6 +172,7 @@ class ByGroup(Model):
     def _state(self) -> dict[str, Any]:
         groups = {
             "by": self.by,
+            "priors": asdict(self.priors),
             "ranges": self._ranges,
             "batched": self._batched and asdict(self._batched),
             "separate": [[group, model._state()] for group, model in self._separate.items()],
@@ -182,7 +183,7 @@ class ByGroup(Model):
     @classmethod
     def _from_state(cls, state: Mapping[str, Any]) -> Self:
         groups = state["groups"]
-        model = cls(groups["by"], **state["settings"] | {"device": "cpu"})
+        model = cls(groups["by"], Priors(**groups["priors"]), **state["settings"] | {"device": "cpu"})
         model._schema, model._ranges = Schema.from_state(state["schema"]), groups["ranges"]
         model._batched = groups["batched"] and Batched.from_state(groups["batched"])
         model._separate = {group: Model._from_state(own) for group, own in groups["separate"]}

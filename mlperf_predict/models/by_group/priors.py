@@ -28,9 +28,11 @@ class Priors:
     pooled_freedom: float = 2.0  # the other groups' repetitions count as this many of a group's own
 
     # Beyond a group's data, an error that grows with the distance whatever the fit was like
-    drift: float = 0.05
+    drift: float = 0.05  # in proportion to the distance
+    walk: float = 0.1  # to its square root
     blind_drift: float = 0.5  # along an input at too few values to show a trend
     fewest_values: int = 3
-    walk: float = 0.1  # the same, growing with the root of the distance
+
+    # Averaging
     tempering: float = 0.75  # the power of the evidence: no hypothesis is true, so none should win outright
     kept: int = 10  # hypotheses a group

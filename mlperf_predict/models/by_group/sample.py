@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +17,8 @@ class Points:
     log_offsets: np.ndarray  # likewise ln log2 x
     labels: np.ndarray  # one-hot, for all categories side by side
 
-    def __getitem__(self, index: object) -> "Points":
-        return Points(self.offsets[index], self.log_offsets[index], self.labels[index])  # type: ignore[index]
+    def __getitem__(self, index: Any) -> "Points":
+        return Points(self.offsets[index], self.log_offsets[index], self.labels[index])
 
 
 @dataclass(frozen=True)

@@ -99,11 +99,12 @@ def _boxes(times: pd.Series) -> dict[tuple[str, ...], tuple[float, float]]:
         path = tuple(functions_of(str(name))[:_DEEPEST])
         for depth in range(1, len(path) + 1):
             widths[path[:depth]] += share
-    boxes, next_edge = {}, {(): 0.0}
+    boxes, narrowest = {}, min(_NARROWEST, times.max() / times.sum())
+    next_edge: dict[tuple[str, ...], float] = {(): 0.0}
     for path, width in sorted(widths.items()):
         next_edge[path] = left = next_edge[path[:-1]]
         next_edge[path[:-1]] += width
-        if width >= min(_NARROWEST, max(times) / times.sum()):
+        if width >= narrowest:
             boxes[path] = left, width
     return boxes
 
