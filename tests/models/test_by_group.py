@@ -23,6 +23,7 @@ LAWS = {
     "root": (lambda p: 0.5 * p**0.5, {(("p", 0.5, 0),)}),
     "linear": (lambda p: 2 + 0.02 * p, {(), (("p", 1, 0),)}),
     "square": (lambda p: 0.1 + 1e-5 * p**2, {(), (("p", 2, 0),)}),
+    "cube": (lambda p: 1e-6 * p**3, {(("p", 3, 0),)}),
     "shared": (lambda p: 1 + 400 / p, {(), (("p", -1, 0),)}),
 }
 

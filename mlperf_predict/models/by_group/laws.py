@@ -26,6 +26,8 @@ _FORMS = {
     ("flat", "log"): 0.15,
     ("flat", "rising"): 0.1,
     ("flat", "rising log"): 0.03,
+    ("any_power",): 0.04,
+    ("flat", "steep"): 0.01,
     ("falling",): 0.05,
     ("flat", "falling"): 0.1,
     ("falling", "rising"): 0.05,
@@ -98,10 +100,12 @@ def all_forms(inputs: int, labels: int, priors: Priors) -> tuple[Laws, np.ndarra
     shape = (len(forms), max(map(len, forms)))
     sizes, exponents = np.tile([_ABSENT, FIXED], (*shape, 1)), np.tile([0, FIXED], (*shape, inputs, 1))
     logs = np.zeros((*shape, inputs))
-    along_axis = {"power": priors.power, "rising": priors.rising, "falling": priors.falling}
+    along_axis = {
+        kind: getattr(priors, kind) for kind in ("power", "any_power", "rising", "steep", "falling")
+    }
     for form, terms in enumerate(forms):
         for term, kind in enumerate(terms):
-            sizes[form, term] = 0, priors.term_scale
+            sizes[form, term] = 0, priors.term_scale * (2 if kind == "steep" else 1)
             exponents[form, term, 0] = along_axis.get(kind.removesuffix(" log"), (0, FIXED))
             exponents[form, term, 1:] = (0, FIXED) if kind == "constant" else priors.other_inputs
             logs[form, term, 0] = kind.endswith("log")

@@ -9,7 +9,9 @@ class Priors:
 
     # Laws. An exponent's prior is a mean and a standard deviation.
     power: tuple[float, float] = (0.0, 0.45)  # of a term that stands alone
+    any_power: tuple[float, float] = (0.5, 2.0)  # the same, now and then: a heavy tail for that prior
     rising: tuple[float, float] = (0.8, 0.6)  # of an overhead that grows beside a constant
+    steep: tuple[float, float] = (2.0, 0.8)  # of work along a size, or of a scaling bug
     falling: tuple[float, float] = (-1.0, 0.2)  # of work that is shared out
     other_inputs: tuple[float, float] = (0.0, 1.2)
     term_scale: float = 1.5  # how far a law's terms differ at the largest measured point
