@@ -3,8 +3,9 @@
     python bench/speed.py [--json] [--threads N] [--device cuda]
 
 All three train the published network (tansig units, a logsig output) on the same synthetic rows, from the
-same float64 weights, on the same threads. An iteration is an accepted step, with every rejected trial that
-led to it. The peer runs with whichever of its solvers is fastest here.
+same weights, on the same threads. An iteration is an accepted step, with every rejected trial that led to
+it. The peer runs in float32, with whichever of its solvers is fastest here. It has no batches, so it trains
+a batch's networks one after another.
 
 `speedup` is for our default damping rule, which method=ensemble uses. `speedup_trainlm` is for the rule of
 method=mlp and of the peer, which wastes more trials. Each figure is the median of some interleaved rounds.
@@ -44,7 +45,12 @@ class Size:
     iterations: int
 
 
-SIZES = [Size(220, 6, 10, 16, 20), Size(2_000, 8, 20, 1, 20), Size(20_000, 10, 32, 1, 6)]
+SIZES = [
+    Size(220, 6, 10, 1, 20),
+    Size(220, 6, 10, 16, 20),
+    Size(2_000, 8, 20, 1, 20),
+    Size(20_000, 10, 32, 1, 6),
+]
 
 
 @dataclass(frozen=True)
@@ -80,9 +86,9 @@ def train_ours(task: Task, rule: DampingRule, iterations: int, watch: Watcher | 
 
 def train_peer(task: Task, iterations: int, solver: str, networks: int) -> tuple[float, Tensor]:
     """The seconds spent in its steps alone, and each network's final mean square error."""
-    inputs, targets = task.rows.inputs[:, :-1].contiguous(), task.rows.targets[:, None]
+    inputs, targets = task.rows.inputs[:, :-1].float(), task.rows.targets[:, None].float()
     seconds, losses = 0.0, []
-    for layer, v in zip(*task.network.split(task.starts[:networks]), strict=True):
+    for layer, v in zip(*task.network.split(task.starts[:networks].float()), strict=True):
         hidden, output = torch.nn.Linear(*layer[:-1].shape), torch.nn.Linear(task.network.units, 1)
         hidden.weight.data, hidden.bias.data = layer[:-1].T.contiguous(), layer[-1].clone()
         output.weight.data, output.bias.data = v[None, :-1].clone(), v[-1:].clone()
@@ -155,7 +161,10 @@ def compare(size: Size, device: torch.device, rounds: int) -> dict[str, float | 
     train_peer(task, 1, "qr", 1)
     train_ours(task, GainRatio(), 1)
     trial = size.iterations // 3
-    solver = min(("cholesky", "solve", "qr"), key=lambda name: train_peer(task, trial, name, 1)[0])
+    solver = min(
+        ("cholesky", "solve", "qr"),
+        key=lambda name: min(train_peer(task, trial, name, 1)[0] for _ in range(2)),
+    )
     return {
         "rows": size.rows,
         "weights": task.network.size,
@@ -171,7 +180,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print a list of records")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", type=find_device, default="cpu")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
 
     torch.set_num_threads(arguments.threads)
