@@ -1,6 +1,8 @@
 """Least squares for any differentiable torch function, with Jacobians from `torch.func`."""
 
-from dataclasses import dataclass
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import torch
 from numpy.typing import ArrayLike
@@ -15,6 +17,14 @@ from mlperf_predict.optim.stopping import Stop, Stopping
 _FIRST_DAMPING = 1e-3
 _SCALE_MEMORY = 0.5  # a parameter whose slope fades keeps its damping for some iterations
 _MOST_REFINEMENTS = 100
+_RIGHT_ANGLE = 1e-5  # the cosine between the residuals and a parameter's effect, at a stationary point
+_COLLAPSED = 1e-8  # of a parameter's steepest slope so far
+_LEAST_PROGRESS = 1e-6  # as a share of the cost, for which it is worth starting afresh once more
+_NUDGE = 1e-3  # of a parameter, to compare its slope with what it really does
+_NO_GRADIENT = (
+    "Compute them from the argument with torch operations alone: NumPy, math, .item(), .detach() and "
+    "torch.tensor(...) lose the gradient. Join several with torch.stack or torch.cat."
+)
 
 
 @dataclass(frozen=True)
@@ -38,17 +48,34 @@ def least_squares(residuals: Residuals, x0: Tensor | ArrayLike, *, max_iteration
         raise UserError(f"max_iterations is {max_iterations}. It must be at least 1.")
     start = _checked_start(x0)
     function = _Function(residuals, start)
-    stopping = Stopping(max_iterations, decrease=1e-15, damping=1e32)
-    solution = minimise(function, start[None], stopping, damping=_FIRST_DAMPING, autograd=True)
-    x, iterations, message = solution.x[0], int(solution.iterations), solution.message(0)
+    function.check_slopes(start)
+    fit = _descend(function, start, max_iterations)
+    function.check_slopes(fit.x)  # at the start, one parameter may have switched another off
+    return fit
 
-    if int(solution.stop) in (Stop.OUT_OF_ITERATIONS, Stop.NOT_FINITE):
-        return Fit(x, float(solution.cost), iterations, False, message)
-    end, refinements = _refine(function, x, min(_MOST_REFINEMENTS, max_iterations - iterations))
+
+def _descend(function: "_Function", x: Tensor, limit: int) -> Fit:
+    """Starts afresh wherever it stalls on a slope, as the scales learnt on the way may no longer suit."""
+    steps, stopping = 0, Stopping(limit, decrease=1e-15, damping=1e32)
+    while True:
+        rest = replace(stopping, iterations=limit - steps)
+        solution = minimise(function, x[None], rest, damping=_FIRST_DAMPING, autograd=True)
+        steps, message = steps + int(solution.iterations), replace(solution, stopping=stopping).message(0)
+        if int(solution.stop) in (Stop.OUT_OF_ITERATIONS, Stop.NOT_FINITE):
+            return Fit(solution.x[0], float(solution.cost), steps, False, message)
+        refined, refinements = _refine(function, solution.x[0], min(_MOST_REFINEMENTS, limit - steps))
+        steps, end = steps + refinements, function.afresh_at(refined)
+        has_moved = _cost(end.residuals) < (1 - _LEAST_PROGRESS) * _cost(function.residuals(x))
+        if end.removable <= _negligible(end) or not has_moved or steps == limit:
+            break
+        x = end.x
     converged = function.is_stationary(end)
     if not converged:
-        message += " This is no smooth minimum: the residuals break off or turn non-finite nearby."
-    return Fit(end.x, _cost(end.residuals), iterations + refinements, converged, message)
+        message += (
+            " This is no smooth minimum: the residuals break off or turn non-finite nearby, or the fit has "
+            "stalled on a plateau. Try another start."
+        )
+    return Fit(end.x, _cost(end.residuals), steps, converged, message)
 
 
 def _checked_start(x0: Tensor | ArrayLike) -> Tensor:
@@ -75,6 +102,12 @@ class _Function:
                 "The residual function must return one real, non-empty tensor, computed from its argument "
                 "with torch operations. Join several with torch.stack or torch.cat."
             )
+        if first.ndim == 2 and first.shape[0] == first.shape[1] > 1:
+            warnings.warn(
+                f"The residuals have the shape {tuple(first.shape)}, as when a column (n, 1) is subtracted "
+                "from a row (n,) by mistake. If all of them are meant, flatten them.",
+                stacklevel=3,
+            )
         self._given, self._count = residuals, first.numel()
         self._scale = self._steepest = torch.zeros_like(start)
         self.first_cost = _cost(first.flatten().double())
@@ -94,23 +127,59 @@ class _Function:
         self._steepest = torch.maximum(self._steepest, self._scale)
         return Geodesic(self.residuals, x, jacobian, torch.where(self._scale > 0, self._scale, 1))
 
+    @torch.no_grad()
+    def afresh_at(self, x: Tensor) -> Geodesic:
+        self._scale = torch.zeros_like(x)
+        return self.at(x)
+
     def is_stationary(self, point: Geodesic) -> bool:
-        """Whether the residuals have vanished, or stand at right angles to each parameter's effect."""
-        allowed = 1e-5 * vector_norm(point.residuals) + point.rounding
-        level = (point.gradient.abs() <= allowed * self._steepest).all()
-        return bool(level) or _cost(point.residuals) <= 1e-20 * self.first_cost
+        """Whether each parameter's effect stands at right angles to the residuals, or has faded away.
+
+        But if one has all but faded, and a linear step would still remove much of the residuals though no
+        single parameter does, the point lies in a valley too narrow to follow.
+        """
+        gradient, negligible = point.gradient[0].abs(), _negligible(point)
+        in_valley = (gradient < negligible * point.slopes) & (point.slopes < _COLLAPSED * self._steepest)
+        if in_valley.any() and point.removable > negligible:
+            return False
+        return bool((gradient <= negligible * self._steepest).all())
+
+    @torch.no_grad()
+    def check_slopes(self, x: Tensor) -> None:
+        """Refuses residuals that move with a parameter, both ways, quite unlike their derivative."""
+        nudges = _NUDGE * torch.where(x == 0, 1, x) * torch.linspace(1, 2, len(x)).to(x)
+        here, jacobian = self.residuals(x), self._jacobian(x)
+        bend = vector_norm((self._jacobian(x + nudges) - jacobian) * nudges, dim=0)
+        rounding = 1e-6 * vector_norm(here.abs() + jacobian.abs() @ x.abs())  # some of it may be float32
+
+        def is_wrong(place: int, nudge: Tensor) -> bool:
+            change = self.residuals(x + nudge * (torch.arange(len(x)).to(x) == place)) - here
+            allowed = vector_norm(change) / 10 + 100 * bend[place] + rounding * jacobian[:, place].any()
+            return bool(vector_norm(change - nudge * jacobian[:, place]) > allowed)
+
+        for place, nudge in enumerate(nudges):
+            if is_wrong(place, nudge) and is_wrong(place, -nudge):
+                raise UserError(
+                    f"The residuals depend on x[{place}] in a way that torch cannot see. {_NO_GRADIENT}"
+                )
 
     def _jacobian(self, x: Tensor) -> Tensor:
         # Forward mode takes a pass for each parameter, reverse mode one for each residual.
         differentiate = torch.func.jacfwd if self._count > len(x) else torch.func.jacrev
-        try:
+        with suppress(RuntimeError):  # an operation that only plain autograd knows, such as a user's Function
             return differentiate(self.residuals)(x)
-        except RuntimeError:  # an operation that only plain autograd knows, such as a user's own Function
+        try:
             return torch.autograd.functional.jacobian(self.residuals, x)
+        except RuntimeError as error:
+            raise UserError(f"torch cannot differentiate the residuals ({error}). {_NO_GRADIENT}") from error
+
+
+def _negligible(point: Geodesic) -> float:
+    return _RIGHT_ANGLE * float(vector_norm(point.residuals)) + point.rounding
 
 
 @torch.no_grad()
-def _refine(function: _Function, x: Tensor, limit: int) -> tuple[Geodesic, int]:
+def _refine(function: _Function, x: Tensor, limit: int) -> tuple[Tensor, int]:
     """Win the second half of the digits.
 
     Near a minimum the cost is flat to rounding, so it can judge x only to about 8 digits. The part of the
@@ -122,9 +191,9 @@ def _refine(function: _Function, x: Tensor, limit: int) -> tuple[Geodesic, int]:
     for steps in range(limit):
         x = here.x + here.gauss_newton_step()
         if not _cost(function.residuals(x)) <= ceiling:
-            return here, steps
+            return here.x, steps
         there = function.at(x)
         if not (there.gradient.isfinite().all() and there.removable < here.removable):
-            return here, steps
+            return here.x, steps
         here = there
-    return here, limit
+    return here.x, limit

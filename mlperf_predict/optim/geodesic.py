@@ -25,6 +25,7 @@ class Geodesic:
         self._function, self._jacobian = function, jacobian
         self.x, self.scale, self.residuals = x, scale, function(x)
         self.gradient = (self.residuals @ jacobian)[None]
+        self.slopes = vector_norm(jacobian, dim=0)
 
         # The SVD would raise on NaN. The gradient keeps it, and so stops the loop.
         left, values, right = torch.linalg.svd((jacobian / scale).nan_to_num(0, 0, 0), full_matrices=False)

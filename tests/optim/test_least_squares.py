@@ -1,3 +1,4 @@
+import math
 import runpy
 from pathlib import Path
 
@@ -117,6 +118,62 @@ def test_the_start_is_left_alone_and_no_graph_is_kept():
 def test_a_malformed_problem_is_refused(residuals, start, cause):
     with pytest.raises(UserError, match=cause):
         least_squares(residuals, start)
+
+
+X = torch.linspace(0, 1, 20, dtype=torch.float64)
+
+
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
+@pytest.mark.parametrize(
+    ("model", "start"),
+    [
+        (lambda p: torch.from_numpy(np.exp(np.outer(X, p.tolist())).sum(1)), [1, 1]),
+        (lambda p: torch.tensor(p.numpy()[0] * X.numpy()) + p[1], [1, 1]),
+        (lambda p: p[0] * X + math.exp(p[1]), [1, 1]),
+        (lambda p: p[0] * X ** p[1].item(), [0, 2]),
+        (lambda p: p[0] * X + p[1] + p[0].detach() * X**2, [1, 1]),
+    ],
+)
+def test_residuals_that_lose_their_gradient_are_refused(model, start):
+    with pytest.raises(UserError, match="torch operations alone"):
+        least_squares(lambda p: model(p) - 3 * torch.exp(2 * X), start)
+
+
+@pytest.mark.parametrize(
+    ("residuals", "start"),
+    [
+        (lambda p: p**3 - 8, [0]),
+        (lambda p: p.relu() - 1, [0]),
+        (lambda p: p[0] * (p[1] < X) - X, [1, 0]),
+        (lambda p: p.float().exp().sum() * X.float() - 1000, [1e-4, 3]),
+    ],
+)
+def test_flat_starts_kinks_jumps_and_float32_are_not_taken_for_a_lost_gradient(residuals, start):
+    assert math.isfinite(least_squares(residuals, start).cost)
+
+
+@pytest.mark.parametrize(("points", "steepness"), [(5, 100), (20, 100), (50, 30)])
+def test_a_steep_start_is_solved_or_not_called_convergence(points, steepness):
+    x = torch.linspace(0, 1, points, dtype=torch.float64)
+    fit = least_squares(
+        lambda p: p[0] * torch.exp(steepness * p[1] * x) - 3 * torch.exp(2 * x), [1, 1], max_iterations=200
+    )
+    assert fit.converged == (fit.x.tolist() == pytest.approx([3, 2 / steepness]))
+
+
+def test_a_minimum_with_a_singular_jacobian_and_large_residuals_counts_as_converged():
+    def freudenstein_roth(p):
+        a, b = p
+        return torch.stack([a - 13 + ((5 - b) * b - 2) * b, a - 29 + ((b + 1) * b - 14) * b])
+
+    fit = least_squares(freudenstein_roth, [0.5, -2])
+    assert fit.converged
+    assert 2 * fit.cost == pytest.approx(48.9842, abs=1e-4)
+
+
+def test_residuals_broadcast_to_a_square_get_a_warning():
+    with pytest.warns(UserWarning, match=r"shape \(20, 20\)"):
+        least_squares(lambda p: p * X[:, None] - X, [2])
 
 
 def test_nists_certified_values_are_reached_from_both_starts(shared):
