@@ -47,7 +47,7 @@ class NormalEquations:
 class RoughThenExact:
     """Takes its steps from a float32 J'J until rounding starts to shape one, and then from the exact one.
 
-    J'J only aims the step. The gradient, the cost and the weights are float64, so the minimum is the same.
+    The slopes only aim the step. The residuals, the cost that judges it and the weights are float64.
     """
 
     def __init__(self, rough: NormalEquations, make_exact: Callable[[], Linearisation]) -> None:

@@ -56,8 +56,8 @@ def test_the_closed_forms_agree_with_autograd(rows, inputs, units):
     close(
         problem.cost(weights[members], members)[0], (row_weights @ residuals**2 + precision @ offset**2) / 2
     )
-    close(linear.gradient[0], gradient)
-    assert (step[0] - expected).norm() < 1e-3 * expected.norm()  # J'J may be float32
+    assert (linear.gradient[0] - gradient).norm() < 1e-5 * gradient.norm()  # the slopes may be float32
+    assert (step[0] - expected).norm() < 1e-3 * expected.norm()
     decrease = -gradient @ expected - expected @ (gram + torch.diag(precision)) @ expected / 2
     close(predicted[0], decrease, rtol=1e-3, atol=0)
 

@@ -6,6 +6,7 @@ is symmetric in the inputs and in the units apart: (pairs of inputs) x (pairs of
 distinct entry of that block. The head's few columns are multiplied plainly.
 """
 
+import math
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -20,31 +21,24 @@ _NEGLIGIBLE = 1e-15  # smaller slopes would give subnormal products, on which so
 
 
 def normal_equations(
-    network: Network,
-    weights: Tensor,
-    inputs: Tensor,
-    targets: Tensor,
-    row_weights: Tensor,
-    dtype: torch.dtype,
+    network: Network, weights: Tensor, inputs: Tensor, residuals: Tensor, roots: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """J'WJ (B, P, P) in `dtype`, and J'Wr (B, P) in the precision of the weights."""
-    batch = len(weights)
-    pairs = weights.new_zeros(batch, _pair_count(network.inputs), _pair_count(network.units), dtype=dtype)
-    head_rows = weights.new_zeros(batch, network.head_weights, network.size, dtype=dtype)
-    gradient = torch.zeros_like(weights)
-    for rows in network.slices(weights, inputs):
-        output, by_unit, by_head = network.slopes(weights, inputs[rows])
-        x, share = inputs[rows].T, row_weights[:, None, rows]
-        pull = (output - targets[rows]).unsqueeze(1).mul_(share)
-        gradient += network.join(torch.bmm(x * pull, by_unit.mT), torch.bmm(pull, by_head.mT).squeeze(1))
+    """J'WJ (B, P, P) and J'Wr (B, P), in the arguments' precision. `roots` are those of the row weights.
 
-        root = share.to(dtype).sqrt()
-        by_unit, by_head = (hardshrink(slopes.to(dtype) * root, _NEGLIGIBLE) for slopes in (by_unit, by_head))
-        _accumulate(pairs, head_rows, x.to(dtype), by_unit, by_head)
+    The residuals join the head's columns, so the gradient takes no product of its own.
+    """
+    batch = len(weights)
+    pairs = weights.new_zeros(batch, _pair_count(network.inputs), _pair_count(network.units))
+    head_rows = weights.new_zeros(batch, network.head_weights + 1, network.size)
+    for rows in network.slices(weights, inputs):
+        _, by_unit, by_head = network.slopes(weights, inputs[rows])
+        by_unit = hardshrink(by_unit * roots[:, None, rows], _NEGLIGIBLE)
+        by_head = torch.cat([by_head, residuals[:, None, rows]], dim=1).mul_(roots[:, None, rows])
+        _accumulate(pairs, head_rows, inputs[rows].T, by_unit, hardshrink(by_head, _NEGLIGIBLE))
 
     entries = torch.cat([pairs.flatten(1), head_rows.flatten(1)], dim=1)
     places = _places(network.inputs, network.units, network.head_weights, weights.device)
-    return entries.index_select(1, places).view(batch, network.size, -1), gradient
+    return entries.index_select(1, places).view(batch, network.size, -1), head_rows[:, -1]
 
 
 def _accumulate(pairs: Tensor, head_rows: Tensor, inputs: Tensor, by_unit: Tensor, by_head: Tensor) -> None:
@@ -54,20 +48,29 @@ def _accumulate(pairs: Tensor, head_rows: Tensor, inputs: Tensor, by_unit: Tenso
     The narrow factor stands on the left, which BLAS multiplies half as fast again.
     """
     (batch, units, rows), size = by_unit.shape, head_rows.shape[2]
-    layer = len(inputs) * units
-    room = _TILE_BYTES[inputs.device.type] // (inputs.itemsize * max(pairs.shape[2], size))
+    layer, widest = len(inputs) * units, max(units * (units // 2 + 1), size)
+    room = _TILE_BYTES[inputs.device.type] // (inputs.itemsize * widest)
     length = min(rows, max(64, room // 16 * 16))
+    networks = min(batch, max(1, room // length))
+    space = inputs.new_empty(networks * widest * length)  # fresh memory for each product would be cold
 
-    input_pairs = _multiply(_shifted(inputs), inputs).flatten(0, 1).expand(batch, -1, -1)
+    shifted_inputs = _shifted(inputs)
+    input_pairs = _pairs(shifted_inputs, inputs, inputs.new_empty(shifted_inputs.numel())).expand(
+        batch, -1, -1
+    )
     whole = pairs, head_rows, input_pairs, _shifted(by_unit), by_unit.unsqueeze(1), by_head
-    for some_pairs, some_head_rows, *factors in _tiles(whole, max(1, room // length), dim=0):
+    for some_pairs, some_head_rows, *factors in _tiles(whole, networks, dim=0):
         for x, x_pairs, shifted, slopes, head in _tiles((inputs.unsqueeze(1), *factors), length, dim=-1):
-            some_pairs.baddbmm_(x_pairs, _multiply(shifted, slopes).flatten(1, 2).mT)
-            jacobian = x.new_empty(len(head), size, head.shape[2])
+            some_pairs.baddbmm_(x_pairs, _pairs(shifted, slopes, space).mT)
+            jacobian = _laid_in(space, len(head), size, head.shape[2])
             layer_columns, head_columns = jacobian.tensor_split([layer], dim=1)
             torch.mul(x, slopes, out=layer_columns.view(len(head), -1, units, head.shape[2]))
-            head_columns.copy_(head)
+            head_columns.copy_(head[:, :-1])
             some_head_rows.baddbmm_(head, jacobian.mT)
+
+
+def _laid_in(space: Tensor, *shape: int) -> Tensor:
+    return space[: math.prod(shape)].view(shape)
 
 
 def _tiles(tensors: tuple[Tensor, ...], length: int, dim: int) -> Iterable[tuple[Tensor, ...]]:
@@ -85,13 +88,14 @@ def _shifted(rows: Tensor) -> Tensor:
     return torch.cat([rows, rows[..., : count // 2, :]], dim=-2).unfold(-2, count, 1).mT
 
 
-def _multiply(shifted: Tensor, rows: Tensor) -> Tensor:
-    """Left to itself, torch would copy the odd strides of `shifted`."""
-    return torch.mul(shifted, rows, out=rows.new_empty(shifted.shape))
+def _pairs(shifted: Tensor, rows: Tensor, space: Tensor) -> Tensor:
+    """Each two rows' product, once: with an even count, the last turn's second half repeats its first."""
+    products = torch.mul(shifted, rows, out=_laid_in(space, *shifted.shape))
+    return products.flatten(-3, -2)[..., : _pair_count(rows.shape[-2]), :]
 
 
 def _pair_count(count: int) -> int:
-    return count * (count // 2 + 1)
+    return count * (count + 1) // 2
 
 
 def _pair_places(count: int) -> Tensor:

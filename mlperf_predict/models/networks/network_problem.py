@@ -37,6 +37,11 @@ class NetworkProblem:
 
     def __post_init__(self) -> None:
         self.inputs = self.inputs.T.contiguous().T  # every product reads an input's rows in a run
+        self._roots = self.row_weights.sqrt()
+        self._rough_inputs, self._rough_roots = self.inputs.float(), self._roots.float()
+        # The optimiser linearises where it last asked for the cost, so the residuals are kept from there.
+        self._last_weights = self.inputs.new_full((len(self.row_weights), self.network.size), torch.nan)
+        self._last_residuals = torch.empty_like(self.row_weights)
 
     def residuals(self, weights: Tensor) -> Tensor:
         """Output less target on every row, unweighted: (B, n)."""
@@ -45,18 +50,20 @@ class NetworkProblem:
     def gram(self, weights: Tensor) -> Tensor:
         """The data's J'WJ, without the prior: (B, P, P)."""
         return normal_equations(
-            self.network, weights, self.inputs, self.targets, self.row_weights, torch.float64
+            self.network, weights, self.inputs, torch.zeros_like(self._roots), self._roots
         )[0]
 
     def cost(self, x: Tensor, members: Tensor) -> Tensor:
-        squares = self.residuals(x).square_().mul_(self.row_weights.index_select(0, members)).sum(1)
+        residuals = self.residuals(x)
+        self._last_weights.index_copy_(0, members, x)
+        self._last_residuals.index_copy_(0, members, residuals)
+        squares = residuals.square_().mul_(self.row_weights.index_select(0, members)).sum(1)
         if self.prior is not None:
             offset, precision = self.prior.offset_and_precision(x, members)
             squares += offset.square_().mul_(precision).sum(1)
         return squares.mul_(0.5)
 
     def linearise(self, x: Tensor, members: Tensor) -> Linearisation:
-        row_weights = self.row_weights.index_select(0, members)
         if self.prior is None:
             precision = pull = torch.zeros_like(x)
         else:
@@ -65,17 +72,24 @@ class NetworkProblem:
 
         if len(self.inputs) < _FEW_ROWS * self.network.size:
             output, jacobian = self.network.jacobian(x, self.inputs)
-            root = row_weights.sqrt()
+            root = self._roots.index_select(0, members)
             return RowEquations(
                 jacobian.mul_(root[:, :, None]), (output - self.targets) * root, pull, precision
             )
 
-        def equations(dtype: torch.dtype) -> NormalEquations:
-            gram, gradient = normal_equations(self.network, x, self.inputs, self.targets, row_weights, dtype)
-            return NormalEquations(gram, gradient.add_(pull), precision)
+        is_known = torch.equal(self._last_weights.index_select(0, members), x)
+        residuals = self._last_residuals.index_select(0, members) if is_known else self.residuals(x)
+
+        def equations(inputs: Tensor, roots: Tensor) -> NormalEquations:
+            gram, gradient = normal_equations(
+                self.network, x.to(inputs), inputs, residuals.to(inputs), roots.index_select(0, members)
+            )
+            return NormalEquations(gram, pull + gradient, precision)
 
         def exact() -> NormalEquations:
             self._needs_float64 = True
-            return equations(torch.float64)
+            return equations(self.inputs, self._roots)
 
-        return exact() if self._needs_float64 else RoughThenExact(equations(torch.float32), exact)
+        if self._needs_float64:
+            return exact()
+        return RoughThenExact(equations(self._rough_inputs, self._rough_roots), exact)
