@@ -14,9 +14,9 @@ from torch import Tensor
 
 from mlperf_predict.messages import Advance
 from mlperf_predict.models.by_group.hypotheses import Hypotheses
-from mlperf_predict.models.by_group.jobs import run_tasks
 from mlperf_predict.models.by_group.kernels import covariances
 from mlperf_predict.models.by_group.laws import Laws, all_forms, rounded
+from mlperf_predict.models.by_group.parallel import run_tasks
 from mlperf_predict.models.by_group.priors import Priors
 from mlperf_predict.models.by_group.sample import Batch, Sample, batches, positions_by_key
 from mlperf_predict.optim.levenberg_marquardt import minimise
@@ -101,8 +101,8 @@ class _Problem:
         weights, which = x.numpy(), members.numpy()
         residuals, jacobian = self.rotated(weights, which)
         scaled, precision = jacobian / self.variance[which, None], self.precision[which]
-        pull = (weights - self.hypotheses.prior_mean[which]) * precision
-        gradient = np.einsum("hpn,hn->hp", scaled, residuals) + pull
+        prior_gradient = (weights - self.hypotheses.prior_mean[which]) * precision
+        gradient = np.einsum("hpn,hn->hp", scaled, residuals) + prior_gradient
         return NormalEquations(*map(torch.from_numpy, (scaled @ jacobian.mT, gradient, precision)))
 
     def rotated(self, weights: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -49,7 +49,7 @@ class ByGroup(Model):
         on_step: Callable[[TrainingStep], None] | None = None,
     ) -> Self:
         """As `Model.fit`, but every row is fitted, and the steps only tell the progress."""
-        from mlperf_predict.models.by_group import jobs  # here, since a prediction needs no joblib
+        from mlperf_predict.models.by_group import parallel  # here, since a prediction needs no joblib
 
         def advance(done: float, total: float) -> None:
             if on_step is not None:
@@ -69,7 +69,7 @@ class ByGroup(Model):
             g: (runs.iloc[rows], times[rows], stopped[rows]) for g, rows in _rows(group, unsuited).items()
         }
         own_roles = {role: name for role, name in roles.items() if name in runs}
-        self._separate = jobs.fit_each(
+        self._separate = parallel.fit_each(
             self._settings() | {"derived": None, "roles": own_roles}, tables, advance
         )
         self._batched = None
@@ -131,8 +131,8 @@ class ByGroup(Model):
             answers[:, rows] = (
                 model.predict(own) if level is None else model.predict_with_interval(own, level)
             )
-            doubt = self.priors.label_scale * np.sqrt(2 * unseen.sum(axis="columns").to_numpy())
-            answers[:, rows] *= np.exp(np.outer(list(map(NormalDist().inv_cdf, probabilities)), doubt))
+            deviation = self.priors.label_scale * np.sqrt(2 * unseen.sum(axis="columns").to_numpy())
+            answers[:, rows] *= np.exp(np.outer(list(map(NormalDist().inv_cdf, probabilities)), deviation))
         if self._batched and not separate.all():
             log_times = self._batched.quantiles(points[~separate], group[~separate], probabilities)
             answers[:, ~separate] = np.exp(np.clip(log_times, -_LOG_LIMIT, _LOG_LIMIT))

@@ -1,7 +1,7 @@
 """What a group's hypotheses predict together. NumPy alone.
 
 Each hypothesis gives a Student-t distribution of ln t: its law, corrected by kriging of its residuals, with
-the doubt about its weights carried along by linearising. A prediction is the median of their mixture, in
+the uncertainty of its weights carried along by linearising. A prediction is the median of their mixture, in
 which each counts by its posterior probability, and an interval lies between two quantiles of it.
 """
 

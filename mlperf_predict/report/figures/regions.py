@@ -52,7 +52,7 @@ def shares_with_scale(regions: Regions) -> Picture:
         "Each region's predicted share, without its callees. To the right of the dashed line nothing was "
         "measured; `hotspots` gives the intervals."
     )
-    return Picture.of(figure, "region-shares", "How the regions' shares shift with scale", caption)
+    return Picture("region-shares", "How the regions' shares shift with scale", caption, figure)
 
 
 def call_trees(regions: Regions) -> Picture:
@@ -72,7 +72,7 @@ def call_trees(regions: Regions) -> Picture:
         "A box is as wide as its region's share with its callees, which hang below it. "
         "The colours are those of the regions with the largest shares of their own."
     )
-    return Picture.of(figure, "call-trees", "The call tree, measured and predicted", caption)
+    return Picture("call-trees", "The call tree, measured and predicted", caption, figure)
 
 
 def _colours(regions: Regions) -> dict[str, str]:
