@@ -36,8 +36,11 @@ REPETITION_WORDS = vocabulary(
 _SETTING_WORDS = vocabulary(
     "limit timeout budget interval slice window horizon simulated physical sleep delay points zone"
 )
-_SIZE_WORDS = vocabulary(
-    "b kb mb gb tb kib mib gib byte bytes mbytes bit bits gbit mbit flop gflop mflop flops gflops op ops"
+# Before a second these make a rate, as in `tokens_sec`; `solve_s` and `op_ms` are times.
+_WORK_WORDS = vocabulary(
+    "b kb mb gb tb kib mib gib byte bytes mbytes bit bits gbit mbit flop gflop mflop flops gflops op ops "
+    "tok tokens img images samples steps timesteps it cells events req requests queries frames updates "
+    "items messages msgs atoms particles"
 )
 _MEMORY_WORDS = vocabulary(
     "memory mem rss maxrss averss hwm vmhwm vms vmem maxvmsize uss pss ram heap speicher"
@@ -146,13 +149,18 @@ def quantity_named(name: str, unit: str | None = None) -> Quantity | None:
 
 
 def _rate_unit(name: str) -> str | None:
+    name = re.sub(r"\bs(?:\^?-1|\u207b\u00b9)", "1/s", name)
     parts = words(name.replace("/", " per "))
     for at, (before, unit) in enumerate(pairwise(parts)):
-        if unit not in SECONDS or unit in ("m", "h", "d"):
+        if unit not in SECONDS or (unit in ("m", "h", "d") and before != "per"):
             continue
         above = parts[at - 1] if before == "per" and at else before
-        is_per = before == "per" and not says(name, TIME_WORDS | LATENCY_WORDS)
-        if (before in _SIZE_WORDS or is_per) and not seconds_per(f"{above}/{unit}"):
+        is_work = SECONDS[unit] == 1 if before in _WORK_WORDS else before in ("ns", "ps") and unit == "day"
+        if (
+            (is_work or before == "per")
+            and not says(name, TIME_WORDS | LATENCY_WORDS)
+            and not seconds_per(f"{above}/{unit}")
+        ):
             written = re.search(r"[^\s(\[_]+/[^\W\d_]+", name)
             return written[0] if written else f"{_usual_spelling(above)}/{unit}"
     return None

@@ -29,7 +29,9 @@ SECONDS = {
     for spelling in ([name, name + "s"] if len(name) > 2 or name == "hr" else [name])
 }
 SIZE = re.compile(r"(?P<prefix>[kmgt])?(?P<binary>(?<=.)i)?(?P<bytes>b|bytes?)?", re.IGNORECASE)
-_RATE = re.compile(r"[kmgtpe]?(?:flops|lups|bps|hz)|[kmgt](?:ops|ips)|fps|iops|qps", re.IGNORECASE)
+_RATE = re.compile(
+    r"[kmgtpe]?(?:flops|lups|bps|hz)|[kmgt]?(?:ops|teps)|[kmgt]ips|fps|iops|qps|sypd", re.IGNORECASE
+)
 _ENERGY = re.compile(r"[kmu]?(?:j|joules?|wh?|watts?)", re.IGNORECASE)
 
 

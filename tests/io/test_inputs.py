@@ -67,7 +67,7 @@ def test_a_setting_is_an_input_though_named_like_a_result(load, runs, name, posi
 
 
 @pytest.mark.parametrize(
-    "formula", ["size / np", "size * np", "size ** 2", "time * 1.71 + 0.3", "np * 3 + 11"]
+    "formula", ["size / np", "size * np", "size ** 2", "size ** 3 // np", "time * 1.71 + 0.3", "np * 3 + 11"]
 )
 def test_what_was_computed_or_measured_is_no_input_though_it_stands_before_the_time(load, runs, formula):
     runs.insert(2, "iterations" if "11" in formula else "other", runs.eval(formula, engine="python"))

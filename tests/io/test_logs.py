@@ -68,6 +68,7 @@ def test_named_groups_become_columns_and_a_heading_holds_for_the_lines_below_it(
     runs, heading = r"grid (?P<size>\d+) took (?P<time>.+)", r"on (?P<ranks>\d+) ranks"
     expected = {"ranks": [4, 4, 8], "size": [100, 200, 100], "time": [1.5, 5.8, 0.9]}
     assert table(OWN_LOG, pattern=[runs, heading]) == expected
+    assert table(OWN_LOG, pattern=f"['{heading}', '{runs}']") == expected
     pattern = r"grid (?P<size>[0-9]{1,3}) took (?P<time>[\d.,]+ m?s)"
     assert main(["convert", f"data.path={tmp_path / 'measurements'}", f"data.pattern={pattern}"]) == 0
     assert capsys.readouterr().out == "size,time\n100,1.5\n200,5.8\n100,0.9\n"
@@ -131,6 +132,11 @@ def test_a_known_programs_log_gives_a_row_a_run(table, text, expected):
     assert table(text) == expected
 
 
+def test_the_log_of_a_run_that_crashed_says_so(load):
+    with pytest.raises(UserError, match="LAMMPS log in which no run ended"):
+        load("LAMMPS (29 Aug 2024)\nStep Time\n100 0.1\n200 0.2\n")
+
+
 def test_a_logs_rate_can_be_the_target(load):
     measurements = load(GROMACS.format(4, "100.000", "1.728"), target="ns_per_day")
     assert (measurements.quantity, measurements.frame["time"][0]) == (Quantity("rate", "ns/day"), 1.728)
@@ -162,6 +168,9 @@ HARNESSES = {
     "JMH CSV": '"Benchmark","Mode","Threads","Samples","Score","Score Error (99.9%)","Unit","Param: n"\n'
     '"B.c","avgt",1,5,"500,000000",NaN,"ms/op",10\n"B.c:gc.time","avgt",1,5,"7,000000",NaN,"ms",10\n'
     '"B.c","avgt",1,5,"2,500000",NaN,"s/op",20\n',
+    "JMH text": "Result: 1 ms/op\nBenchmark  (n)  Mode  Cnt  Score  Error  Units\n"
+    "B.c  10  avgt  5  500.000 ± 2.000  ms/op\nB.c:gc.time  10  avgt  5  7.000  ms\n"
+    "B.c  20  avgt  2500.000  ms/op\n",
     "pytest-benchmark": json.dumps({"benchmarks": [pytest_benchmark(10, 0.5), pytest_benchmark(20, 2.5)]}),
     "asv": json.dumps(
         {

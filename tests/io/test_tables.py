@@ -33,6 +33,7 @@ PLAIN = "np,time\n1,40.5\n2,21.25\n4,11.5\n"
         "run,np,time\n#1,1,40.5\n#2,2,21.25\n#3,4,11.5\n",
         "np,,time\n1,,40.5\n2,,21.25\n4,,11.5\n",
         "np,1,2,4\nTime (ms),40500,21250,11500\nGFLOPS,2.1,4.0,7.4\nSpeedup,1,1.9,3.5\n",
+        "np,time,errors\n1,40.5,0\n2,21.25,0\n4,11.5,0\n8,0.1,17\n",
         "np,time,verified\n1,40.5,yes\n2,21.25,yes\n4,11.5,yes\n8,0.1,no\n",
     ],
 )
@@ -81,6 +82,7 @@ def test_several_tables_are_listed_and_a_setting_picks_one(table, text):
     [
         "small,,,large,\nnp,time,,np,time\n1,4.5,,1,9.5\n2,2.5,,2,5.5\n",
         "# small\n# np time\n1 4.5\n2 2.5\n\n\n# large\n1 9.5\n2 5.5\n",
+        "np,section,time\n1,small,4.5\n2,,2.5\n1,large,9.5\n2,,5.5\n",
         "np,time\nsmall,\n1,4.5\n2,2.5\nlarge,\n1,9.5\n2,5.5\n",
         "section,np,time\nsmall,1,4.5\n,2,2.5\nsmall total,3,7\nlarge,1,9.5\n,2,5.5\nlarge total,3,15\n",
     ],

@@ -35,6 +35,8 @@ def sheet(**columns):
         ({"T(n)": TIMES, "S(n)": [1, 1.92, 3.57, 6.15], "E(n)": [1, 0.96, 0.89, 0.77]}, "T(n)"),
         ({"Sp": [1, 1.92, 3.57, 6.15], "Tp": TIMES}, "Tp"),
         ({"time": ["04:00:00", "02:00:00", "00:30:00", "00:30:00"], "runtime": TIMES}, "runtime"),
+        ({"time": [120, 120, 60, 35], "wall": TIMES}, "wall"),
+        ({"t_setup": [0.512, 0.431, 0.446, 0.473], "t_total": TIMES}, "t_total"),
         ({"time": [10.0] * 4, "wall_s": TIMES}, "wall_s"),
         ({"time": [20260301, 20260301, 20260302, 20260304], "elapsed": TIMES}, "elapsed"),
         ({"walltime_req": [250, 130, 70, 45], "run_time": TIMES}, "run_time"),
@@ -72,6 +74,15 @@ def test_without_evidence_the_refusal_gives_the_setting_that_leads_to_the_right_
     assert (found["time"], found.keys() - {"t"}) == (TIMES, {"np", "time"})
 
 
+def test_a_simulated_span_that_was_varied_is_an_input(table):
+    found = table("np,time,wall\n4,10,81.5\n8,10,42.2\n4,20,160.5\n8,20,85.2\n")
+    assert (found["other_time"], found["time"]) == ([10, 10, 20, 20], [81.5, 42.2, 160.5, 85.2])
+
+
+def test_other_versions_times_are_no_inputs_beside_a_name_either(load):
+    assert load("graph,bfs,dfs\nroad,1.21,0.93\nweb,7.72,5.31\n", target="dfs").inputs == ["graph"]
+
+
 def test_a_simulations_own_time_is_not_preferred_to_the_clock(load):
     with pytest.raises(UserError, match=r"time, elapsed.*data\.target"):
         load(sheet(time=[0.0132, 0.0251, 0.0377, 0.0514], elapsed=TIMES))
@@ -91,6 +102,8 @@ def test_a_simulations_own_time_is_not_preferred_to_the_clock(load):
         ("Cost (EUR)", "3 4", None, ("other", "EUR")),
         ("ns/day", "3 4", None, ("rate", "ns/day")),
         ("items_per_second", "3 4", None, ("rate", "items/second")),
+        ("tokens_sec", "3 4", None, ("rate", "tokens/sec")),
+        ("jobs/h", "3 4", None, ("rate", "jobs/h")),
         ("GFLOPS", "3 4", None, ("rate", "GFLOPS")),
         ("FOM", "3 4", None, ("rate", "")),
         ("y", "3GB/s 4GB/s", None, ("rate", "GB/s")),

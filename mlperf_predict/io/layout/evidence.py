@@ -10,7 +10,7 @@ from mlperf_predict.table.names import says, time_unit, vocabulary, words
 from mlperf_predict.table.units import SECONDS
 
 SAMPLE_ROWS = 20_000
-_MOMENT_WORDS = vocabulary(
+MOMENT_WORDS = vocabulary(
     "date datetime timestamp stamp start started starttime end ended endtime begin finish finished submit "
     "submitted created when"
 )
@@ -40,7 +40,7 @@ def is_timestamp(name: str, column: pd.Series) -> bool:
     if says(name, vocabulary("date datetime timestamp")):
         return True
     values = _finite(column).tolist()
-    if says(name, _MOMENT_WORDS):
+    if says(name, MOMENT_WORDS):
         return len(set(values)) > 0.8 * len(values) and not {"to", "up"} & set(words(name))
     if len(values) < 3 or time_unit(name) == SECONDS["ns"]:
         return False

@@ -15,61 +15,61 @@ _FAILED = (
     r"fail|error|cancel|abort|kill|crash|oom|out.of.mem|invalid|segfault|skip|incomplete|running|pending|dnf"
     r"|preempt|node.fail|unsuccessful|wrong|incorrect|mismatch"
 )
-_YES, _NO = r"(true|yes|y|1)$", r"(false|no|n|0)$"
+_YES, _NO = r"(true|yes|y|1)$", r"(false|no|n|0|[\u2717\u2718\u274c])$"
+_NEVER = "(?!)"
 # The names of columns that say how a run ended: the values that mean a time-out, and those of failure.
 _OUTCOMES = {
-    r"(run|job|exit)?(status|state|outcome)|result|check|validation|verification": (
+    r"(run|job|exit)?(status|state|outcome)": (_STOPPED, f"{_FAILED}|false$"),
+    r"result|check|validation|verification": (_STOPPED, f"{_FAILED}|false$"),
+    r"(exit|return|ret|error)(code|status)|exit|rc": (_STOPPED, f"{_FAILED}|-?[1-9]|0:[1-9]"),
+    r"(is|results?|output|checksum)?(success|successful|succeeded|ok|pass|passed|valid|validated|completed"
+    r"|finished|verified|correct|correctness|converged|match(es)?(ref\w*|serial|expected)?)": (
         _STOPPED,
-        _FAILED + r"|false$",
+        f"{_FAILED}|{_NO}",
     ),
-    r"(exit|return|ret|error)(code|status)|exit|rc": (_STOPPED, _FAILED + r"|-?[1-9]|0:[1-9]"),
-    r"(is|result|results|output)?(success|successful|succeeded|ok|passed|valid|validated|completed|finished"
-    r"|verified|correct|correctness|converged)": (_STOPPED, f"{_FAILED}|{_NO}"),
     r"(is)?(failed|cancell?ed|crashed|wrong|incorrect)": (_STOPPED, _YES),
-    r"(is)?timedout": (_YES, "(?!)"),
-    r"timeout": (r"(true|yes)$", "(?!)"),
+    r"(is)?timedout": (_YES, _NEVER),
+    r"timeout": (r"(true|yes)$", _NEVER),
     r"error": (_STOPPED, r"(true|yes)$"),
+    r"n?(um)?(errors|mismatches)": (_NEVER, _NEVER),
 }
 # These are as often settings or other results, unless a value says otherwise.
-_DOUBTFUL = ("state", "result", "check", "timeout", "error")
+_DOUBTFUL = ("state", "result", "check", "timeout", "error", "pass", "match", "matches")
+_ZERO_IS_SUCCESS = r"status|n?(um)?(errors|mismatches)"  # where most rows hold 0
 
 
 def sort_by_outcome(table: RawTable, settings: ReadSettings) -> None:
-    guessed = table.inputs is None
-    stopped = np.zeros(len(table.frame), bool)
-    failures: dict[int, str] = {}  # by position
-    for name in table.frame if guessed else table.outcomes:
+    lines, target = table.frame.index, match(settings.target, table.frame)
+    stopped = _take_off_bounds(table, settings) if table.inputs is None else np.zeros(len(lines), bool)
+    failures = np.full(len(lines), "", dtype=object)
+    for name in table.frame if table.inputs is None else table.outcomes:
         key = "".join(words(name))
-        patterns = [values for names, values in _OUTCOMES.items() if re.fullmatch(names, key)]
-        if not patterns or name == match(settings.target, table.frame):
+        patterns = next((values for names, values in _OUTCOMES.items() if re.fullmatch(names, key)), None)
+        if patterns is None or name == target:
             continue
         codes, distinct = table.frame[name].factorize(use_na_sentinel=False)
-        outcomes = [as_text(cell) for cell in distinct]
-        if key == "status" and "0" in outcomes and (codes == outcomes.index("0")).mean() > 0.5:
-            patterns = [(_STOPPED, r"-?[1-9]")]  # an exit status
+        cells = np.array([as_text(cell) for cell in distinct], dtype=object)
+        if re.fullmatch(_ZERO_IS_SUCCESS, key) and 2 * (cells == "0")[codes].sum() > len(codes):
+            patterns = (_STOPPED, r"-?[1-9]")
+        elif key in _DOUBTFUL and sum(map(str.isdigit, cells)) > 2:
+            continue  # a count
         late, failed = (
-            np.array([bool(re.match(pattern, cell, re.IGNORECASE)) for cell in outcomes], bool)[codes]
-            for pattern in patterns[-1]
+            np.array([bool(re.match(f"(?i){each}", cell)) for cell in cells], bool)[codes]
+            for each in patterns
         )
-        stopped |= late
-        failures = {
-            at: f"{name} is {outcomes[codes[at]][:40]}" for at in np.flatnonzero(failed).tolist()
-        } | failures
+        stopped = stopped | late
+        first = failed & (failures == "")
+        failures[first] = [f"{name} is {cell[:40]}" for cell in cells[codes[first]]]
         if late.any() or failed.any() or key not in _DOUBTFUL:
             table.left_out[name] = "how the run ended"
-    if guessed:
-        stopped |= _take_off_bounds(table, settings)
-    # Later steps know a run by its line, so one that shares it with a finished run can only be skipped.
-    shared = stopped & table.frame.index.isin(table.frame.index[~stopped]) if stopped.any() else stopped
-    failures, stopped = (
-        failures | dict.fromkeys(np.flatnonzero(shared).tolist(), TIMED_OUT),
-        stopped & ~shared,
-    )
-    # A run that is stopped also exits with an error.
-    failed = np.isin(np.arange(len(stopped)), list(failures)) & ~stopped
-    table.skipped += [(table.frame.index[at], failures[at]) for at in np.flatnonzero(failed).tolist()]
-    table.timed_out += list(table.frame.index[stopped])
-    table.frame = table.frame[~failed] if failed.any() else table.frame
+    if stopped.any():
+        # A run that is stopped also exits with an error. Later steps know it by its line, so one that
+        # shares its line with a finished run can only be skipped.
+        failures[stopped] = np.where(lines[stopped].isin(lines[~stopped]), TIMED_OUT, "").tolist()
+        table.timed_out += list(lines[stopped & (failures == "")])
+    if (failed := failures != "").any():
+        table.skipped += zip(lines[failed], failures[failed], strict=True)
+        table.frame = table.frame[~failed]
 
 
 def _take_off_bounds(table: RawTable, settings: ReadSettings) -> np.ndarray:

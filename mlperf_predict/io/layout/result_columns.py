@@ -4,16 +4,16 @@ A name raises the suspicion and the values settle it, since `bandwidth` is a res
 a property of the network in the next.
 """
 
-from itertools import combinations
+import re
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
 
+from mlperf_predict.io.layout.bookkeeping import bookkeeping_reason, label_reason
 from mlperf_predict.io.layout.evidence import (
-    SAMPLE_ROWS,
     has_fractions,
     has_levels,
-    is_timestamp,
     jitters,
     round_share,
     sample,
@@ -44,18 +44,12 @@ _MAYBE_RESULT_WORDS = vocabulary(
 _STATISTIC_WORDS = (
     AVERAGE_WORDS | SPREAD_WORDS | vocabulary("min max minimum maximum best worst user sys system real")
 )
-_COUNTER_WORDS = vocabulary(
-    "run rep repetition repeat replicate attempt row index idx id uuid seed pid jobid unnamed"
-)
-_MAYBE_COUNTER_WORDS = vocabulary(
-    "trial trials iteration iter sample round test experiment exp measurement runs reps repetitions try i"
-)
-_COUNTER_FILLER = vocabulary("no nr num number n job random level")
-_REMARK_WORDS = vocabulary("note notes comment comments remark remarks description")
 # What `collect` adds with `profile: mpi`, for a table that has lost its record.
 _PROFILE_COLUMNS = {"comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_memory"}
 _SERIAL_WORDS = vocabulary("serial sequential seq secuencial seriell baseline")
-_ITERATION_WORDS = vocabulary("iterations iteration iters iter niter niters its nits restarts retries")
+_ITERATION_WORDS = vocabulary(
+    "iterations iteration iters iter niter niters its nits restarts retries taken needed"
+)
 
 
 def reasons_to_leave_out(
@@ -63,61 +57,61 @@ def reasons_to_leave_out(
 ) -> dict[str, str]:
     """Why each of the candidates that is no input is none. `after_target` stood to the right of `target`."""
     frame = sample(frame)
-    reasons = {
-        name: reason
+    named = {
+        name: bookkeeping_reason(name, frame[name]) or _by_name(name, frame, name in after_target)
         for name in candidates
-        if (reason := _plain_reason(name, frame[name], name in after_target))
     }
-    recorded = {"oversubscribed"} | (
-        _PROFILE_COLUMNS | {"imbalance"} if set(frame) >= _PROFILE_COLUMNS else set()
-    )
-    reasons = dict.fromkeys(recorded.intersection(candidates), "a result of the run") | reasons
+    reasons = {name: reason for name, reason in named.items() if reason}
     varying = [name for name in candidates if name not in reasons and frame[name].nunique() > 1]
-    numeric = [name for name in varying if frame[name].dtype.kind == "f"]
-    suspects = [name for name in numeric if _is_suspect(name)]
-    has_leading_input = any(name not in after_target and name not in suspects for name in varying)
-    # People write what they chose first and what came out after it.
-    trailing = [
-        name
-        for name in numeric
-        if has_leading_input and name in after_target and name not in suspects and not guess_roles([name])
-    ]
-    sure = [name for name in varying if name not in suspects and name not in trailing]
+    suspects = [name for name in varying if frame[name].dtype.kind == "f" and _is_suspect(name)]
     for name in varying:
-        if name in sure and (
-            reason := _label_reason(name, frame, [other for other in varying if other != name])
-        ):
+        others = [other for other in varying if other != name]
+        if name not in suspects and (reason := label_reason(name, frame, others)):
             reasons[name] = reason
-    sure = [name for name in sure if name not in reasons]
-    reasons |= {name: "it follows from the time" for name in trailing if _follows_the_time(name, frame, sure)}
-    sure += [name for name in trailing if name not in reasons]
-    # The first column that varies was chosen. Later ones that look measured must earn their place.
-    later = [name for name in sure[1:] if name in numeric and not guess_roles([name])]
-    doubtful = [name for name in later if _looks_measured(name, frame[name], not may_be_time(target))]
-    chosen = [name for name in sure if name not in doubtful]
-    reasons |= {name: "a result of the run" for name in doubtful if _is_outcome(name, frame, chosen)}
+    inputs = [name for name in varying if name not in suspects and name not in reasons]
+    reasons |= _by_numbers(frame, inputs, after_target, not may_be_time(target))
+    inputs = [name for name in inputs if name not in reasons]
+    for name in suspects:
+        if not _is_setting(name, frame, inputs, name in after_target):
+            reasons[name] = "another timing" if is_timing(name) else "a result of the run"
+    return {
+        name: reasons[name]
+        for name in candidates
+        if name in reasons and not _is_simulated_span(name, frame, inputs)
+    }
+
+
+def _by_numbers(
+    frame: pd.DataFrame, columns: list[str], after_target: set[str], is_nameless: bool
+) -> dict[str, str]:
+    """The results among columns whose names say nothing. `is_nameless`: nor does the target's."""
+    # People write what they chose first, and what came out after it.
+    numeric = [name for name in columns if frame[name].dtype.kind == "f"]
+    later = [name for name in columns[1:] if name in numeric and not guess_roles([name])]
+    trailing = [name for name in later if name in after_target and columns[0] not in after_target]
+    measured = [name for name in later if _looks_measured(name, frame[name], is_nameless)]
+    leading = [name for name in columns if name not in trailing and name not in measured]
+    reasons = {
+        name: "it follows from the time" for name in trailing if _follows_the_time(name, frame, leading)
+    }
+    chosen = [name for name in columns if name not in reasons and name not in measured]
+    reasons = {
+        name: "a result of the run" for name in measured if _is_outcome(name, frame, chosen, is_nameless)
+    } | reasons
     for name in reversed(later):
-        others = [other for other in sure if other in numeric and other != name and other not in reasons]
+        others = [other for other in numeric if other != name and other not in reasons]
         if name not in reasons and (sources := _computed_from(name, frame, others)):
             reasons[name] = f"computed from {' and '.join(sources)}"
-    sure = [name for name in sure if name not in reasons]
-    for name in suspects:
-        if not _is_setting(name, frame, sure, name in after_target):
-            reasons[name] = "another timing" if is_timing(name) else "a result of the run"
-    return {name: reasons[name] for name in candidates if name in reasons}
+    return reasons
 
 
-def _plain_reason(name: str, column: pd.Series, after_target: bool) -> str | None:
-    """What a column's own name and values show."""
-    parts = {word for word in words(name) if not word.isdigit()} - _COUNTER_FILLER
-    numeric = column.dtype.kind == "f"
-    if is_timestamp(name, column):
-        return "a timestamp"
-    if says(name, _REMARK_WORDS) and not numeric:
-        return "a remark"
-    if _is_counter(name, parts, column):
-        return "a row or repetition number"
-    if not numeric:
+def _by_name(name: str, frame: pd.DataFrame, after_target: bool) -> str | None:
+    column, parts = frame[name], {word for word in words(name) if not word.isdigit()}
+    if name == "oversubscribed" or (
+        name in (*_PROFILE_COLUMNS, "imbalance") and set(frame) >= _PROFILE_COLUMNS
+    ):
+        return "a result of the run"
+    if column.dtype.kind != "f":
         return None
     if is_speedup(name):
         return "a result of the run"
@@ -132,39 +126,6 @@ def _plain_reason(name: str, column: pd.Series, after_target: bool) -> str | Non
         is_measured = after_target or says(name, AVERAGE_WORDS) or has_fractions(column)
         return "a statistic of the runs" if is_measured else None
     return None
-
-
-def _is_counter(name: str, parts: set[str], column: pd.Series) -> bool:
-    numeric = column.dtype.kind == "f"
-    if not parts:
-        return name.casefold().rstrip(".") in ("#", "no", "nr") or (numeric and words(name) == ["job"])
-    if not parts <= _COUNTER_WORDS | _MAYBE_COUNTER_WORDS:
-        return False
-    if not numeric:  # `run` may hold "run3", but also "baseline"
-        numbered = all(any(map(str.isdigit, str(cell))) for cell in column.iloc[:100])
-        return numbered and parts != {"unnamed"} and not parts.isdisjoint(_COUNTER_WORDS)
-    values = np.sort(column.dropna().unique())
-    if len(values) > 1 and values[0] in (0, 1) and (np.diff(values) == 1).all():
-        return True
-    if parts == {"unnamed"}:
-        return len(values) == len(column) > 3 and column.diff().median() == 1
-    # A `repeat` of 100, 200 and 500 says how much work a run does.
-    is_amount = parts <= {"rep", "repeat", "repetition"} and (values >= 10).all()
-    return not is_amount and not parts.isdisjoint(_COUNTER_WORDS)
-
-
-def _label_reason(name: str, frame: pd.DataFrame, others: list[str]) -> str | None:
-    """A column with a new value in every row is only a label, if other inputs can explain the time."""
-    column = frame[name]
-    if not others or len(frame) < 8 or not column.is_unique or guess_roles([name]) or len(name) == 1:
-        return None
-    if column.dtype.kind != "f":
-        return "different text in every row"
-    if words(name)[-1:] == ["id"]:
-        return "an identifier"
-    is_row_number = column.iloc[0] in (0, 1) and (column.iloc[: SAMPLE_ROWS // 2].diff().dropna() == 1).all()
-    repeats = frame.duplicated(others).any() or len(others) > 1
-    return "a row or repetition number" if is_row_number and repeats and "size" not in words(name) else None
 
 
 def _is_suspect(name: str) -> bool:
@@ -201,38 +162,63 @@ def _looks_measured(name: str, column: pd.Series, among_unnamed_times: bool) -> 
         return False
     if among_unnamed_times:
         return has_fractions(column) or (round_share(column) <= 0.5 and (column % 4 == 0).mean() < 0.7)
-    return has_fractions(column) and round_share(column) <= 0.5
+    return has_fractions(column) and max(round_share(column * factor, digits=1) for factor in (1, 2)) < 0.4
 
 
-def _is_outcome(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
+def _is_outcome(name: str, frame: pd.DataFrame, inputs: list[str], among_unnamed_times: bool) -> bool:
     """Whether the inputs leave it no freedom. What was chosen varies while they stay the same."""
-    column = frame[name]
     if jitters(name, frame, inputs):
         return True
-    if says(name, _ITERATION_WORDS) and len(frame.drop_duplicates([*inputs, name])) == len(
-        frame.drop_duplicates(inputs)
+    # In a sampled design no input ever stays the same, and a name may stand for a case's own properties.
+    is_designed = all(
+        round_share(frame[each]) > 0.5 if frame[each].dtype.kind == "f" else among_unnamed_times
+        for each in inputs
+    )
+    if not _varies_alone(name, frame, inputs) and (
+        says(name, _ITERATION_WORDS) or (is_designed and len(frame) < 20)
     ):
         return True
-    scatter = unexplained(column, frame, [])
-    with_time = [unexplained(column * frame[TIME] ** power, frame, inputs) for power in (1, -1)]
-    is_explained = unexplained(column, frame, inputs) < 0.4 * scatter or min(with_time) < 0.01 * scatter
+    scatter = unexplained(frame[name], frame, [])
+    with_time = [unexplained(frame[name] * frame[TIME] ** power, frame, inputs) for power in (1, -1)]
+    is_explained = unexplained(frame[name], frame, inputs) < 0.4 * scatter or min(with_time) < 0.01 * scatter
     return len(frame) > len(inputs) + 1 and (scatter < 0.05 or is_explained)
 
 
+def _varies_alone(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
+    return len(frame.drop_duplicates([*inputs, name])) > (len(frame.drop_duplicates(inputs)) if inputs else 1)
+
+
+def _is_simulated_span(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
+    """A time that says how much a run simulates: it was chosen, and no other input stands for it."""
+    is_named = is_timing(name) and words(re.sub(r"[(\[].*", "", name)) in (
+        ["time"],
+        ["other", "time"],
+        ["sim", "time"],
+    )
+    if not is_named or frame[name].dtype.kind != "f" or not has_levels(frame[name]):
+        return False
+    explains = unexplained(frame[TIME], frame, [*inputs, name]) < 0.5 * unexplained(
+        frame[TIME], frame, inputs
+    )
+    is_copy = (frame[name] - frame[TIME]).abs().max() <= 1
+    return explains and not is_copy and _varies_alone(name, frame, inputs)
+
+
 def _computed_from(name: str, frame: pd.DataFrame, others: list[str]) -> tuple[str, ...]:
-    """The two inputs whose product or quotient it is, or the one whose square or cube it is."""
+    """The inputs that give it exactly: a product, a share such as n^3 / ranks, or a square or cube."""
     head = frame[[name, *others[:20]]].drop_duplicates().iloc[:200]
     if len(head) < 4 or not (np.isfinite(head) & (head > 0)).all(axis=None):
         return ()
-    logs = {column: np.log(values.to_numpy()) for column, values in head.items()}
-    own = logs.pop(name)
-    for (first, a), (second, b) in combinations(logs.items(), 2):
-        if min(np.abs(own - each).max() for each in (a + b, a - b, b - a)) < 1e-3:
-            return first, second
-    powers = [
-        other for other in logs if min(np.abs(own - power * logs[other]).max() for power in (2, 3)) < 1e-9
+    columns = {column: values.to_numpy() for column, values in head.items()}
+    own = columns.pop(name)
+    columns = {other: values for other, values in columns.items() if (values != own).any()}
+    formulas = [
+        ((other,), a**power) for other, a in columns.items() for power in (2, 3) if not guess_roles([other])
     ]
-    return tuple(other for other in powers[:1] if not guess_roles([other]))
+    for (first, a), (second, b) in permutations(columns.items(), 2):
+        formulas += [((first, second), each) for each in (a * b, a / b, a**2 / b, a**3 / b)]
+    tolerance = 1e-3 * own + (own >= 20)  # a share may have been rounded
+    return next((sources for sources, values in formulas if (np.abs(values - own) < tolerance).all()), ())
 
 
 def _is_rounded_result(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:

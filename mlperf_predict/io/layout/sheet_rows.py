@@ -12,13 +12,12 @@ from mlperf_predict.table.names import is_timing
 _SUMMARY = re.compile(
     r"(?:[\w .-]{1,30} )?"
     r"(?:(?P<plain>(?:sub-?)?totals?|gesamt|summe|speed.?ups?|efficiency|geo.?mean|std\.? ?dev|deviation)"
-    r"|sum|mean|average|avg|median|min(?:imum)?|max(?:imum)?|overall|all|std|sd)"
+    r"|sum|mean|average|avg|median|min(?:imum)?|max(?:imum)?|overall|all|std|sd"
+    r"|m[eé]dia|promedio|moyenne|mittelwert|durchschnitt|s[ou]mm?[ae])"
     r"(?: ?[(\[].*| \w+ ?\w*)?[.:]?",
     re.IGNORECASE,
 )
-_BASELINE = re.compile(
-    r"seq(uential|uenziell|uentiel)?|secuencial|serial|seriell|base(line)?|ref(erence)?", re.IGNORECASE
-)
+_BASELINE = re.compile(r"(?i)\b(seq\w*|secuencial|serial|seriell|base(line)?|ref(erence)?|cpu)\b")
 _MOST_ROWS = 10_000  # longer tables are written by programs
 
 
@@ -32,7 +31,7 @@ def skip_other_rows(table: RawTable) -> None:
     for name, column in zip(frame.select_dtypes(TEXT), cells.T, strict=True):
         labels = {cell for cell in column if cell and not looks_numeric(cell)}
         summaries = {cell: found for cell in labels if len(cell) < 60 and (found := _SUMMARY.fullmatch(cell))}
-        baselines = {cell for cell in labels if _BASELINE.fullmatch(cell.rstrip("."))}
+        baselines = {cell for cell in labels if _BASELINE.search(cell)}
         is_numeric = labels == baselines | summaries.keys() and any(map(looks_numeric, column))
         marked = np.isin(column, list(summaries))
         for at, cell in enumerate(column if (summaries or baselines) and not is_timing(name) else []):
@@ -47,32 +46,25 @@ def skip_other_rows(table: RawTable) -> None:
 
 
 def fill_down_labels(table: RawTable) -> None:
-    """In the leading columns, a label that heads a block of empty cells holds for the block."""
-    for name in table.frame.columns[:-1]:
+    """A label that heads a block of empty cells holds for the block."""
+    is_leading = True
+    for at, name in enumerate(table.frame.columns[:-1]):
         column = table.frame[name]
-        if column.dtype != TEXT or is_timing(name):
+        if column.dtype != TEXT or is_timing(name) or len(column) < 3:
             continue
         filled = (column.fillna("") != "").to_numpy(dtype=bool)
-        if filled.all() and column.nunique() > 1 and looks_numeric(column.iloc[0]):
-            return  # what follows may be times, with gaps
+        if filled.all() or not filled[0]:
+            is_leading &= column.nunique() < 2 or not (filled[0] and looks_numeric(column.iloc[0]))
+            continue
         labels, sizes = column[filled].to_numpy(), np.diff(np.flatnonzero(filled), append=len(filled))
-        is_repeated = (labels[1:] == labels[:-1]).any()
-        if (
-            len(filled) > 2
-            and filled[0]
-            and not is_repeated
-            and (sizes > 1).mean() > 0.6
-            and _starts_afresh(table, name, filled)
-        ):
+        if (labels[1:] == labels[:-1]).any() or (sizes > 1).mean() < 0.6:
+            continue
+        # Further right, numbers with gaps may be times. A name needs blocks whose other cells come again.
+        beside = table.frame.iloc[:, at + 1 if is_leading else 0].to_numpy()
+        starts_afresh = (pd.Series(filled.cumsum()).groupby(beside).nunique() > 1).any()
+        if is_leading if looks_numeric(labels[0]) or len(labels) == 1 else starts_afresh:
             table.frame[name] = column.where(filled).ffill()
             table.notes.append(f"Each {name} holds for the empty cells below it.")
-
-
-def _starts_afresh(table: RawTable, name: str, filled: np.ndarray) -> bool:
-    """Whether the next column's values come again under each label. A single label tells nothing apart."""
-    beside = table.frame.iloc[:, table.frame.columns.get_loc(name) + 1]
-    blocks = pd.Series(filled.cumsum()).groupby(beside.to_numpy()).nunique()
-    return bool(filled.sum() == 1 or (blocks > 1).any() or looks_numeric(table.frame[name].iloc[0]))
 
 
 def _sums_up(at: int, cells: np.ndarray, marked: np.ndarray, labels: np.ndarray, is_plain: bool) -> bool:

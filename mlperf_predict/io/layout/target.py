@@ -45,6 +45,8 @@ def take_target(table: RawTable, settings: ReadSettings) -> TypedTable:
         noun, text = "the time" if typed.quantity.is_time else target, as_text(cell)[:40]
         reason = f"{noun} {text!r} is not a number" if text else f"{noun} is empty"
         table.skipped.append((line, TIMED_OUT if line in stopped else reason))
+    if table.inputs is None and target != TIME and TIME in typed.frame and "other_time" not in typed.frame:
+        typed.frame = typed.frame.rename(columns={TIME: "other_time"})
     typed.frame = typed.frame.assign(**{TIME: values.to_numpy()})[usable]
     return typed
 
@@ -98,7 +100,7 @@ def _other_quantity(typed: TypedTable, units: pd.Series | None, settings: ReadSe
     """What the target measures, by its name, its cells, the format or the setting. None for a time."""
     name, table = typed.target, typed.raw
     in_rows = None if units is None else next(iter(units[units != ""].mode()), None)
-    stated = unit_named(name) or in_rows or table.units.get(name)
+    stated = table.units.get(name, unit_named(name) or in_rows)
     if name in typed.in_seconds or seconds_per(stated or settings.unit or ""):
         return None
     if stated is None and is_timing(name):

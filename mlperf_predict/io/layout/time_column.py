@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.io.layout.evidence import has_fractions, has_levels, is_timestamp, round_share, sample
+from mlperf_predict.io.layout.evidence import (
+    MOMENT_WORDS,
+    has_fractions,
+    has_levels,
+    is_timestamp,
+    round_share,
+    sample,
+)
+from mlperf_predict.io.parsing.cells import clock_seconds
 from mlperf_predict.io.parsing.typed_table import TypedTable
 from mlperf_predict.io.readers.source import NoMeasurementsError
 from mlperf_predict.table.names import (
@@ -30,7 +38,8 @@ from mlperf_predict.table.roles import guess_roles
 from mlperf_predict.table.units import SECONDS, seconds_per
 
 # How plainly a name is that of the time of a run, best first.
-_BARE, _WHOLE_RUN, _LATENCY, _MEAN, _MEDIAN, _MEAN_OF_PART, _PART, _EXTREME, _LETTER, _BY_CELLS = range(10)
+_BARE, _WHOLE_RUN, _WALL, _LATENCY, _MEAN, _MEDIAN, _MEAN_OF_PART, _PART, _EXTREME = range(9)
+_LETTER, _BARE_MEDIAN, _BY_CELLS = range(9, 12)
 _WHOLE_RUN_WORDS = vocabulary(
     "total overall wall clock real run exec execution taken measured in of to solution t"
 )
@@ -58,7 +67,7 @@ def choose_time(table: TypedTable) -> str:
             f"none of its columns ({', '.join(list(frame)[:20])}) is named like a time. {_remedy(table, [])}"
         )
     best = min(numeric, key=numeric.__getitem__)
-    plain = [name for name in numeric if name != best and numeric[name] <= _WHOLE_RUN]
+    plain = [name for name in numeric if name != best and numeric[name] <= _WALL]
     if doubt := _doubt(best, frame, plain):
         plain = [name for name in plain if not _doubt(name, frame, [])]
         if len(plain) != 1:
@@ -90,19 +99,19 @@ def header_unit(name: str, others: list[str], has_setting: bool) -> Fraction | N
     return unit
 
 
-def _candidates(table: TypedTable) -> dict[str, float]:
+def _candidates(table: TypedTable) -> dict[str, int]:
     """The columns whose names, cells or units are those of times."""
     frame = table.frame
     by_cells = [name for name in frame if name in table.in_seconds and is_timing(f"{name} time")]
     for name, unit in pairwise(frame):
         if words(name) in (["value"], ["score"], ["result"]) and words(unit) in (["unit"], ["units"]):
             by_cells += [name] * any(map(seconds_per, frame[unit].iloc[:1000].unique()))
-    ranks: dict[str, float] = {name: _BY_CELLS for name in by_cells if not says(name, SPREAD_WORDS)}
+    ranks: dict[str, int] = {name: _BY_CELLS for name in by_cells if not says(name, SPREAD_WORDS)}
     ranks |= {name: rank for name in frame if (rank := _rank(name)) is not None}
     return {name: ranks[name] for name in frame if name in ranks and not is_timestamp(name, frame[name])}
 
 
-def _rank(name: str) -> float | None:
+def _rank(name: str) -> int | None:
     if TEXTBOOK_TIME.match(name):
         return _WHOLE_RUN
     rest = {word for word in words(name) if word not in TIME_WORDS and (word not in SECONDS or word == "min")}
@@ -111,10 +120,10 @@ def _rank(name: str) -> float | None:
     if says(name, SPREAD_WORDS | LIMIT_WORDS):
         return None
     if not is_timing(name):
+        if (rest & {"wall", "real"} and rest <= {"t", "wall", "real"}) or rest == {"t", "total"}:
+            return _WALL
         is_bare = rest and rest <= AVERAGE_WORDS | {"t", "wall", "real"} and not quantity_named(name)
-        if is_bare and rest <= {"wall", "real"}:
-            return _MEAN_OF_PART
-        return _LETTER + 0.5 * ("median" in rest) if is_bare else None
+        return (_BARE_MEDIAN if "median" in rest else _LETTER) if is_bare else None
     if not rest and says(name, vocabulary("time")) and not says(name, TIME_WORDS - {"time"}):
         return _BARE
     rest -= _WHOLE_RUN_WORDS
@@ -131,7 +140,8 @@ def _rank(name: str) -> float | None:
 def _doubt(name: str, frame: pd.DataFrame, plain_times: list[str]) -> str | None:
     """What the numbers have against this column, if another could be the target instead."""
     values, rivals = frame[name].dropna(), [other for other in _measured(frame) if other != name]
-    if len(values) < 3 or not (rivals or plain_times):
+    clocks = _clocks(frame)
+    if len(values) < 3 or not (rivals or plain_times or clocks):
         return None
     if values.nunique() == 1:
         return "it is the same in every row"
@@ -142,24 +152,26 @@ def _doubt(name: str, frame: pd.DataFrame, plain_times: list[str]) -> str | None
             return f"it starts at 1 and is the reciprocal of {other!r}, as a speed-up is"
         is_nameless = has_fractions(frame[other]) and not may_be_time(other) and not quantity_named(other)
         is_larger = (frame[other] > frame[name]).all() and _go_together(frame, name, other)
-        if is_nameless and is_larger and (_rank(name) or 0) in (_PART, _EXTREME):
+        if is_nameless and is_larger and _rank(name) in (_PART, _EXTREME):
             return f"it may be only a part of {other!r}"
     seconds = values * float(time_unit(name) or 1)
-    if (seconds % 300 == 0).all() and any(not quantity_named(other) for other in rivals):
+    if (seconds % 300 == 0).all() and any(not quantity_named(other) for other in rivals + clocks):
         return "its values are round, as those of a limit are"
-    # A few recurring values are also what a coarse clock gives, so they count only against a weak claim.
-    if any(other in rivals for other in plain_times):
-        is_chosen = has_levels(values) or round_share(values, digits=1) == 1
-    elif says(name, TIME_WORDS | LATENCY_WORDS):
-        is_chosen = (
-            not is_plain_time(name)
-            and has_levels(values)
-            and values.nunique() <= 8
-            and round_share(values) == 1
-        )
-    else:
-        is_chosen = round_share(values, digits=1 + has_levels(values)) == 1 and not has_fractions(values)
-    return "its values look chosen, not measured" if is_chosen else None
+    return (
+        "its values look chosen, not measured"
+        if _looks_chosen(name, values, not set(plain_times).isdisjoint(rivals))
+        else None
+    )
+
+
+def _looks_chosen(name: str, values: pd.Series, has_plain_rival: bool) -> bool:
+    """A coarse clock also gives few and round values, so the plainer the name, the more it takes."""
+    if has_plain_rival:
+        return has_levels(values) or round_share(values, digits=1) == 1 or bool((values % 5 == 0).all())
+    if says(name, TIME_WORDS | LATENCY_WORDS):
+        is_few = has_levels(values) and values.nunique() <= 8
+        return is_few and round_share(values) == 1 and not is_plain_time(name)
+    return round_share(values, digits=1 + has_levels(values)) == 1 and not has_fractions(values)
 
 
 def _may_differ_in_kind(bare: str, other: str, table: TypedTable) -> bool:
@@ -189,15 +201,19 @@ def _measured(frame: pd.DataFrame) -> list[str]:
     ]
 
 
+def _clocks(frame: pd.DataFrame) -> list[str]:
+    """The columns of text such as 01:10:03, which may be durations or times of day."""
+    texts = [name for name in frame if frame[name].dtype.kind not in "fb" and not says(name, MOMENT_WORDS)]
+    return [name for name in texts if not has_levels(frame[name]) and clock_seconds(str(frame[name].iloc[0]))]
+
+
 def _remedy(table: TypedTable, doubted: list[str]) -> str:
-    numeric = [name for name in table.frame if table.frame[name].dtype.kind == "f"]
-    measured = [name for name in _measured(sample(table.frame)) if name not in doubted] or numeric[1:]
+    frame = sample(table.frame)
+    numeric = [name for name in frame if frame[name].dtype.kind == "f"]
+    measured = [name for name in _measured(frame) + _clocks(frame) if name not in doubted] or numeric[1:]
     measured = [name for name in measured if not is_speedup(name) and not says(name, SPREAD_WORDS)]
     choices = [shlex.quote(f"data.target={name}") for name in dict.fromkeys([*measured[:6], *doubted])]
     remedy = f"Name the column to predict: {' or '.join(choices) or 'data.target'}."
-    if (
-        not doubted
-        and sum(name in numeric and not quantity_named(name) for name in table.frame.columns[1:]) > 1
-    ):
+    if not doubted and sum(not quantity_named(name) for name in numeric if name != frame.columns[0]) > 1:
         remedy += " If each value of an input has a column of times, name that input with data.across."
     return remedy + " If the file is a program's log, set data.pattern." * table.raw.may_be_log

@@ -103,7 +103,7 @@ class ColumnReader:
                 self.notes.append(f"In {name!r}, {short} is read as minutes and seconds.")
         if unit or not examples:
             return np.where(np.isfinite(stated), stated, bare)
-        odd = next((cell for cell in examples if not re.search(r"\d ?(s|sec|seconds?)$|:", cell)), None)
+        odd = next((cell for cell in examples if not re.search(r"[\d)] ?(s|sec|seconds?)\**$|:", cell)), None)
         if odd and self.unit is None and (bare > 0).any():
             raise UserError(
                 f"{name!r} mixes times such as {odd!r} with bare numbers. Give their unit: data.unit."

@@ -1,5 +1,6 @@
-"""JMH's JSON and CSV results."""
+"""JMH's results: JSON, CSV, and the table at the end of its output."""
 
+import re
 from typing import Any
 
 from mlperf_predict.io.parsing.typed_table import type_columns
@@ -11,16 +12,28 @@ from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.units import SECONDS, scale, seconds_in
 
 _OWN = ("benchmark", "mode", "threads", "jdk", "score", "unit", TIME)
+_HEADER = re.compile(r"(?m)^ *Benchmark +((?:\(\w+\) +)*)Mode +Cnt +Score +Error +Units")
+_ROW = re.compile(
+    r"([^\s:]+) +(.*?) *\b(avgt|thrpt|sample|ss) +(?:\d+ +)?([\d.,]+)(?: +\S+ +[\d.,]+)? +(\S+/\S+)"
+)
 
 
 def recognises(source: Source) -> bool:
     is_json = isinstance(source.document, list) and '"primaryMetric"' in source.head
-    return is_json or source.has_header("benchmark mode threads samples score unit")
+    return (
+        is_json
+        or source.has_header("benchmark mode threads samples score unit")
+        or ("Cnt " in source.text and bool(_HEADER.search(source.text)))
+    )
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
     with expecting("JMH output"):
-        table = _from_json(source) if source.document else _from_csv(source, settings)
+        if source.document:
+            table = _from_json(source)
+        else:
+            table = _from_text(source) if _HEADER.search(source.text) else _from_csv(source, settings)
+            table.frame["score"] = type_columns(table, settings).frame["score"].astype(float)
         scores = zip(table.frame.get("score", []), table.frame.get("unit", []), strict=True)
         table.frame[TIME] = [_seconds(score, unit) for score, unit in scores]
     if any(unit.startswith("ops/") for unit in table.frame.get("unit", [])) and settings.target is None:
@@ -49,8 +62,20 @@ def _from_csv(source: Source, settings: ReadSettings) -> RawTable:
     table.frame = frame[~frame["benchmark"].str.contains(":")]
     given = {name[6:].strip(): table.frame[name] for name in frame if name.casefold().startswith("param:")}
     table.frame = table.frame.filter(_OWN).assign(**_parameters(given))
-    table.frame["score"] = type_columns(table, settings).frame["score"].astype(float)
     return table
+
+
+def _from_text(source: Source) -> RawTable:
+    rows, names = [], None
+    for line, text in source.lines():
+        if header := _HEADER.match(text):
+            names = re.findall(r"\w+", header[1])
+        elif names is not None and (row := _ROW.fullmatch(text)):
+            given = _parameters(dict(zip(names, row[2].split(), strict=True)))
+            rows.append(
+                (line, {"benchmark": row[1], "mode": row[3], "score": row[4], "unit": row[5]} | given)
+            )
+    return RawTable(frame_of(rows))
 
 
 def _parameters(given: dict[str, Any]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ class _Program:
     patterns: list[str]  # of lines without their indents
     inputs: list[str] = field(default_factory=list)
     details: list[str] = field(default_factory=list)  # inputs only where they vary
+    banner: str = "(?!)"  # by which the log of a run that never ended is known
 
 
 _EXIT = r"(?:^Command (?:exited with non-zero status|terminated by signal) (?P<exit_code>\d+)\s+)?"
@@ -35,6 +36,7 @@ PROGRAMS = {
         ],
         ["N", "NB", "P", "Q"],
         ["variant"],
+        r"^HPLinpack \d",
     ),
     "LAMMPS": _Program(
         "Loop time of",
@@ -45,6 +47,7 @@ PROGRAMS = {
         ],
         ["cores", "steps", "atoms"],
         ["threads"],
+        r"\ALAMMPS \(\d+ \w+ \d{4}",
     ),
     "GROMACS": _Program(
         "Wall t (s)",
@@ -60,6 +63,7 @@ PROGRAMS = {
         ],
         ["processors", "threads"],
         ["steps", "atoms", "gpus"],
+        r"^GROMACS: +gmx\S* mdrun",
     ),
     "perf stat": _Program(
         "seconds time elapsed",
@@ -91,12 +95,14 @@ PROGRAMS = {
 
 
 def recognises(source: Source) -> bool:
-    return _program(source) is not None
+    return bool(_program(source) or _banner(source))
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
-    program = _program(source)
-    assert program is not None
+    if (program := _program(source)) is None:
+        raise NoMeasurementsError(
+            f"a {_banner(source)} log in which no run ended. Check that the job finished."
+        )
     rows: list[tuple[int, dict[str, Any]]] = [*_records(program.patterns, _bare_text(source))]
     columns = {name for pattern in program.patterns for name in LogPattern(pattern).columns}
     for _, row in rows:
@@ -116,12 +122,19 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
 
 
 def read_by_pattern(source: Source, settings: ReadSettings) -> RawTable:
-    written = settings.pattern if isinstance(settings.pattern, list | tuple) else [settings.pattern]
-    expressions = [each.pattern if isinstance(each, re.Pattern) else str(each) for each in written]
+    expressions = _expressions(settings.pattern)
     for expression in expressions:
         if not LogPattern(expression).matches(source.text):
             raise NoMeasurementsError(f"nothing in it matches '{expression}'. Check data.pattern.")
     return RawTable(frame_of(_records(expressions, source.text)))
+
+
+def _expressions(setting: Any) -> list[str]:
+    """The command line passes the setting on as it was typed, so a list comes as `['one', 'two']`."""
+    if isinstance(setting, str) and (listed := re.fullmatch(r"\[(['\"])(.*)\1\]", setting, re.DOTALL)):
+        return re.split(f"{listed[1]}, *{listed[1]}", listed[2])
+    written = setting if isinstance(setting, list | tuple) else [setting]
+    return [each.pattern if isinstance(each, re.Pattern) else str(each) for each in written]
 
 
 def _records(expressions: list[str], text: str) -> list[tuple[int, dict[str, str]]]:
@@ -139,6 +152,12 @@ def _program(source: Source) -> _Program | None:
         if runs and (program.inputs or len(_other_lines_with_numbers(program, text)) <= 2 * (runs == 1)):
             return program
     return None
+
+
+def _banner(source: Source) -> str | None:
+    start = source.head[:5000]
+    names = (name for name, program in PROGRAMS.items() if re.search(program.banner, start, re.MULTILINE))
+    return None if is_drawn(start) else next(names, None)
 
 
 def _other_lines_with_numbers(program: _Program, text: str) -> list[str]:

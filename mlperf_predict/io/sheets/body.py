@@ -85,6 +85,9 @@ def _are_sections(blocks: list[Block]) -> bool:
         return False
     if "" in titles:
         return all(block.title and block.is_marked for block in blocks[1:])
-    starts = {block.body[0].cells[0] for block in blocks}
-    start_afresh = len(starts) == 1 and all(block.after_gap for block in blocks[1:])
+    firsts = [[row.cells[0] for row in block.body] for block in blocks]
+    start_afresh = all(
+        first[0] == firsts[0][0] and (block.after_gap or first == firsts[0])
+        for first, block in zip(firsts[1:], blocks[1:], strict=True)
+    )
     return len(shapes) == 1 or start_afresh or any(block.is_marked for block in blocks)

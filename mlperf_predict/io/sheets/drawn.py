@@ -36,7 +36,8 @@ def passages(text: str) -> list[Passage]:
         ]
         if has_bars and any(_RULE.fullmatch(line) for _, line in run):
             headings = [row for row in prose if row.cells[0].startswith("#")]
-            found.append(Passage(rows, [*prose[-2:], *headings[-1:]], has_header=True))
+            titles = [*prose[-2:], *headings[-1:]] or [Row(0, [f"table {len(found) + 1}"])]
+            found.append(Passage(rows, titles, has_header=True))
             prose = []
         elif has_bars and found and not prose:  # an empty line inside a table
             found[-1].rows += rows
