@@ -76,21 +76,21 @@ class RowEquations:
 
     jacobian: Tensor  # (B, n, P)
     residuals: Tensor
-    pull: Tensor  # p
+    prior_gradient: Tensor  # p
     precision: Tensor
 
     @cached_property
     def gradient(self) -> Tensor:
-        return (self.residuals[:, None] @ self.jacobian)[:, 0] + self.pull
+        return (self.residuals[:, None] @ self.jacobian)[:, 0] + self.prior_gradient
 
     def step(self, damping: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
         root = (self.precision[which] + damping[:, None]).rsqrt()
         columns = self.jacobian.mT.index_select(0, which).mul_(root[:, :, None])
-        pull = self.pull[which] * root
+        scaled = self.prior_gradient[which] * root
         kernel = columns.mT @ columns
         kernel.diagonal(dim1=1, dim2=2).add_(1)
-        left = _solve_positive_definite(kernel, self.residuals[which] - (pull[:, None] @ columns)[:, 0])
-        step = -root * (pull + (left[:, None] @ columns.mT)[:, 0])
+        left = _solve_positive_definite(kernel, self.residuals[which] - (scaled[:, None] @ columns)[:, 0])
+        step = -root * (scaled + (left[:, None] @ columns.mT)[:, 0])
         return step, _predicted_decrease(step, self.gradient[which], damping)
 
 

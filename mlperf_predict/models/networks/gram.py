@@ -12,7 +12,6 @@ from functools import lru_cache
 
 import torch
 from torch import Tensor
-from torch.nn.functional import hardshrink
 
 from mlperf_predict.models.networks.network import Network
 
@@ -32,9 +31,9 @@ def normal_equations(
     head_rows = weights.new_zeros(batch, network.head_weights + 1, network.size)
     for rows in network.slices(weights, inputs):
         _, by_unit, by_head = network.slopes(weights, inputs[rows])
-        by_unit = hardshrink(by_unit * roots[:, None, rows], _NEGLIGIBLE)
-        by_head = torch.cat([by_head, residuals[:, None, rows]], dim=1).mul_(roots[:, None, rows])
-        _accumulate(pairs, head_rows, inputs[rows].T, by_unit, hardshrink(by_head, _NEGLIGIBLE))
+        slopes = torch.cat([by_unit, by_head, residuals[:, None, rows]], dim=1).mul_(roots[:, None, rows])
+        torch.hardshrink(slopes, _NEGLIGIBLE, out=slopes)
+        _accumulate(pairs, head_rows, inputs[rows].T, *slopes.tensor_split([network.units], dim=1))
 
     entries = torch.cat([pairs.flatten(1), head_rows.flatten(1)], dim=1)
     places = _places(network.inputs, network.units, network.head_weights, weights.device)

@@ -65,16 +65,16 @@ class NetworkProblem:
 
     def linearise(self, x: Tensor, members: Tensor) -> Linearisation:
         if self.prior is None:
-            precision = pull = torch.zeros_like(x)
+            precision = prior_gradient = torch.zeros_like(x)
         else:
             offset, precision = self.prior.offset_and_precision(x, members)
-            pull = precision * offset
+            prior_gradient = precision * offset
 
         if len(self.inputs) < _FEW_ROWS * self.network.size:
             output, jacobian = self.network.jacobian(x, self.inputs)
             root = self._roots.index_select(0, members)
             return RowEquations(
-                jacobian.mul_(root[:, :, None]), (output - self.targets) * root, pull, precision
+                jacobian.mul_(root[:, :, None]), (output - self.targets) * root, prior_gradient, precision
             )
 
         is_known = torch.equal(self._last_weights.index_select(0, members), x)
@@ -84,7 +84,7 @@ class NetworkProblem:
             gram, gradient = normal_equations(
                 self.network, x.to(inputs), inputs, residuals.to(inputs), roots.index_select(0, members)
             )
-            return NormalEquations(gram, pull + gradient, precision)
+            return NormalEquations(gram, prior_gradient + gradient, precision)
 
         def exact() -> NormalEquations:
             self._needs_float64 = True
