@@ -99,6 +99,18 @@ def test_written_floats_are_exact_and_no_cell_is_a_formula(table):
     assert table(text) == frame.to_dict("list")
 
 
+def test_a_table_is_written_as_pandas_writes_it():
+    rng = np.random.default_rng(0)
+    floats = [*rng.normal(size=200) * 10.0 ** rng.integers(-12, 20, 200), 0.0, -3.0, 1e9, np.inf, np.nan]
+    frame = pd.DataFrame(
+        {"a,b": floats, "whole": np.round(floats), "n": range(205), "flag": rng.random(205) < 0.5}
+    )
+    frame["text"] = pd.Categorical(['say "hi"', "two\nlines", None, "é", ""] * 41)
+    frame["mixed"] = pd.Series([1, 1.0, True, None, "x"] * 41)
+    for part in (frame, frame[["text"]], frame.iloc[:0]):
+        assert to_csv(part) == part.to_csv(index=False, lineterminator="\n")
+
+
 def damaged(content, rng):
     if rng.random() < 0.3:
         return content[: rng.randrange(len(content))]

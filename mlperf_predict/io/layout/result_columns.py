@@ -212,7 +212,7 @@ def _computed_from(name: str, frame: pd.DataFrame, others: list[str]) -> tuple[s
     columns = {column: values.to_numpy() for column, values in head.items()}
     own = columns.pop(name)
     columns = {other: values for other, values in columns.items() if (values != own).any()}
-    formulas = [
+    formulas: list[tuple[tuple[str, ...], np.ndarray]] = [
         ((other,), a**power) for other, a in columns.items() for power in (2, 3) if not guess_roles([other])
     ]
     for (first, a), (second, b) in permutations(columns.items(), 2):
