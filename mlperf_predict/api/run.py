@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
+from mlperf_predict.api.arguments import as_table
 from mlperf_predict.config import Settings, configure
 from mlperf_predict.errors import UserError
 from mlperf_predict.runs.folders import find_runs, require_measurements
 from mlperf_predict.runs.prediction import PredictSettings, prediction_table
-from mlperf_predict.runs.trained_run import TrainedRun, input_names
+from mlperf_predict.runs.trained_run import PARTS, TrainedRun, input_names
 from mlperf_predict.table.names import match
 
 if TYPE_CHECKING:
@@ -138,23 +139,13 @@ class Run:
             },
         )
         if table is not None:
-            config.data.path = _as_table(table)
+            config.data.path = as_table(table)
         return config
 
 
-def _as_table(table: Any) -> Any:
-    """Paths and DataFrames stay as they are; a dict of columns and a list of rows become a DataFrame."""
-    if isinstance(table, Mapping):
-        return pd.DataFrame(table if any(map(pd.api.types.is_list_like, table.values())) else [table])
-    return (
-        pd.DataFrame(table)
-        if isinstance(table, list) and all(isinstance(row, Mapping) for row in table)
-        else table
-    )
-
-
 def _summary(run: TrainedRun) -> str:
-    text = f"{run.measurements.target} from {', '.join(run.measurements.inputs)}, by {run.recipe.method}"
+    subject = run.measurements.target if run.measurements.target in PARTS else run.measurements.label
+    text = f"{subject} from {', '.join(run.measurements.inputs)}, by {run.recipe.method}"
     if run.has_measurements:
         text += f", off by {run.trial.scores.average_error_percent:.3g}% on held-out rows"
     return text

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from mlperf_predict.api.arguments import as_table
 from mlperf_predict.api.run import Run
 from mlperf_predict.atomic import write_atomically
 from mlperf_predict.config import as_yaml, configure
@@ -38,7 +39,7 @@ def train(measurements: Any = None, /, **settings: Any) -> Run:
     keywords = {f"data.{key}" if key in alone else key: value for key, value in settings.items()}
     config = configure("train", TrainSettings, keywords)
     if measurements is not None:
-        config.data.path = measurements
+        config.data.path = as_table(measurements)
     return Run([make_run(config, Path(config.out).expanduser() if config.out else None)])
 
 

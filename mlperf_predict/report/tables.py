@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from mlperf_predict.report.wording import with_unit
 from mlperf_predict.runs.evaluation import Evaluation
 from mlperf_predict.runs.metrics import LEVEL, Trial
 from mlperf_predict.runs.trained_run import TrainedRun
@@ -30,15 +31,11 @@ def score_table(runs: Sequence[TrainedRun], evaluations: Sequence[Evaluation] = 
 def score_rows(run: TrainedRun) -> Rows:
     folds, measurements = run.trial.scores.folds, run.measurements
     tested_by = "held-out set" if folds == 1 else f"{folds}-fold cross-validation"
-    unit = measurements.quantity.unit
+    is_time = measurements.quantity.is_time
     return {
         "Method": run.recipe.method,
-        **(
-            {}
-            if measurements.quantity.is_time
-            else {"Target": measurements.label + f" ({unit})" * bool(unit)}
-        ),
-        "Times are": run.provenance.kind,
+        **({} if is_time else {"Target": with_unit(run, measurements.label)}),
+        "Times are" if is_time else "Values are": run.provenance.kind,
         "Tested by": "each configuration's latest runs" if run.trial.tests_repetitions else tested_by,
         **trial_rows(run.trial),
     }
@@ -116,5 +113,7 @@ def side_by_side(columns: Mapping[str, Rows]) -> pd.DataFrame:
 
 def run_by_run(runs: Sequence[TrainedRun]) -> pd.DataFrame:
     """A line a run, for a sweep."""
-    shown = "Times are", "Test MSE", "Average error (%)", "Standard deviation (%)"
-    return pd.DataFrame({"run": run.name} | {k: score_rows(run)[k] for k in shown} for run in runs)
+    shown = "Times are", "Values are", "Test MSE", "Average error (%)", "Standard deviation (%)"
+    return pd.DataFrame(
+        {"run": run.name} | {k: v for k, v in score_rows(run).items() if k in shown} for run in runs
+    )

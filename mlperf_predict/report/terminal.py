@@ -32,11 +32,6 @@ def show(frame: pd.DataFrame, title: str = "") -> None:
         sys.stdout.write(to_csv(frame))
 
 
-def show_aside(frame: pd.DataFrame, title: str = "") -> None:
-    """Print a table that accompanies the result."""
-    _print_table(Console(stderr=True, width=None if sys.stderr.isatty() else 200), frame, title)
-
-
 def _print_table(console: Console, frame: pd.DataFrame, title: str) -> None:
     """A table too wide for the terminal comes in blocks of columns, so that no number is ever broken."""
     columns = [_column(str(name), values) for name, values in frame.head(MOST_ROWS).items()]

@@ -22,8 +22,8 @@ _FEW_TESTS = 15
 _CLEARLY = 0.8  # of this model's error: where another method's is worth a mention
 _LOW_COVERAGE = 100 * LEVEL - 12  # chance alone often takes a few dozen test rows this far below the level
 _KINDS = {
-    "simulated": "The times come from a simulator, which has no noise. A real machine is harder to predict.",
-    "emulated": "The times come from real runs over an emulated network. A real cluster's will differ.",
+    "simulated": "The values come from a simulator, which has no noise. A real machine is harder to predict.",
+    "emulated": "The values come from real runs over an emulated network. A real cluster's will differ.",
 }
 
 
@@ -35,10 +35,17 @@ class Finding:
 
 
 def headline(evaluation: Evaluation) -> str:
+    machines = evaluation.new_machine
+    if machines and (grade := _grade(machines.trial.scores)):
+        return f"{_by_range(evaluation)} For a new {machines.column} they are {grade}."
+    return _by_range(evaluation)
+
+
+def _by_range(evaluation: Evaluation) -> str:
     trial, check = evaluation.trial, evaluation.scale_out
     where = "At the measured configurations" if trial.tests_repetitions else "Within the measured range"
     inside, beyond = _grade(trial.scores), check and _grade(check.trial.scores)
-    if inside and beyond == inside:
+    if inside and beyond == inside and not trial.tests_repetitions:
         return f"Predictions are {inside}, both within the measured range and one step beyond it."
     first = f"{where}, predictions are {inside}." if inside else f"{where}, {_too_few(trial.scores)}."
     if check is None:
@@ -53,12 +60,13 @@ def findings(run: TrainedRun, evaluation: Evaluation) -> list[Finding]:
         _inside(evaluation.trial),
         _beyond(run, evaluation),
         _new_machine(evaluation),
+        _timed_out(run),
         _intervals(evaluation.trial.scores),
         _rivals(evaluation),
         _data(evaluation),
     ]
     if note := _KINDS.get(evaluation.kind):
-        found.append(Finding(f"{evaluation.kind.capitalize()} times", note, caution=True))
+        found.append(Finding(f"{evaluation.kind.capitalize()} runs", note, caution=True))
     return [finding for finding in found if finding]
 
 
@@ -115,6 +123,16 @@ def _new_machine(evaluation: Evaluation) -> Finding | None:
     return Finding("A new machine", text, _is_doubtful(check.trial.scores))
 
 
+def _timed_out(run: TrainedRun) -> Finding | None:
+    if not (count := len(run.measurements.lower_bounds)):
+        return None
+    text = (
+        f"{count:,} of {count + len(run.measurements.frame):,} runs timed out. The model takes them as lower "
+        "bounds, but the errors here are on finished runs alone, and so leave out the slowest."
+    )
+    return Finding("Timed out", text, caution=True)
+
+
 def _outcome(scores: Scores) -> str:
     held = round(scores.coverage_percent * scores.test_rows / 100)
     return (
@@ -153,7 +171,7 @@ def _data(evaluation: Evaluation) -> Finding:
     if count := len(checks.outliers):
         text += f" {count:,} of {checks.rows:,} runs {'is an outlier' if count == 1 else 'are outliers'}."
     if checks.runs_test and checks.runs_test.drifts:
-        text += " The times drift in the order of measurement."
+        text += " The runs drift in the order of measurement."
     return Finding("The data", text, bool(checks.warnings))
 
 

@@ -163,6 +163,10 @@ def _new_machine(
     inputs = run.configurations[run.measurements.inputs]
     categories = list(inputs.select_dtypes(exclude="number"))
     if (column := match(asked, categories)) is None:
+        for name in (name for name in categories if (inputs[name] == asked).any()):
+            raise UserError(
+                f"machine= names a column, as in machine={name}. For one value: at.{name}={asked}"
+            )
         remedy = did_you_mean(asked, categories) if categories else "It has none: leave machine= out."
         raise UserError(f"machine={asked} is no category among this run's inputs. {remedy}")
     axis = axes[0] if axes else None

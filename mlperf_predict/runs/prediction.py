@@ -27,6 +27,8 @@ class PredictSettings:
 def prediction_table(runs: Sequence[TrainedRun], settings: PredictSettings) -> pd.DataFrame:
     """`predict` at the points that the settings give, with what a user should know of the answers."""
     table = predict(runs, query_points(runs, settings.at, settings.data), settings.level)
+    if isinstance(given := settings.data.path, pd.DataFrame) and len(given) == len(table):
+        table.index = given.index  # so that a column can be assigned back to the caller's frame
     first = runs[0].measurements
     unit = first.quantity.unit
     subject = "Seconds" if first.quantity.is_time else first.label + (f", in {unit}" if unit else "")
@@ -59,13 +61,16 @@ def predict(runs: Sequence[TrainedRun], points: pd.DataFrame, level: float) -> p
     middles, lows, highs = zip(
         *(run.predictor.predict_with_interval(points, level) for run in runs), strict=True
     )
-    outside = zip(*(run.predictor.extrapolated(points) for run in runs), strict=True)
+    outside = runs[0].predictor.extrapolated(points)
+    for run in runs[1:]:
+        more = run.predictor.extrapolated(points)
+        outside = [list(dict.fromkeys(names + others)) for names, others in zip(outside, more, strict=True)]
     answers = {
         **{f"predicted_{part}": middle for part, middle in zip(parts, middles, strict=False)},
         "predicted": np.sum(middles, axis=0),
         "low": np.sum(lows, axis=0),
         "high": np.sum(highs, axis=0),
-        "extrapolated": [", ".join(dict.fromkeys(sum(row, []))) if any(row) else "" for row in outside],  # noqa: RUF017
+        "extrapolated": list(map(", ".join, outside)),
     }
     names = distinct_names(answers, input_names(runs))
     # A column that is named like an answer, and is no input, is left over from an earlier prediction.

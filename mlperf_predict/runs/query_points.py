@@ -46,7 +46,10 @@ def query_points(runs: Sequence[TrainedRun], at: Mapping[str, Any], data: ReadSe
 
 def _table(runs: Sequence[TrainedRun], data: ReadSettings) -> pd.DataFrame:
     if isinstance(data.path, pd.DataFrame):
-        return data.path
+        levels = [
+            name for name in data.path.index.names if name in input_names(runs) and name not in data.path
+        ]
+        return data.path.reset_index(levels) if levels else data.path
     from mlperf_predict.io.reading import read_points  # a grid is answered without the readers
 
     return read_points(data, like=pd.concat([run.configurations[run.measurements.inputs] for run in runs]))

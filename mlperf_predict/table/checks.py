@@ -78,14 +78,14 @@ class DataChecks:
         if self.outliers:
             listed = ", ".join(f"row {o.row + 1} ({o.time / o.expected:.3g}x)" for o in self.outliers[:5])
             warnings.append(
-                f"Outliers: {len(self.outliers):,} of {self.rows:,} runs, with times far from what similar "
+                f"Outliers: {len(self.outliers):,} of {self.rows:,} runs, with values far from what similar "
                 f"runs took: {listed}{', ...' * (len(self.outliers) > 5)}. "
                 "Other jobs or a cold cache can cause this. Check those runs, or measure them again."
             )
         if self.runs_test and self.runs_test.drifts:
             warnings.append(
-                "The times drift in the order of measurement: slow and fast runs come in stretches "
-                f"(the last third against the first: {self.runs_test.change_percent:+.1f}%). "
+                "The runs drift in the order of measurement: high and low values come in stretches "
+                f"(the last third against the first: {self.runs_test.change_percent:+z.1f}%). "
                 "The load or the clock rate may have changed. "
                 "Measure on a quiet machine, in shuffled order."
             )

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
-from scipy.spatial import KDTree
 
 from mlperf_predict.table.logarithm import log_scale
 
@@ -17,6 +16,8 @@ _SWEEPS = 20
 
 def neighbours_expectations(inputs: pd.DataFrame, log_times: np.ndarray) -> np.ndarray | None:
     """A row a configuration: the ln(time) of each of its nearest others, carried over along the trend."""
+    from scipy.spatial import KDTree  # here, since `predict` would wait for it
+
     count = len(log_times)
     if count < _FEWEST_CONFIGURATIONS:
         return None

@@ -134,3 +134,12 @@ def test_memory_keeps_its_name_and_unit(runs):
     run = train(runs.rename(columns={"time": "peak_memory_mb"}), target="peak_memory_mb", method="log")
     assert run.predict(nodes=2, size=400).attrs["title"].startswith("peak_memory_mb, in MB")
     assert "slurm_time" not in run.advise(nodes=2, size=400)
+
+
+def test_predictions_keep_the_index_of_their_points(runs):
+    run, points = train(runs.to_dict("list"), method="log"), runs.iloc[[7, 3]]
+    assert run.predict(points).index.tolist() == [7, 3]
+    by_index = run.predict(points.set_index("nodes"))["predicted"]
+    assert by_index.tolist() == pytest.approx(points["time"].tolist(), rel=0.05)
+    with pytest.raises(UserError, match="no table"):
+        train(runs.to_numpy())
