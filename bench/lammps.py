@@ -24,20 +24,24 @@ def main() -> None:
     truth = pd.read_csv(FOLDER / "beyond.csv").groupby(AXES, as_index=False)[[*PARTS, "time"]].median()
     answers = [run.predict(truth[AXES])[["predicted", "low", "high"]] for run in (comp, comm, total)]
     two, one = answers[0] + answers[1], answers[2]
-    shown = {"comp": answers[0]["predicted"], "comm": answers[1]["predicted"]}
-    print(
-        truth.assign(**shown).join(two.add_prefix("two_")).join(one.add_prefix("one_")).round(2).to_string()
-    )
+    for row, measured in truth.iterrows():
+        cells = [
+            *(f"{measured[axis]:g}" for axis in AXES),
+            *(f"{answers[k]['predicted'][row]:.2f} / {measured[part]:.2f}" for k, part in enumerate(PARTS)),
+            f"{measured['time']:.2f}",
+            *("{:.2f} ({:.1f} to {:.1f})".format(*answer.loc[row]) for answer in (two, one)),
+        ]
+        print(f"| {' | '.join(cells)} |")
     for name, answer in {"Two networks": two, "One network": one}.items():
         errors = answer["predicted"] / truth["time"] - 1
         inside = truth["time"].between(answer["low"], answer["high"]).sum()
         print(f"{name}: mean error {errors.abs().mean():.1%}, bias {errors.mean():+.1%}, {inside} inside")
     links = np.geomspace(50, 1000, 60)
-    for cells, rows in truth[truth["processors"] == 2].groupby("cells"):
-        points = pd.DataFrame({"processors": 2, "cells": cells, "link_mbit": links})
+    for size, rows in truth[truth["processors"] == 2].groupby("cells"):
+        points = pd.DataFrame({"processors": 2, "cells": size, "link_mbit": links})
         predicted = crossover(links, *(run.predict(points)["predicted"].to_numpy() for run in (comp, comm)))
         _, offset = np.polyfit(np.log(rows["comp_time"] / rows["comm_time"]), np.log(rows["link_mbit"]), 1)
-        print(f"Crossover at {cells} cells: predicted {predicted:.0f} Mbit/s, measured {np.exp(offset):.0f}")
+        print(f"Crossover at {size} cells: predicted {predicted:.0f} Mbit/s, measured {np.exp(offset):.0f}")
 
 
 if __name__ == "__main__":

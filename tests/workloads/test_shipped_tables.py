@@ -97,7 +97,7 @@ def test_the_bandwidth_fitted_to_datta_is_within_a_tenth_of_the_set_rate(method,
     assert fitted_bandwidth(table, method, direction) == pytest.approx(200 / 8, rel=0.1)
 
 
-def test_the_one_way_piecewise_bandwidth_misses_the_tenth_because_short_messages_outrun_the_bucket():
+def test_the_one_way_piecewise_bandwidth_is_high_because_short_messages_outrun_the_bucket():
     table, _ = shipped("datta")
     assert fitted_bandwidth(table, "piecewise", "one-way") == pytest.approx(1.16 * 200 / 8, rel=0.01)
     longer = table[table["message_bytes"] > 4096]

@@ -137,7 +137,16 @@ def _compile(compiler: str, library: Path, surroundings: Surroundings) -> None:
         (folder / "header.c").write_text("#include <mpi.h>\n")
         header = surroundings.run(compiler, "-E", folder / "header.c").stdout
         (folder / "wrappers.h").write_text(calls.wrappers(re.sub(r"(?m)^#.*\n", "", header)))
-        options = ["-O1", "-shared", "-fPIC", "-pthread", "-I", folder, "-o", folder / "profiler.so"]
+        options: list[str | Path] = [
+            "-O1",
+            "-shared",
+            "-fPIC",
+            "-pthread",
+            "-I",
+            folder,
+            "-o",
+            folder / "profiler.so",
+        ]
         build = surroundings.run(compiler, *options, _SOURCE, "-ldl")
         if build.failure:
             raise UserError(

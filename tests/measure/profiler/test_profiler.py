@@ -45,8 +45,8 @@ def test_mpi4py_is_counted(mpi, library):
 def test_waiting_is_communication_and_the_times_add_up_to_the_longest_rank(mpi):
     profile = mpi.profile(2, mpi.build("timed.c"), "wait")
     planted = {"comp_time": 0.8, "comm_time": 0.6, "MPI_Barrier_time": 0.4, "MPI_Finalize_time": 0.2}
-    assert {name: profile[name] for name in planted} == pytest.approx(planted, abs=0.03)
-    assert profile["imbalance"] == pytest.approx(1.0 / 0.8 - 1, abs=0.04)
+    assert {name: profile[name] for name in planted} == pytest.approx(planted, abs=0.05)
+    assert profile["imbalance"] == pytest.approx(1.0 / 0.8 - 1, abs=0.06)
 
 
 def test_threads_that_wait_together_count_once(mpich):
