@@ -26,19 +26,17 @@ def score(runs: pd.DataFrame, test: pd.DataFrame, counts: tuple[str, ...]) -> st
 
 def main() -> None:
     table, beyond = (pd.read_csv(WORKLOADS / "lammps" / name) for name in ("lammps.csv", "beyond.csv"))
-    rows = []
     for ranks, runs in {"1, 2, 4": table, "2, 4": table[table["processors"] > 1]}.items():
         held_out = {
-            "every fifth": runs.groupby(AXES).ngroup() % 5 == 2,
-            "largest size": runs["cells"] == runs["cells"].max(),
-            "slowest link": runs["link_mbit"] == runs["link_mbit"].min(),
+            "every fifth point": runs.groupby(AXES).ngroup() % 5 == 2,
+            "the largest size": runs["cells"] == runs["cells"].max(),
+            "the slowest link": runs["link_mbit"] == runs["link_mbit"].min(),
         }
         splits = {name: (runs[~test], runs[test]) for name, test in held_out.items()} | {
-            "beyond": (runs, beyond)
+            "`beyond.csv`": (runs, beyond)
         }
         for name, (known, test) in splits.items():
-            rows.append((ranks, name, score(known, test, ()), score(known, test, COUNTS)))
-    print(pd.DataFrame(rows, columns=["ranks", "tested on", "without counts", "with"]).to_string(index=False))
+            print(f"| {ranks} | {name} | {score(known, test, ())} | {score(known, test, COUNTS)} |")
 
 
 if __name__ == "__main__":
