@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mlperf_predict.errors import UserError, did_you_mean
+from mlperf_predict.measure.written import listed
 
 Value = int | float | str
 
@@ -19,7 +20,7 @@ def axis_values(name: str, written: Any, sampled: bool) -> list[Value]:
     if isinstance(written, Mapping):
         values = _range(name, written, sampled)
     else:
-        values = [as_value(name, value) for value in (written if isinstance(written, list) else [written])]
+        values = [as_value(name, value) for value in listed(written)]
     if not values:
         raise UserError(f"The axis {name!r} has no values. List some, as in {name}: [1, 2, 4].")
     return list({identity([value]): value for value in values}.values())
@@ -34,6 +35,10 @@ def as_value(name: str, value: Any) -> Value:
     if isinstance(value, int) or (isinstance(value, str) and not set(value) & set("\0\r\n")):
         return value
     raise UserError(f"{value!r} cannot be a value of {name!r}. Give a number or one line of text.")
+
+
+def has_text(values: Iterable[Value]) -> bool:
+    return any(isinstance(value, str) for value in values)
 
 
 def identity(values: Iterable[Any]) -> tuple[str, ...]:

@@ -18,13 +18,14 @@ from mlperf_predict.measure.jobs import probe_job, probe_key, program_job, run_k
 from mlperf_predict.measure.journal import Journal
 from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome
 from mlperf_predict.measure.saved_table import Row
-from mlperf_predict.measure.study import MOST_RUNS, STATUS, TIMED_OUT, Study
+from mlperf_predict.measure.study import MOST_RUNS, STATUS, STOPPED_AFTER, TIMED_OUT, Study
 from mlperf_predict.measure.templates import REPETITION, fill
+from mlperf_predict.measure.time_outs import lower_bound, stopped_after, with_finished_run
 from mlperf_predict.measure.timing import BadRun, Timing, check_world, is_number, json_records, timings
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.provenance import Provenance
 
-_LONGER = 1.05  # a limit this much above a lower bound is worth another run
+_LONGER = 1.05  # a limit this much above the time of a run that was stopped is worth another run
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Tally:
     earlier: int  # already in the table
     measured: int = 0
     failures: list[str] = field(default_factory=list)
-    timed_out: int = 0  # of the failures, those that left a lower bound
+    timed_out: int = 0  # of the failures, those that the table records
     wasted: float = 0.0  # core-seconds of the other failures, by the wall clock
 
     @property
@@ -69,12 +70,11 @@ class Campaign:
 
     @property
     def finished(self) -> list[Row]:
-        return [row for row in self.journal.rows if not self._is_lower_bound(row)]
+        return [row for row in self.journal.rows if not stopped_after(row)]
 
     @property
-    def lower_bounds(self) -> list[Row]:
-        """The rows of runs that timed out."""
-        return [row for row in self.journal.rows if self._is_lower_bound(row)]
+    def timed_out(self) -> list[Row]:
+        return [row for row in self.journal.rows if stopped_after(row)]
 
     def load(self) -> None:
         """Learn what is done already, and refuse a table of another study. Changes nothing on disk."""
@@ -117,13 +117,12 @@ class Campaign:
         if jobs:
             self._check_program()
             self._probe(jobs)
-        bounds = {run_key(self.study, row): row for row in self.lower_bounds}
+        stopped = {run_key(self.study, row) for row in self.timed_out}
         with closing(self._run(jobs)) as outcomes:
             for outcome in outcomes:
-                earlier = bounds.get(
-                    run_key(self.study, {**outcome.job.point, REPETITION: outcome.job.repetition})
-                )
-                self._take(outcome, tally, replacing=[earlier] if earlier else [])
+                run = run_key(self.study, outcome.job.values)
+                earlier = self.timed_out if run in stopped else []
+                self._take(outcome, tally, [row for row in earlier if run_key(self.study, row) == run])
                 on_progress(tally)
         with suppress(OSError):
             self._folders.rmdir()
@@ -132,13 +131,13 @@ class Campaign:
     def _take(self, outcome: Outcome, tally: Tally, replacing: list[Row]) -> None:
         job, study = outcome.job, self.study
         try:
-            self._record(job, timings(outcome, study.time, study.unit, study.results), replacing)
+            self._record(outcome, timings(outcome, study.time, study.unit, study.results), replacing)
         except BadRun as reason:
             point = describe({axis: job.point[axis] for axis in study.space})
             self.journal.add_failure(outcome, f"{point} repetition={job.repetition}", str(reason))
             tally.failures.append(f"{point}: {reason}{_last_words(outcome)}")
             if outcome.timed_out and STATUS not in job.point:
-                self._record_lower_bound(outcome, replacing)
+                self._record_time_out(outcome, replacing)
                 tally.timed_out += 1
             else:
                 tally.wasted += outcome.wall_time * job.cores
@@ -160,9 +159,6 @@ class Campaign:
                 points = points.assign(**{axis: [row[axis] for row in rows] for axis in probe.per})
         return complete(self.study, points)
 
-    def _is_lower_bound(self, row: Row) -> bool:
-        return row.get(STATUS) == TIMED_OUT and STATUS not in (*self.study.space, *self.study.derived)
-
     def _schedule(self, points: list[Point]) -> list[Job]:
         """Round after round, each shuffled anew: drift then hits all points alike, and so does a stop."""
         study = self.study
@@ -171,7 +167,7 @@ class Campaign:
                 f"{runs:,} runs are beyond the limit of {MOST_RUNS:,}. Lower `repetitions`, or add `sample`."
             )
         done = {run_key(study, row) for row in self.finished}
-        bounds = {run_key(study, row): pd.to_numeric(row.get(TIME), "coerce") for row in self.lower_bounds}
+        stopped = {run_key(study, row): stopped_after(row) for row in self.timed_out}
         shuffler, cold = random.Random(study.seed), set(range(len(points)))
         jobs = []
         for repetition in range(1, study.repetitions + 1):
@@ -179,7 +175,7 @@ class Campaign:
                 if (run := run_key(study, points[index] | {REPETITION: repetition})) in done:
                     continue
                 job = program_job(study, points[index], repetition, self.directory, self._folders)
-                if run in bounds and self.launcher.longest_run(job) <= _LONGER * bounds[run]:
+                if self.launcher.longest_run(job) <= _LONGER * stopped.get(run, 0):
                     continue
                 jobs.append(replace(job, warmup=study.warmup if index in cold else 0))
                 self.launcher.check(jobs[-1])
@@ -221,8 +217,8 @@ class Campaign:
                         f"see {self.journal.failures}, and mend it."
                     ) from None
 
-    def _record(self, job: Job, results: list[Timing], replacing: list[Row]) -> None:
-        if all(map(self._is_lower_bound, self.journal.rows)):  # the first finished run sets the clock
+    def _record(self, outcome: Outcome, results: list[Timing], replacing: list[Row]) -> None:
+        if all(map(stopped_after, self.journal.rows)):  # the first finished run sets the clock
             machine = self.provenance.machine | {"clock": _clock(results[0])}
             self._save(replace(self.provenance, times=list(results[0].times), machine=machine))
         names, clock = self.provenance.times, self.provenance.machine.get("clock")
@@ -232,18 +228,32 @@ class Campaign:
                     f"gave {', '.join(result.times)} by the {_clock(result)} clock, "
                     f"but the table holds {', '.join(names)} by the {clock} clock"
                 )
-        self.journal.add([self._row(job, result.times, result.others) for result in results], replacing)
+        rows = [self._row(outcome.job, result.times, result.others) for result in results]
+        self.journal.add(rows, replacing)
+        shortest = min(result.times[TIME] for result in results)
+        if self.launcher.kind != "simulated" and (
+            provenance := with_finished_run(self.provenance, shortest, outcome.wall_time)
+        ):
+            self._revise_bounds(provenance)
+            self._save(provenance)
 
-    def _record_lower_bound(self, outcome: Outcome, replacing: list[Row]) -> None:
+    def _revise_bounds(self, provenance: Provenance) -> None:
+        if rows := self.timed_out:
+            self.journal.add(
+                [{**row, TIME: lower_bound(stopped_after(row), provenance)} for row in rows], rows
+            )
+
+    def _record_time_out(self, outcome: Outcome, replacing: list[Row]) -> None:
         if not self.journal.rows:
             self._save(replace(self.provenance, times=[TIME]))
-        row = self._row(outcome.job, {TIME: outcome.wall_time}, {**outcome.columns, STATUS: TIMED_OUT})
-        self.journal.add([row], replacing)
+        times = {TIME: lower_bound(outcome.wall_time, self.provenance)}
+        others = {**outcome.columns, STOPPED_AFTER: outcome.wall_time, STATUS: TIMED_OUT}
+        self.journal.add([self._row(outcome.job, times, others)], replacing)
 
-    def _row(self, job: Job, times: Row, others: Row | None = None) -> Row:
+    def _row(self, job: Job, times: Row, others: Row) -> Row:
         probed = {name: self._probed[probe_key(self.study, name, job.point)] for name in self.study.probes}
         row = {**job.point, **probed, **times, REPETITION: job.repetition}
-        return row | {name: value for name, value in (others or {}).items() if name not in row}
+        return row | {name: value for name, value in others.items() if name not in row}
 
     def _save(self, provenance: Provenance) -> None:
         self.provenance = provenance

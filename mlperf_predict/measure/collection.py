@@ -21,6 +21,7 @@ from mlperf_predict.measure.study import Study
 from mlperf_predict.measure.study_file import read_study_file, read_workload
 from mlperf_predict.measure.trust import timing_warnings
 from mlperf_predict.messages import progress, say, warn
+from mlperf_predict.table.measurements import TIME
 
 _FAILURES_SHOWN = 3
 
@@ -88,6 +89,11 @@ def make_campaign(settings: CollectSettings) -> Campaign:
     study = Study.parse(_written_study(settings), home or Path())
     if not settings.out and not settings.dry_run:
         raise UserError("Name the table to write: add out=runs.csv.")
+    for axis in study.idle_axes:
+        warn(
+            f"The axis {axis!r} never reaches the program, so its values all give the same run. "
+            f"Write exactly {{{axis}}} in the command, the environment or a template."
+        )
     options = dict(settings.launcher)
     launcher = make_launcher(options.pop("name", ""), options)
     return Campaign(
@@ -205,15 +211,18 @@ def _measure(campaign: Campaign, points: pd.DataFrame) -> None:
 
 def _conclude(campaign: Campaign) -> None:
     table, finished, provenance = campaign.journal.table, campaign.finished, campaign.provenance
-    if bounds := len(campaign.lower_bounds):
+    if stopped := campaign.timed_out:
+        meaning = (
+            "as lower bounds"
+            if any(row[TIME] for row in stopped)
+            else "without a time, since the program's own clock may cover only a small part of a run"
+        )
         kept = (
-            f"{bounds} runs timed out, and stand in {table} as lower bounds. "
+            f"{len(stopped)} runs timed out, and stand in {table} {meaning}. "
             "With a longer time limit, the same command tries them again."
         )
         if not finished:
             raise UserError(f"No run has finished. {kept}")
-        if provenance.machine.get("clock") != "wall":
-            kept += " A bound is by the wall clock: if the program times only a part of its run, delete them."
         warn(kept)
     if not finished:
         return

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.axes import Value, as_value, identity
+from mlperf_predict.measure.axes import Value, as_value, has_text, identity
 from mlperf_predict.measure.study import MOST_RUNS, PROCESSORS, Study
 from mlperf_predict.table.formulas import Formula, add_derived, satisfies
 
@@ -56,10 +56,9 @@ def describe(point: dict[str, Any]) -> str:
 def _like(axis: str, given: list[Any], listed: list[Value]) -> list[Value]:
     """Spell values as the study does: a table may have turned 4 into 4.0, which a program would reject."""
     spelling = {identity([value]): value for value in listed}
-    numeric = not any(isinstance(value, str) for value in listed)
     values = [as_value(axis, value) for value in given]
     values = [spelling.get(identity([value]), _whole_if_possible(value)) for value in values]
-    if numeric and (text := [value for value in values if isinstance(value, str)]):
+    if not has_text(listed) and (text := [value for value in values if isinstance(value, str)]):
         raise UserError(
             f"The axis {axis!r} holds numbers, but a point gives it {text[0]!r}. Mend that point."
         )

@@ -6,15 +6,14 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mlperf_predict.measure import profiler
 from mlperf_predict.measure.launchers.launcher import Job, Outcome, Staging
-from mlperf_predict.measure.process import KEPT_BYTES, run_process
+from mlperf_predict.measure.process import KEPT_BYTES, Finished, run_process
 from mlperf_predict.measure.program import is_program
-from mlperf_predict.measure.templates import REPETITION, fill, fill_file
+from mlperf_predict.measure.templates import fill, fill_file
 
 Start = Callable[[Job, Sequence[str]], list[str]]  # puts a program's words behind mpiexec or the like
 
@@ -34,7 +33,7 @@ def execute(
 
 
 def _run_once(job: Job, start: Start, while_running: Callable[[], AbstractContextManager[object]]) -> Outcome:
-    staging, values = job.staging, {**job.point, REPETITION: job.repetition}
+    staging, values = job.staging, job.values
     if staging:
         try:
             _stage(staging, job.directory or Path(), values)
@@ -45,7 +44,7 @@ def _run_once(job: Job, start: Start, while_running: Callable[[], AbstractContex
 
     command = start(job, [*(profiler.prefix(job) if job.profile else []), *_located(job, job.argv)])
     with while_running():
-        run = _runner(job)(command)
+        run = _run(job, command)
     outcome = Outcome(job, run.stdout, run.stderr, run.wall_time, run.failure, timed_out=run.timed_out)
     if job.profile:
         outcome = replace(outcome, columns=profiler.columns(outcome))
@@ -62,9 +61,9 @@ def _run_once(job: Job, start: Start, while_running: Callable[[], AbstractContex
     return outcome
 
 
-def _runner(job: Job) -> partial[Any]:
+def _run(job: Job, argv: Sequence[str]) -> Finished:
     folder = job.staging.folder if job.staging else job.directory
-    return partial(run_process, environment=job.environment, timeout=job.timeout, directory=folder)
+    return run_process(argv, environment=job.environment, timeout=job.timeout, directory=folder)
 
 
 def _stage(staging: Staging, home: Path, values: Mapping[str, Any]) -> None:
@@ -72,7 +71,7 @@ def _stage(staging: Staging, home: Path, values: Mapping[str, Any]) -> None:
         shutil.rmtree(staging.folder)
     staging.folder.mkdir(parents=True)
     for name, template in staging.templates.items():
-        file = staging.folder / name
+        file = staging.folder / fill(name, values)
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(fill_file(template, values).encode(errors="surrogateescape"))
         if template.startswith("#!"):
@@ -86,7 +85,7 @@ def _stage(staging: Staging, home: Path, values: Mapping[str, Any]) -> None:
 def _run_steps(job: Job, steps: Sequence[Sequence[str]]) -> Outcome | None:
     """The outcome of the first that fails."""
     for argv in steps:
-        step = _runner(job)(_located(job, argv))
+        step = _run(job, _located(job, argv))
         if step.failure:
             return Outcome(job, step.stdout, step.stderr, 0.0, f"`{shlex.join(argv)}`: {step.failure}")
     return None

@@ -14,7 +14,7 @@ import pandas as pd
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.reading import read_cells
-from mlperf_predict.measure.axes import Value
+from mlperf_predict.measure.axes import Value, has_text
 from mlperf_predict.measure.templates import REPETITION
 from mlperf_predict.table.formulas import add_derived
 from mlperf_predict.table.measurements import TIME
@@ -84,7 +84,7 @@ def _own_cells(content: bytes) -> pd.DataFrame | None:
 def _as_collected(path: Path, cells: pd.DataFrame, provenance: Provenance) -> pd.DataFrame:
     """Undo what a spreadsheet does to numbers and truth values."""
     spelt = cells.astype(object)
-    labelled = [axis for axis, values in provenance.space.items() if _has_text(values)]
+    labelled = [axis for axis, values in provenance.space.items() if has_text(values)]
     decimal_commas = any("," in cell for cell in cells.get(TIME, []))
     for name, column in cells.items():
         written, values = set(column), provenance.space.get(name, [])
@@ -98,10 +98,6 @@ def _as_collected(path: Path, cells: pd.DataFrame, provenance: Provenance) -> pd
             spellings = {cell: _with_point(cell) for cell in written if decimal_commas}
         spelt[name] = pd.Series([spellings.get(cell, cell) for cell in column], cells.index, dtype=object)
     return spelt
-
-
-def _has_text(values: list[Value]) -> bool:
-    return any(isinstance(value, str) for value in values)
 
 
 def _with_point(cell: str) -> str:
@@ -135,7 +131,8 @@ def _number_spelling(path: Path, name: str, written: str, values: list[Any], dec
     if cell.isdecimal() or (number in values and cell == str(number)):
         return cell
     _, digits, exponent = Decimal(cell).as_tuple()
-    slack = 10.0 ** int(exponent) / 2 if "E" in cell or len(digits) >= _ROUNDED_DIGITS else 0
+    may_be_rounded = cell != str(number) or len(digits) >= _ROUNDED_DIGITS
+    slack = 10.0 ** int(exponent) / 2 if may_be_rounded else 0
     meant = [value for value in values if abs(value - number) <= slack]
     if len(meant) > 1:
         raise UserError(
@@ -148,7 +145,7 @@ def _number_spelling(path: Path, name: str, written: str, values: list[Any], dec
 def _with_derived(cells: pd.DataFrame, provenance: Provenance) -> pd.DataFrame:
     """Worked out again, as a spreadsheet rounds large counts."""
     axes = {
-        axis: cells[axis] if _has_text(values) else cells[axis].map(_number)
+        axis: cells[axis] if has_text(values) else cells[axis].map(_number)
         for axis, values in provenance.space.items()
     }
     with suppress(UserError):

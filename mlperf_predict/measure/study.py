@@ -1,6 +1,5 @@
 """What to measure: a command, the space of its settings, and how to time it."""
 
-import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields
@@ -22,15 +21,18 @@ from mlperf_predict.measure.templates import (
     split_command,
 )
 from mlperf_predict.measure.timing import SECONDS_IN, TimeSource, check_results, check_time_source
+from mlperf_predict.measure.written import check_keys, listed, mapping, texts, truth, whole
 from mlperf_predict.table.formulas import Formula
 from mlperf_predict.table.measurements import TIME
 
 PROCESSORS = "processors"
 STATUS, TIMED_OUT = "status", "timeout"  # the column and the value that mark a lower bound
+STOPPED_AFTER = "stopped_after"  # the column for the seconds that such a run was given
 MOST_RUNS = 1_000_000  # of one command
 
 _MOST_REPETITIONS = 10_000  # and warm-ups
-_RESERVED = (TIME, "comp_time", "comm_time", REPETITION, "oversubscribed")
+_RESERVED = (TIME, "comp_time", "comm_time", REPETITION, "oversubscribed", STOPPED_AFTER)
+_LAUNCHER_INPUTS = (PROCESSORS, "nodes", "ppn", "threads", "link_mbit", "cluster")
 _STARTERS = re.compile(r"(mpiexec|mpirun)(\.\w+)?|srun")
 
 
@@ -44,17 +46,15 @@ class Probe:
 
     @classmethod
     def parse(cls, name: str, keys: Any, axes: Collection[str]) -> Self:
-        _check_keys(
-            f"The probe {name!r}", _mapping(f"probes.{name}", keys), [key.name for key in fields(cls)]
-        )
-        per = _texts(keys.get("per"))
+        check_keys(f"The probe {name!r}", mapping(f"probes.{name}", keys), [key.name for key in fields(cls)])
+        per = texts(keys.get("per"))
         for axis in per:
             if axis not in axes:
                 raise UserError(f"The probe {name!r} is per {axis!r}, no axis. {did_you_mean(axis, axes)}")
         command = split_command(keys.get("command"))
         check_placeholders(command, per)
         ranks = keys.get(PROCESSORS)
-        return cls(command, None if ranks is None else _whole(f"probes.{name}.processors", ranks, 1), per)
+        return cls(command, None if ranks is None else whole(f"probes.{name}.processors", ranks, 1), per)
 
 
 @dataclass(frozen=True)
@@ -87,10 +87,10 @@ class Study:
     @classmethod
     def parse(cls, written: Mapping[str, Any], home: Path = Path()) -> Self:
         """Templates are looked for in `home`."""
-        _check_keys("A study", written, [key.name for key in fields(cls)])
+        check_keys("A study", written, [key.name for key in fields(cls)])
         keys = {key: value for key, value in written.items() if value is not None}
         command = split_command(keys.get("command"))
-        space = _mapping("space", keys.get("space"))
+        space = mapping("space", keys.get("space"))
         if not space:
             raise UserError("The study has no space. Name its axes, as in `space: {size: [100, 200, 400]}`.")
         timeout, unit = keys.get("timeout"), str(keys.get("unit", "s"))
@@ -108,31 +108,31 @@ class Study:
         study = cls(
             command=command,
             space={name: axis_values(name, values, "sample" in keys) for name, values in space.items()},
-            constraints=_texts(keys.get("constraints")),
+            constraints=texts(keys.get("constraints")),
             derived=_templates("derived", keys.get("derived")),
             environment=_templates("environment", keys.get("environment")),
             probes={
                 name: Probe.parse(name, probe, space)
-                for name, probe in _mapping("probes", keys.get("probes")).items()
+                for name, probe in mapping("probes", keys.get("probes")).items()
             },
-            fresh_folder=_truth("fresh_folder", keys.get("fresh_folder", False)) or staged,
+            fresh_folder=truth("fresh_folder", keys.get("fresh_folder", False)) or staged,
             templates={
                 _inside("templates", name): read_template(home, path)
                 for name, path in _templates("templates", keys.get("templates")).items()
             },
-            links=[as_template(link) for link in _listed(keys.get("links"))],
-            before=[split_command(step) for step in _listed(keys.get("before"))],
-            after=[split_command(step) for step in _listed(keys.get("after"))],
+            links=[as_template(link) for link in listed(keys.get("links"))],
+            before=_steps(keys.get("before")),
+            after=_steps(keys.get("after")),
             output=output,
             profile=keys.get("profile"),
             time=source,
             results=_templates("results", keys.get("results")),
             unit=unit,
             units=_templates("units", keys.get("units")),
-            sample=_whole("sample", keys["sample"], 1, MOST_RUNS) if "sample" in keys else None,
-            seed=_whole("seed", keys.get("seed", 0), 0),
-            warmup=_whole("warmup", keys.get("warmup", 1), 0, _MOST_REPETITIONS),
-            repetitions=_whole("repetitions", keys.get("repetitions", 3), 1, _MOST_REPETITIONS),
+            sample=whole("sample", keys["sample"], 1, MOST_RUNS) if "sample" in keys else None,
+            seed=whole("seed", keys.get("seed", 0), 0),
+            warmup=whole("warmup", keys.get("warmup", 1), 0, _MOST_REPETITIONS),
+            repetitions=whole("repetitions", keys.get("repetitions", 3), 1, _MOST_REPETITIONS),
             timeout=timeout,
         )
         study._check_names()
@@ -150,6 +150,14 @@ class Study:
         """The inputs that reach the program through a placeholder."""
         return sorted(placeholders(self._texts_with_placeholders()))
 
+    @property
+    def idle_axes(self) -> list[str]:
+        """Those whose values would all give the same run."""
+        used = {*self.passed, *_LAUNCHER_INPUTS}
+        for _ in self.derived:  # a formula may use another, in any order
+            used |= {name for key in used & self.derived.keys() for name in Formula(self.derived[key]).names}
+        return [axis for axis, values in self.space.items() if len(values) > 1 and axis not in used]
+
     def as_mapping(self) -> dict[str, Any]:
         """Plain data for the table's record, in which a checksum stands for each template."""
         checksums = {
@@ -161,7 +169,9 @@ class Study:
     def _texts_with_placeholders(self) -> list[str]:
         words = [word for step in (self.command, *self.before, *self.after) for word in step]
         lines = [line for text in self.templates.values() for line in text.splitlines() if "{" in line]
-        return [*words, *self.environment.values(), *lines, *self.links, self.output or ""]
+        files = [*self.templates, *self.links, self.output or ""]
+        # In a template, `${size}` is the program's own.
+        return [*words, *self.environment.values(), *(line.replace("${", "$") for line in lines), *files]
 
     def _check_names(self) -> None:
         names = [*self.space, *self.derived, *self.probes]
@@ -181,7 +191,7 @@ class Study:
         for name in (*self.templates, self.output or ""):
             if name.partition("/")[0] in {Path(link).name for link in self.links}:
                 raise UserError(f"Runs would share {name}, as it is under `links`. Link only what they read.")
-        _check_keys("`units`, which labels inputs,", self.units, names)
+        check_keys("`units`, which labels inputs,", self.units, names)
         check_placeholders(self._texts_with_placeholders(), [*self.space, *self.derived, REPETITION])
         if PROCESSORS in names and _STARTERS.fullmatch(Path(self.command[0]).name):
             raise UserError(
@@ -190,45 +200,20 @@ class Study:
             )
 
 
-def _check_keys(owner: str, keys: Mapping[str, Any], known: list[str]) -> None:
-    for key in keys:
-        if key not in known:
-            raise UserError(f"{owner} has no key {key!r}. {did_you_mean(key, known)}")
-
-
-def _mapping(key: str, written: Any) -> dict[str, Any]:
-    if not isinstance(written, Mapping | None):
-        raise UserError(f"{key} must map names to values, as in `{key}: {{name: ...}}`, not be {written!r}.")
-    return {str(name): value for name, value in (written or {}).items()}
-
-
 def _templates(key: str, written: Any) -> dict[str, str]:
-    return {name: as_template(value) for name, value in _mapping(key, written).items()}
+    return {name: as_template(value) for name, value in mapping(key, written).items()}
 
 
-def _listed(written: Any) -> list[Any]:
-    return written if isinstance(written, list) else [] if written is None else [written]
-
-
-def _texts(written: Any) -> list[str]:
-    return [str(text) for text in _listed(written)]
+def _steps(written: Any) -> list[list[str]]:
+    """A block of lines is a command to a line, as in a script."""
+    commands = []
+    for step in listed(written):
+        lines = step.replace("\\\n", "").splitlines() if isinstance(step, str) else [step]
+        commands += [split_command(line) for line in lines if str(line).strip()[:1] not in ("", "#")]
+    return commands
 
 
 def _inside(key: str, name: str) -> str:
     if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).name:
         raise UserError(f"{key} names {name!r}. Give a file in the run's own folder, such as `run.txt`.")
     return name
-
-
-def _truth(key: str, written: Any) -> bool:
-    if (word := str(written).lower()) not in ("true", "yes", "on", "false", "no", "off"):
-        raise UserError(f"{key} must be true or false, not {written!r}.")
-    return word in ("true", "yes", "on")
-
-
-def _whole(key: str, written: Any, least: int, most: float = math.inf) -> int:
-    if isinstance(written, int | float) and written > most:
-        raise UserError(f"{key} is {written}, beyond the limit of {most:,}. Lower it.")
-    if not isinstance(written, int) or written < least:
-        raise UserError(f"{key} must be a whole number, {least} or more, not {written!r}.")
-    return written

@@ -30,6 +30,7 @@ _WORLD_KEYS = ("ranks", "world_size", "nranks", "nprocs", "processors")
 _TIMESTAMP = 1e9  # logs in JSON have a `time` too, counted from 1970
 _LONGEST_TEXT = 1000
 _ALONE = re.compile(r"\b(?:rank|process) #?0 ?(?:of|out of|/) ?1\b", re.IGNORECASE)
+_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[Dd](?=[-+]\d)")
 _OBJECT_START = re.compile(r"(?:^|(?<=\}))[ \t]*(?=\{\s*\")", re.MULTILINE)
 
 
@@ -54,7 +55,7 @@ def check_time_source(written: Any) -> TimeSource:
         if "(" not in pattern:
             raise UserError(
                 f"time: {pattern!r} is neither a mode nor a pattern with a group round the number, "
-                rf"such as 'took (\S+) s'. {did_you_mean(pattern, _MODES)}"
+                rf"such as 'took (\S+) s'. Arithmetic goes under `results`. {did_you_mean(pattern, _MODES)}"
             )
         LogPattern(pattern)
     return {TIME if name == "pattern" else str(name): str(pattern) for name, pattern in patterns.items()}
@@ -158,7 +159,7 @@ def _value(cell: str, unit: str | None) -> Any:
     """A time may state its own unit, as `12 ms` and `1:23.4` do."""
     for number in (float,) if unit else (int, float):
         with suppress(ValueError):
-            return number(cell)
+            return number(_FORTRAN_EXPONENT.sub("e", cell))
     seconds = duration(cell.strip(), ".", Fraction(1)) if unit else None
     return seconds / SECONDS_IN[unit] if unit and seconds is not None else cell
 

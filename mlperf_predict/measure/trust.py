@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from mlperf_predict.measure.axes import has_text
 from mlperf_predict.measure.study import PROCESSORS
 from mlperf_predict.table.checks import check_measurements
 from mlperf_predict.table.measurements import TIME, Measurements
@@ -26,7 +27,7 @@ def timing_warnings(rows: Sequence[Mapping[str, Any]], provenance: Provenance) -
         return []
     axes = list(provenance.space)
     for axis in axes:
-        if not any(isinstance(value, str) for value in provenance.space[axis]):
+        if not has_text(provenance.space[axis]):
             frame[axis] = pd.to_numeric(frame[axis], errors="coerce")
     own = [_too_short(frame, provenance), _oversubscribed(frame)]
     return [*check_measurements(Measurements(frame, axes)).warnings, *filter(None, own)]

@@ -9,11 +9,13 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict.errors import UserError
+from mlperf_predict.measure.axes import has_text
 from mlperf_predict.measure.campaign import Campaign
 from mlperf_predict.measure.collection import CollectSettings, collecting, make_campaign
 from mlperf_predict.measure.design import design
 from mlperf_predict.measure.saved_table import Row
 from mlperf_predict.measure.study import Study
+from mlperf_predict.measure.time_outs import stopped_after
 from mlperf_predict.messages import progress, say, warn
 from mlperf_predict.models.model import Model
 from mlperf_predict.planning.adaptive import Known, Plan, Round, measure_adaptively
@@ -84,8 +86,9 @@ class _Measurer:
 
     def known(self) -> Known:
         study, candidates = self.campaign.study, self.plan.candidates
-        runs, bounds = self._typed(self.campaign.finished), self._typed(self.campaign.lower_bounds)
-        spent = sum(float(cores(rows, self.plan.roles) @ rows[TIME]) for rows in (runs, bounds))
+        runs, bounds = self._typed(self.campaign.finished), self._typed(self.campaign.timed_out)
+        stopped = self._typed([{**row, TIME: stopped_after(row)} for row in self.campaign.timed_out])
+        spent = sum(float(cores(rows, self.plan.roles) @ rows[TIME]) for rows in (runs, stopped))
         spent = spent * (1 + study.warmup / study.repetitions) + self.wasted
         if runs.empty:
             return Known(runs, spent)
@@ -108,7 +111,7 @@ def _points(study: Study) -> pd.DataFrame:
     """All of the space, or an even sample of a very large one."""
     size = math.prod(len(values) for values in study.space.values())
     points = design(replace(study, sample=None if size <= _MOST_CANDIDATES else _MOST_CANDIDATES))
-    labelled = [axis for axis, values in study.space.items() if any(isinstance(v, str) for v in values)]
+    labelled = [axis for axis, values in study.space.items() if has_text(values)]
     return add_derived(points.astype(dict.fromkeys(labelled, str)).infer_objects(), study.derived)
 
 

@@ -92,7 +92,12 @@ def test_a_program_beside_the_study_is_found_from_another_folder(bench, monkeypa
 
 @pytest.mark.parametrize(
     ("expression", "warning"),
-    [("1e-7", "too short"), ("$((calls % 3 * 5 + 1))", "noisy"), ("$((calls + 1000))", "drift"), ("1", None)],
+    [
+        ("1e-7", "too short"),
+        ("$((calls % 3 * 5 + 1))", "noisy"),
+        ("$((calls + 1000))", "drift"),
+        ("1.237", None),
+    ],
 )
 def test_doubtful_times_are_warned_of(bench, expression, warning):
     script = f'{LOGGED}; calls=$(wc -l < calls); echo "{{\\"time\\": {expression}}}"'

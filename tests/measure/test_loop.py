@@ -14,7 +14,7 @@ STUDY = {
 
 
 def spent(bench):
-    return sum(float(row["time"]) * int(row["threads"]) for row in bench.rows())
+    return sum(float(row.get("stopped_after") or row["time"]) * int(row["threads"]) for row in bench.rows())
 
 
 def test_collect_accepts_what_suggest_prints(bench):

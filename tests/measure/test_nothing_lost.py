@@ -5,6 +5,8 @@ import signal
 import pytest
 
 from mlperf_predict.io.reading import ReadSettings, load_measurements
+from mlperf_predict.measure import execution
+from mlperf_predict.measure.process import Finished
 from mlperf_predict.table.provenance import Provenance
 
 POINTS = {"n": [1, 2, 3, 4]}
@@ -100,6 +102,31 @@ def test_a_run_that_timed_out_is_a_lower_bound_and_waits_for_a_longer_limit(benc
 
     bench.collect("space.n=[1,2]", "timeout=0.4")
     assert bench.runs("n", "time", "status") == [("1", "3.0", ""), ("2", "0.4", "timeout")]
+
+
+@pytest.mark.parametrize("first", [1, 2], ids=["finished first", "stopped first"])
+@pytest.mark.parametrize(("timed", "bounds"), [(0.5, 1), (0.001, 0)], ids=["most of the run", "little of it"])
+def test_a_bound_covers_no_more_than_the_program_times(bench, monkeypatch, first, timed, bounds):
+    def run_process(argv, timeout, **_):
+        if argv[1] == "2":
+            return Finished("", "", timeout, "timed out", timed_out=True)
+        return Finished(f'{{"time": {timed}}}', "", wall_time=0.8)
+
+    monkeypatch.setattr(execution, "run_process", run_process)
+    bench.study(command="true {n}", space={"n": [first]}, repetitions=1, timeout=8)
+    bench.collect()
+    result = bench.collect("space.n=[1,2]", "extend=true")
+    assert ("as lower bounds" if bounds else "without a time") in result.err
+    assert bench.runs("n", "stopped_after") == [("1", ""), ("2", "8")]
+    assert list(load_measurements(ReadSettings(bench.table)).lower_bounds["time"]) == [5] * bounds
+    assert "2 of them already" in bench.collect("space.n=[1,2]").err
+
+
+def test_a_program_that_prints_a_status_of_its_own_is_not_run_again(bench):
+    script = """echo >> calls; echo '{"time": 1, "status": "timeout"}'"""
+    bench.study(script, command="./prog", space={"n": [1]}, repetitions=1)
+    assert bench.collect().status == bench.collect().status == 0
+    assert len(bench.lines("calls")) == 1
 
 
 def test_when_every_run_fails_so_does_the_command_and_the_study_may_be_mended(bench):

@@ -39,6 +39,7 @@ SAVES = {
     "semicolons": lambda text: text.replace(",", ";").encode(),
     "decimal commas": lambda text: as_spreadsheet(text).replace(",", ";").replace(".", ",").encode(),
     "spreadsheet numbers": lambda text: as_spreadsheet(text).encode(),
+    "two decimals": lambda text: text.replace("1e-05", "0.00").replace("0.5,", "0.50,").encode(),
     "decomposed accents": lambda text: unicodedata.normalize("NFD", text).encode(),
     "an empty row": lambda text: f"{text},,,,,,,\n".encode(),
     "quotes": lambda text: quoted(text).encode(),

@@ -23,6 +23,25 @@ def test_a_template_is_filled_byte_for_byte_and_no_value_meets_a_shell(bench):
     assert not (bench.folder / "runs.csv.runs").exists()
 
 
+@pytest.mark.parametrize(
+    ("text", "warned"), [("{{ n }} ${n} {n:5d} {{n}}", True), ("{n}", False), ("{cells}", False)]
+)
+def test_an_axis_that_never_reaches_the_program_is_warned_of(bench, text, warned):
+    (bench.folder / "in").write_text(text)
+    derived = {"side": "2 * n", "cells": "side**2"}
+    bench.study(command="true", space={"n": [1, 2]}, derived=derived, templates={"in": "in"})
+    assert ("'n' never reaches the program" in bench.collect("dry_run=true").err) == warned
+
+
+def test_a_block_of_steps_is_a_command_to_a_line_and_a_file_may_be_named_after_its_point(bench):
+    (bench.folder / "in").write_text("took {n}")
+    steps = "# tidy up\ncp in-{n} copy\n\nmv copy \\\n  log\n"
+    keys = {"templates": {"in-{n}": "in"}, "after": steps, "output": "log", "time": r"took (\d)"}
+    bench.study(command="true", space={"n": [7]}, repetitions=1, **keys)
+    assert bench.collect().status == 0, bench.failures()
+    assert bench.runs("time") == [("7.0",)]
+
+
 def test_a_changed_template_is_noticed(bench):
     (bench.folder / "in").write_text("steps 10")
     bench.study(command="true", space={"n": [1]}, templates={"in": "in"})

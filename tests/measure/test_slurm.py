@@ -13,9 +13,9 @@ import pytest
 
 from mlperf_predict.cli.main import main
 from mlperf_predict.measure.launchers.launcher import Job
+from mlperf_predict.measure.launchers.layout import fewest_nodes
 from mlperf_predict.measure.launchers.registry import make_launcher
 from mlperf_predict.measure.launchers.slurm_commands import Status
-from mlperf_predict.measure.launchers.slurm_layout import fewest_nodes
 from mlperf_predict.table.provenance import Provenance
 
 ONCE = {"space": {"n": [1]}, "repetitions": 1}
@@ -71,6 +71,7 @@ def test_ranks_fill_the_fewest_nodes_evenly_and_alike_in_each_repetition(bench, 
         ("launcher.tasks_per_node=8", {"nodes": [3]}, [3, 3, 2]),
         ("launcher.nodes=4", {"ppn": [3]}, [3, 3, 2]),
         ("launcher.nodes=null", {"threads": [2]}, [4, 4]),
+        ("launcher.sbatch.cpus_per_task=2", {}, [4, 4]),
     ],
 )
 def test_ranks_lie_as_they_are_asked_to(bench, cluster, setting, axes, layout):
@@ -193,7 +194,7 @@ def test_a_study_s_own_time_out_is_a_lower_bound(bench, cluster):
 def test_a_failing_line_of_setup_fails_the_run(bench, cluster, line):
     (bench.folder / "modules.sh").write_text('false; module() { false; [ "$2" = gcc ]; }\n')
     bench.study("touch ran", command="./prog", **ONCE)
-    setup = json.dumps(["source modules.sh", "module load gcc", line])
+    setup = json.dumps(["if false; then :", "else", "source modules.sh", "fi", "module load gcc", line])
     assert bench.collect(*cluster.launcher, f"launcher.setup={setup}").status == 1
     assert "launcher.setup failed with status 1" in bench.failures()
     assert "load gcc" not in bench.failures()

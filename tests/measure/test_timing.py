@@ -43,6 +43,7 @@ def test_the_study_can_say_where_the_time_is():
     assert times('{"time": 1}', "wall") == [{"time": WALL}]
     assert times('{"load": 1, "solve": 2}', ["load", "solve"]) == [{"load": 1, "solve": 2, "time": 3}]
     assert times("", r"took (\S+) ms", unit="ms", stderr="took 9 ms\ntook 250 ms") == [{"time": 0.25}]
+    assert times("took 0.25D+02", r"took (\S+)") == [{"time": 25}]
     patterns = {"comp_time": r"comp=(\d+)", "comm_time": r"comm=(\d+)"}
     assert times("comp=3 comm=1", patterns) == [{"comp_time": 3, "comm_time": 1, "time": 4}]
 

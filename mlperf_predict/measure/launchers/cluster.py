@@ -8,6 +8,7 @@ from typing import Self
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.measure.study_file import read_study_file
 from mlperf_predict.measure.timing import is_number
+from mlperf_predict.measure.written import check_keys
 from mlperf_predict.resources import CONF
 
 # SimGrid's parser wants the declaration, the doctype and the root on lines of their own. It fetches nothing.
@@ -41,10 +42,8 @@ class Cluster:
             keys = read_study_file(path)
         except UserError as error:
             raise UserError(f"{path} is no cluster. Write YAML lines such as `clock_mhz: 2400`.") from error
-        known = [key.name for key in fields(cls)]
+        check_keys(str(path), keys, [key.name for key in fields(cls)])
         for key, value in keys.items():
-            if key not in known:
-                raise UserError(f"{path} has the unknown key {key!r}. {did_you_mean(key, known)}")
             may_be_zero = key in ("message_cycles", "wire_latency_us")
             if not (is_number(value) and 0 <= value < math.inf and (value or may_be_zero)):
                 raise UserError(f"In {path}, {key} must be a positive number, not {value!r}.")

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.execution import execute
 from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, check_placement, usable_cores
+from mlperf_predict.measure.launchers.layout import Layout
 from mlperf_predict.measure.launchers.link import link_mbit
 from mlperf_predict.measure.launchers.local import WRONG_MPIEXEC, is_open_mpi, mpiexecs
 from mlperf_predict.measure.process import run_process
@@ -90,9 +91,7 @@ class EmulatedLauncher(Launcher):
         command = self._starter(self._chosen.get(job.argv[0]) or mpiexecs(self.mpiexec)[0], job)
         if "nodes" not in job.point:
             return [*command, "-n", str(job.ranks), *argv]
-        nodes = _nodes(job)
-        for node in range(nodes):
-            ranks = job.ranks // nodes + (node < job.ranks % nodes)
+        for node, ranks in enumerate(Layout.spread(job.ranks, _nodes(job)).ranks):
             command += ["-n", str(ranks), "nsenter", *_namespaces(node), *argv, ":"]
         return command[:-1]
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from mlperf_predict.errors import UserError
+from mlperf_predict.measure.templates import REPETITION
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Job:
     after: Sequence[Sequence[str]] = ()
     staging: Staging | None = None  # None to run in `directory`
     profile: str | None = None
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """What its placeholders stand for."""
+        return {**self.point, REPETITION: self.repetition}
 
     @property
     def threads(self) -> int:

@@ -16,16 +16,17 @@ from typing import Any
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers import slurm_job
 from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome
+from mlperf_predict.measure.launchers.layout import Layout, fewest_nodes, requested_layout
 from mlperf_predict.measure.launchers.slurm_commands import cores_of_nodes, ignored_variables, slurm
-from mlperf_predict.measure.launchers.slurm_layout import Layout, fewest_nodes, requested_layout
 from mlperf_predict.measure.launchers.slurm_queue import LOG, JobQueue, TooLargeError
+from mlperf_predict.measure.written import texts, whole
 from mlperf_predict.messages import warn
 
 _TOO_LARGE = re.compile(r"(?i)node configuration|More processors|Node count|CPU count|Max\w+PerJob")
 # Options of sbatch that decide whether and when a job runs, but not how fast.
 _HARMLESS_OPTIONS = re.compile(
     r"account|qos|reservation|wckey|time(-min)?|deadline|begin|dependency|hold|nice|priority|comment"
-    r"|mail-\w+|mem(-per-\w+)?|(no-)?requeue"
+    r"|mail-\w+|mem|(no-)?requeue|output|error"
 )
 # With these a job would be lost to us.
 _RESERVED_OPTIONS = ("array", "clusters", "job-name", "test-only", "wait", "wrap")
@@ -37,7 +38,7 @@ trap 'status=$?; [[ ${{#BASH_SOURCE[@]}} -gt 1 ]] || setup_failed $status "$BASH
 {setup}
 exec {run}
 """
-_AFTER_SETUP_LINE = "status=$?; [[ $status == 0 ]] || setup_failed $status {}"  # the trap misses `a && b`
+_AFTER_AND_LIST = "\nstatus=$?; [[ $status == 0 ]] || setup_failed $status {}"  # the trap misses `a && b`
 
 
 @dataclass(kw_only=True)
@@ -62,23 +63,20 @@ class SlurmLauncher(Launcher):
         if not isinstance(self.sbatch, dict):
             raise UserError("Name each of sbatch's options, as in launcher.sbatch.qos=debug.")
         self.sbatch = {
-            name.replace("_", "-"): value
+            name.replace("_", "-"): ",".join(map(str, value)) if isinstance(value, list) else value
             for name, value in self.sbatch.items()
             if value is not False and value is not None
         }
         for name in self.sbatch.keys() & _RESERVED_OPTIONS:
             raise UserError(f"collect could not follow a job with --{name}. Drop launcher.sbatch.{name}.")
-        counts = dict(zip(("nodes", "tasks_per_node"), self._spread, strict=True))
-        counts = {name: count for name, count in counts.items() if count is not None}
-        for name, count in {**counts, "max_queued": self.max_queued, "retries": self.retries}.items():
-            least = 0 if name == "retries" else 1
-            if not (isinstance(count, int) and count >= least):
-                raise UserError(f"launcher.{name} must be a whole number, {least} or more, not {count!r}.")
+        for name, count in zip(("nodes", "tasks_per_node"), self._spread, strict=True):
+            if count is not None:
+                whole(f"launcher.{name}", count, 1)
+        whole("launcher.max_queued", self.max_queued, 1)
+        whole("launcher.retries", self.retries, 0)
         if not (isinstance(self.poll_seconds, int | float) and self.poll_seconds > 0):
             raise UserError(f"launcher.poll_seconds must be a positive number, not {self.poll_seconds!r}.")
-        self.setup = [
-            str(line) for line in ([self.setup] if isinstance(self.setup, str) else self.setup or [])
-        ]
+        self.setup = texts(self.setup)
         if ignored := [name for name in ignored_variables() if name.startswith(("SBATCH_", "SRUN_"))]:
             warn(
                 f"Ignoring {', '.join(ignored)}, of which the table would keep no record. Use the launcher's "
@@ -133,7 +131,10 @@ class SlurmLauncher(Launcher):
 
     @cached_property
     def _cores(self) -> set[int]:
-        return cores_of_nodes(self.sbatch.get("partition", self.partition), min(self.poll_seconds, 2))
+        """How many a node may be able to give us. Memory or GPUs for each rank can run out first."""
+        cores = cores_of_nodes(self.sbatch.get("partition", self.partition), min(self.poll_seconds, 2))
+        is_scarce = any(name.endswith(("-per-task", "-per-cpu")) for name in self.sbatch)
+        return set(range(1, max(cores, default=0) + 1)) if is_scarce else cores
 
     def _folder(self, job: Job) -> Path:
         """Whoever changes how or where programs are started must not be handed outcomes from before."""
@@ -185,7 +186,7 @@ class SlurmLauncher(Launcher):
         ]
 
     def _script(self, folder: Path) -> str:
-        setup = [f"{line}\n{_AFTER_SETUP_LINE.format(shlex.quote(line))}" for line in self.setup]
+        setup = [line + _AFTER_AND_LIST.format(shlex.quote(line)) * ("&&" in line) for line in self.setup]
         run = shlex.join([sys.executable, "-P", "-m", slurm_job.__name__, str(folder)])
         return _SCRIPT.format(setup="\n".join(setup), run=run)
 

@@ -20,7 +20,7 @@ from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.execution import execute
 from mlperf_predict.measure.launchers.launcher import Job, Staging
-from mlperf_predict.measure.launchers.slurm_layout import Layout
+from mlperf_predict.measure.launchers.layout import Layout
 from mlperf_predict.measure.process import run_process
 from mlperf_predict.measure.world import StarterError, first_that_joins
 
