@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-import numpy as np
 import pandas as pd
 
 from mlperf_predict.errors import UserError
@@ -91,19 +90,24 @@ def _choose(
 def _plan(
     runs: Sequence[TrainedRun], settings: AdviceSettings, goals: Goals, memory: MemoryUse | None
 ) -> pd.DataFrame:
-    planned = points = query_points(runs, settings.at, settings.data).reset_index(drop=True)
+    planned, space = query_points(runs, settings.at, settings.data), space_of(runs)
     if planned.empty:
         raise UserError("The table of planned runs has no rows. Give a row for each kind of run.")
+    whole = {}
+    # A run that names no region has been given a row for each, and is still one run.
+    if (regions := regions_of(runs[0])) and planned[regions].nunique() == space.measured[regions].nunique():
+        whole = {regions: planned[regions].iloc[0]}
+        planned = planned[planned[regions] == whole[regions]]
+    points = planned = planned.reset_index(drop=True)
+    planned = planned.drop(columns=list(whole))
     for run in runs:
         points = run.predictor.complete(points)
-    space, roles = space_of(runs), cast_roles(runs, settings.roles)
-    if (price := Price.read(settings.price, space.measured)) and (
-        unpriced := np.isnan(price.at(points))
-    ).any():
-        raise UserError(
-            f"Some planned runs have no price. Add price.{price.machines(points)[unpriced.argmax()]}=..."
-        )
-    options = Options(runs, Problem(space, roles, points, {}, price=price), goals)
+    price = Price.read(settings.price, space.measured)
+    if price and (unpriced := set(price.machines(points)) - price.amounts.keys()):
+        raise UserError(f"Some planned runs have no price. Add price.{min(unpriced)}=...")
+    options = Options(
+        runs, Problem(space, cast_roles(runs, settings.roles), points, whole, price=price), goals
+    )
     _describe(options, memory, choosing=False)
     found = figures(options, slice(None), memory).drop(columns="efficiency", errors="ignore")
     if not options.quantity.is_time:

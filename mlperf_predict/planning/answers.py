@@ -115,6 +115,8 @@ def efficient(options: Options) -> Answer:
         note += (
             f" By the intervals, the limit lies from {options.workers[surely]:g} to {options.count(perhaps)}."
         )
+    if options.extrapolated[ladder[0]] and likely != ladder[0]:
+        note += f" The value at {options.count(ladder[0])} is extrapolated."
     if likely == ladder[-1]:
         note += " No larger count was considered."
     return Answer("efficient", options, likely, note)

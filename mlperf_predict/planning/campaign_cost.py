@@ -41,7 +41,8 @@ def with_total(figures: pd.DataFrame, options: Options, counts: np.ndarray) -> p
     amounts, billed = options.costs.mul(weights, axis="index"), str(options.costs.columns[-1])
     figures = figures.assign(**{str(name): values for name, values in amounts.items()})
     if (deadline := options.goals.deadline) is not None:
-        figures["note"] = np.where(options.limit > deadline, "It may miss the deadline.", "")
+        late = enumerate(options.limit > deadline, start=1)
+        figures["note"] = [f"Row {row} may miss the deadline." if is_late else "" for row, is_late in late]
     noise = float(np.quantile(np.abs(deviations), options.goals.level))
     seconds, (low, high) = (
         weights * options.predicted,

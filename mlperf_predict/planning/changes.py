@@ -106,11 +106,14 @@ def compare(run: TrainedRun, new: pd.DataFrame) -> Comparison:
         noise = Noise.fit(squares, freedom, before["mean"].fillna(pd.Series(today)).to_numpy())
         stragglers = Stragglers.fit(old_logs, in_old, noise)
         sd, sd_freedom = noise.at(np.arange(count), squares[:count], freedom[:count])
-        # However noisy the table, the model knows a configuration no better than its own runs tell.
-        own = np.minimum(sd**2, by_model.shared**2 * old_runs / (old_runs + 1))
-        by_model = replace(by_model, own=np.sqrt(own / runs), shared=np.sqrt(by_model.shared**2 - own))
+        unshared = sd
     else:
         sd, sd_freedom = _noise_of_single_runs(change[paired], by_model)
+        # What differs from one row to the next is not an error that they share.
+        unshared = np.full(count, robust_deviation(by_model.change) if count >= _FEWEST_PAIRS else 0.0)
+    # However noisy the table, the model knows a configuration no better than its own runs tell.
+    own = np.minimum(unshared**2, by_model.shared**2 * old_runs / (old_runs + 1))
+    by_model = replace(by_model, own=np.sqrt(own / runs), shared=np.sqrt(by_model.shared**2 - own))
     # A coarse clock rounds all the repetitions alike, so they show no noise and averaging does not help.
     rounding = (coarse_tick(old[TIME].to_numpy()) or 0) / np.exp(np.fmin(today, baseline)) / np.sqrt(6)
     by_runs = Changes(change, sd * np.sqrt(1 / runs + 1 / old_runs), rounding, sd_freedom)

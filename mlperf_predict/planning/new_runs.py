@@ -37,7 +37,7 @@ def read_new_runs(run: TrainedRun, data: ReadSettings) -> pd.DataFrame:
     tables = [new.frame.assign(**{STOPPED: False}), new.lower_bounds.assign(**{STOPPED: True})]
     table = pd.concat([table for table in tables if len(table)], ignore_index=True)
     points = _with_known_labels(table[new.inputs].rename(columns=names), known.frame[inputs])
-    if points.empty:
+    if not len(points):
         raise UserError("None of the new runs is of a kind that the run has measured. Is it the right run=?")
     points = run.predictor.complete(points)[inputs]
     runs = points.assign(**{TIME: table[TIME] * _unit_factor(new, known), STOPPED: table[STOPPED]})

@@ -63,7 +63,10 @@ class Problem:
         at, roles = spelt_as(input_names(runs), settings.at), cast_roles(runs, settings.roles)
         resources = resource_columns(input_names(runs), roles)
         price = Price.read(settings.price, space_of(runs).measured)
-        choose = [*settings.choose, *(price.inputs if price else ())]
+        choose = [
+            *spelt_as(input_names(runs), dict.fromkeys(settings.choose)),
+            *(price.inputs if price else ()),
+        ]
         leading = [] if at.keys() & set(resources) else resources[:1]
         space = space_of(runs, [*at, *choose, *leading], settings.constraints)
         _check_names(space, choose, settings.constraints)
@@ -119,14 +122,17 @@ class Problem:
             return self
         if self.points[scaling.size].nunique() > 1 and scaling.size not in self.space.free:
             return self
-        return replace(self, scaling=replace(scaling, kind=STRONG, reason=f"at fixes {scaling.size}"))
+        return replace(
+            self, scaling=replace(scaling, kind=STRONG, reason=f"at fixes {scaling.size}", is_certain=True)
+        )
 
 
 def cast_roles(runs: Sequence[TrainedRun], given: Mapping[str, str | None]) -> dict[str, str]:
     """The runs' own roles, under the `given` ones."""
     inputs = input_names(runs)
     known = {role: name for run in runs for role, name in run.roles.items() if name in inputs}
-    known = {role: name for role, name in known.items() if name not in given.values()}
+    taken = spelt_as(inputs, dict.fromkeys(filter(None, given.values())))
+    known = {role: name for role, name in known.items() if name not in taken}
     return guess_roles(inputs, {**dict.fromkeys(RESOURCES), **known, **given})
 
 

@@ -23,7 +23,11 @@ def answers_on_size(options: Options) -> list[Answer]:
     assert name is not None
     size = problem.assumed.get(name, problem.points[name].iloc[0])
     view = efficient(
-        Options(options.runs, problem.with_size(problem.points, size).as_scaled(other), options.goals)
+        Options(
+            options.runs,
+            problem.with_size(problem.points.iloc[options.ladder], size).as_scaled(other),
+            options.goals,
+        )
     )
     note = f"With {name} following the workers, to {format_cell(view.inputs[name])}. {view.note}"
     if other.size_factor(2) == 1:

@@ -52,7 +52,8 @@ def check(runs: Sequence[TrainedRun], settings: CheckSettings) -> pd.DataFrame:
     verdicts, worse = found["verdict"], _words(run.measurements.quantity)[0]
     # Each region of a profile, or else each configuration; of the rest, what differs from the whole.
     by = run.measurements.by
-    shown = (found["scope"] == "group") & inputs[by].notna() if by else found["scope"] == "configuration"
+    regions = (found["scope"] == "group") & (inputs[by].notna() if by else False)
+    shown = regions if regions.any() else found["scope"] == "configuration"
     shown |= ~verdicts.isin([UNCHANGED, verdicts[0]])
     rest = found.assign(
         fine=verdicts != worse, same=verdicts == UNCHANGED, size=-found["change_percent"].abs()
@@ -74,7 +75,7 @@ def _test_all(
     run: TrainedRun, comparison: Comparison, settings: CheckSettings
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """For each test, the overall one first: the inputs that its runs share, and its outcome."""
-    points, joint, by = comparison.points, comparison.joint, run.measurements.by
+    points, joint = comparison.points, comparison.joint
     precision, is_sum = joint.error**-2, regions_of(run) is not None
     tests: list[tuple[str, list[str], Changes, np.ndarray]]
     if len(points) == 1:
@@ -85,7 +86,7 @@ def _test_all(
     else:
         tests = [("all", [], joint, precision)]
     if len(points) > 1:
-        grouping = [name for name in points if name == by or 1 < points[name].nunique() < len(points)]
+        grouping = [name for name in points if 1 < points[name].nunique() < len(points)]
         tests += [("group", [name], joint, precision) for name in grouping]
         tests += [("configuration", list(points), comparison.single, precision)]
 
@@ -93,14 +94,8 @@ def _test_all(
     for scope, names, changes, weights in tests:
         group, first = number_configurations(points[names])
         inputs.append(points[names].iloc[first].astype(object))
-        outcomes.append(
-            _outcome(
-                comparison,
-                (changes if is_sum and scope == "all" else changes.winsorised(group)).pooled(group, weights),
-                group,
-                first,
-            ).assign(scope=scope)
-        )
+        robust = changes if is_sum and scope == "all" else changes.winsorised(group)
+        outcomes.append(_outcome(comparison, robust.pooled(group, weights), group, first).assign(scope=scope))
     found = pd.concat(outcomes, ignore_index=True)
     shares = pd.Series(_SHARES)[found["scope"].unique()]
     allowance = found["scope"].map(shares / shares.sum() / found["scope"].value_counts())
@@ -114,11 +109,8 @@ def _test_all(
 
 def _outcome(comparison: Comparison, changes: Changes, group: np.ndarray, first: np.ndarray) -> pd.DataFrame:
     measured = np.where(np.bincount(group) == 1, comparison.measured[first], np.nan)
-    margin, p_values, runs = (
-        changes.margin((1 + LEVEL) / 2),
-        changes.p_value(),
-        np.bincount(group, comparison.runs),
-    )
+    margin, p_values = changes.margin((1 + LEVEL) / 2), changes.p_value()
+    runs = np.bincount(group, comparison.runs)
     return pd.DataFrame(
         {
             "runs": runs,

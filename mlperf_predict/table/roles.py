@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.errors import UserError, did_you_mean
-from mlperf_predict.table.names import words
+from mlperf_predict.table.names import match, words
 
 # Each role's usual names, best first, without case, punctuation or a leading "number of".
 USUAL_NAMES = {
@@ -29,7 +29,7 @@ _COUNT_WORDS = {"number", "num", "no", "nr", "nb", "n", "of", "count", "total", 
 def guess_roles(columns: Iterable[str], given: Mapping[str, str | None] | None = None) -> dict[str, str]:
     """The column of each role that has one. `given` overrides the guess; None there means no column."""
     names = list(columns)
-    given = given or {}
+    given = {role: name and (match(name, names) or name) for role, name in (given or {}).items()}
     for role, column in given.items():
         if role not in USUAL_NAMES:
             raise UserError(f"There is no role {role!r}. {did_you_mean(role, USUAL_NAMES)}")

@@ -38,6 +38,7 @@ class ScalingMode:
     kind: str  # weak or strong
     reason: str
     assumed: bool = False
+    is_certain: bool = False  # so that no setting could change it
     size: str | None = None  # the input that sets the problem's size
     dimension: int = 1  # the work grows as size^dimension
     size_per_worker: bool = False  # else the size is the whole problem's
@@ -49,7 +50,8 @@ class ScalingMode:
     def note(self) -> str:
         """What to tell the user."""
         lead = f"Assuming {self.kind} scaling" if self.assumed else f"{self.kind.capitalize()} scaling"
-        return f"{lead}: {self.reason}. If it is {self._other}, give scaling={self._other}."
+        remedy = "" if self.is_certain else f" If it is {self._other}, give scaling={self._other}."
+        return f"{lead}: {self.reason}.{remedy}"
 
     @property
     def other_view(self) -> Self | None:
@@ -153,7 +155,7 @@ class _Table:
 
     def _size(self) -> tuple[str | None, int]:
         """The input with the role, or else the one that raises the time most steeply; and its power."""
-        if (given := self.roles.get("size")) in self.free:
+        if (given := self.roles.get("size")) and given in self.free:
             names = [given]
         else:
             names = [

@@ -127,8 +127,8 @@ def test_other_inputs_can_be_chosen_or_cast_as_processors(cli, trained):
     alone = cli("advise", run)
     assert "roles.processors=" in alone.stderr
     assert answers(alone).loc["wall-time", "slurm_time"] > "02:02:00"
-    assert answers(cli("advise", run, "choose=width")).loc["fastest", "width"] == 8
-    assert answers(cli("advise", run, "roles.processors=width")).loc["efficient", "width"] == 8
+    assert answers(cli("advise", run, "choose=Width")).loc["fastest", "width"] == 8
+    assert answers(cli("advise", run, "roles.processors=WIDTH")).loc["efficient", "width"] == 8
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,15 @@ def test_certainty_is_bought_only_up_to_the_premium():
     assert "96% less" in strict.loc["cheapest", "note"]
 
 
+def test_a_profiles_regions_add_up():
+    table = table_of("3600 / p", p=[1, 2, 4, 8], region=["main->solve", "main->io"])
+    run = train(table, method="log")
+    assert run.advise(p=4)["predicted"][0] == pytest.approx(1800, rel=0.02)
+    total = run.advise({"p": [2, 4], "count": [1, 2]}).iloc[-1]
+    assert total[["count", "core_hours"]].tolist() == pytest.approx([3, 6], rel=0.02)
+    assert "region" not in run.suggest(count=1)
+
+
 def test_a_gpu_is_no_core():
     run = run_of("3600 / gpus**0.9", gpus=[1, 2, 4, 8, 16], tied={"cpus": "16 * gpus"})
     efficient = rows(run.advise(price=2)).loc["efficient"]
