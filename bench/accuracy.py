@@ -1,19 +1,20 @@
-"""Our default predictor beside the installable peers, on a folder of fixed tasks.
+"""Our default predictor beside its peers, on folders of fixed tasks and short curves.
 
-    python bench/accuracy.py TASKS [--peers none] [--json]
+    python bench/accuracy.py SUITE... [--peers none] [--json]
 
-TASKS holds a folder for each task, with train.csv and test.csv; the target is `time`, and a task's name
-says "interpolate" or "extrapolate". Scores recorded in peers.csv and gp_intervals.csv beside TASKS, if
-there are any, count as well: each task is judged against the best score that any peer has on it.
+A SUITE holds a folder for each task, at any depth, with train.csv and test.csv; the target is `time`, and a
+task's name says "interpolate", "extrapolate" or "new-machine". Scores recorded in peers.csv and
+gp_intervals.csv, beside the tasks' parent folder, count as well: each task is judged against the best score
+that any peer has on it. Curves, in curves.csv there, are judged against Ernest's scores in curve_peers.csv.
 """
 
 import argparse
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import NormalDist, geometric_mean
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from threadpoolctl import threadpool_limits
 from mlperf_predict import Predictor
 
 LEVEL = 0.9
+KINDS = ("interpolate", "extrapolate", "new-machine")
 OURS, PROCESS, NETWORKS = "ours", "gaussian_process", "sklearn_mlp"
 
 # ln(time) at the test points, and the bounds of its interval if the learner has one.
@@ -67,9 +69,8 @@ PEERS: dict[str, Callable[[int], Any]] = {
 
 
 def answer_ourselves(inputs: pd.DataFrame, times: pd.Series, points: pd.DataFrame) -> Answer:
-    model = Predictor().fit(inputs, times)
-    low, high = model.predict_interval(points, LEVEL)
-    return np.log(model.predict(points)), (np.log(low), np.log(high))
+    predicted, low, high = np.log(Predictor().fit(inputs, times).predict_with_interval(points, LEVEL))
+    return predicted, (low, high)
 
 
 def answer_by_peer(name: str, inputs: pd.DataFrame, times: pd.Series, points: pd.DataFrame) -> Answer:
@@ -93,12 +94,11 @@ def answer_by_peer(name: str, inputs: pd.DataFrame, times: pd.Series, points: pd
     return middle, (middle - half_width, middle + half_width)
 
 
-def score(task: Path, learner: str) -> dict[str, Any]:
-    train, test = (pd.read_csv(task / f"{part}.csv") for part in ("train", "test"))
+def score(train: pd.DataFrame, test: pd.DataFrame, learner: str) -> dict[str, Any]:
     question = train.drop(columns="time"), train["time"], test.drop(columns="time")
     start = time.process_time()
     predicted, bounds = answer_ourselves(*question) if learner == OURS else answer_by_peer(learner, *question)
-    record: dict[str, Any] = {"task": task.name, "peer": learner, "cpu_seconds": time.process_time() - start}
+    record: dict[str, Any] = {"peer": learner, "cpu_seconds": time.process_time() - start}
     measured = np.log(test["time"].to_numpy())
     record["log_error"] = 100 * np.abs(predicted - measured).mean()
     if bounds is not None:
@@ -107,6 +107,31 @@ def score(task: Path, learner: str) -> dict[str, Any]:
         record["coverage"] = (missed_by == 0).mean()
         record["interval_score"] = 100 * (high - low + 2 / (1 - LEVEL) * missed_by).mean()
     return record
+
+
+def score_tasks(suite: Path, learners: list[str]) -> Iterator[dict[str, Any]]:
+    for task in sorted(path.parent for path in suite.rglob("train.csv")):
+        print(task.name, file=sys.stderr)
+        train, test = (pd.read_csv(task / f"{part}.csv") for part in ("train", "test"))
+        yield from ({"task": task.name} | score(train, test, learner) for learner in learners)
+
+
+def score_curves(folder: Path) -> pd.DataFrame:
+    """A row a curve, with the mean scores of its table's curves: a single curve's error may be near zero."""
+    records = []
+    for (table, curve, axis), rows in pd.read_csv(folder / "curves.csv").groupby(["table", "curve", "axis"]):
+        train, test = (rows[rows.part == part].rename(columns={"x": axis}) for part in ("train", "test"))
+        records.append(
+            {"table": table, "curve": curve} | score(train[[axis, "time"]], test[[axis, "time"]], OURS)
+        )
+    ernest = pd.read_csv(folder / "curve_peers.csv").query("peer == 'ernest'").set_index("curve").log_error
+    scores = pd.DataFrame(records).set_index("curve").drop(columns="peer").assign(ernest=ernest)
+    return scores.groupby("table").transform("mean").assign(table=scores.table)
+
+
+def recorded_in(suite: Path) -> Path:
+    """The folder of the peers' scores."""
+    return next(suite.rglob("train.csv")).parents[2]
 
 
 def compare(scores: pd.DataFrame, recorded: Path) -> pd.DataFrame:
@@ -126,6 +151,7 @@ def compare(scores: pd.DataFrame, recorded: Path) -> pd.DataFrame:
             "its error": best.log_error,
             "ratio": ours.log_error / best.log_error,
             "coverage": ours.coverage,
+            "interval score": ours.interval_score,
             "interval ratio": ours.interval_score
             / rivals.groupby("task").interval_score.min().reindex(ours.index),
             "CPU s": ours.cpu_seconds,
@@ -133,46 +159,58 @@ def compare(scores: pd.DataFrame, recorded: Path) -> pd.DataFrame:
     )
 
 
-def summarise(table: pd.DataFrame, scores: pd.DataFrame) -> None:
-    for kind in ("interpolate", "extrapolate"):
-        if len(tasks := table[table.index.str.contains(kind)].dropna()):
-            print(
-                f"{kind}: ratio {geometric_mean(tasks.ratio):.3f} (worst {tasks.ratio.max():.2f}), coverage "
-                f"{tasks.coverage.mean():.1%}, interval ratio {geometric_mean(tasks['interval ratio']):.3f}"
-            )
-    seconds = scores.groupby("peer").cpu_seconds.sum()
-    for peer, spent in seconds.drop(OURS).items():
-        print(
-            f"CPU time: ours {seconds[OURS]:.1f} s, {peer} {spent:.1f} s, ratio {seconds[OURS] / spent:.2f}"
-        )
+def summarise(tasks: pd.DataFrame, curves: pd.DataFrame | None = None) -> pd.DataFrame:
+    """A row for each kind of task: geometric means, but for the coverage and the CPU time."""
+    kinds = {kind: tasks[tasks.index.str.contains(kind)] for kind in KINDS}
+    if curves is not None:
+        names = {"log_error": "ours", "interval_score": "interval score", "cpu_seconds": "CPU s"}
+        kinds["curves"] = curves.rename(columns=names).assign(ratio=curves.log_error / curves.ernest)
+    rows = {
+        kind: {
+            "count": len(scores),
+            **np.exp(np.log(scores.filter(["ours", "ratio", "interval score", "interval ratio"])).mean()),
+            "coverage": scores.coverage.mean(),
+            "CPU s": scores["CPU s"].sum(),
+        }
+        for kind, scores in kinds.items()
+        if len(scores)
+    }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def parser_of_suites(description: str | None) -> argparse.ArgumentParser:
+    def suite(text: str) -> Path:
+        if not any(Path(text).rglob("train.csv")):
+            raise argparse.ArgumentTypeError(f"{text} holds no folder with a train.csv")
+        return Path(text)
+
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("suites", nargs="+", type=suite, metavar="SUITE")
+    return parser
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("tasks", type=Path)
+    parser = parser_of_suites(__doc__)
     parser.add_argument("--peers", nargs="+", choices=[*PEERS, "none"], default=list(PEERS))
-    parser.add_argument("--json", action="store_true", help="print every score instead of the table")
+    parser.add_argument("--json", action="store_true", help="print every task's scores instead of the tables")
     arguments = parser.parse_args()
-    tasks = sorted(path.parent for path in arguments.tasks.rglob("train.csv"))
-    if not tasks:
-        parser.error(f"{arguments.tasks} holds no folder with a train.csv")
 
     warnings.simplefilter("ignore", ConvergenceWarning)
     Predictor().fit({"x": [1, 2, 4]}, [3, 2, 1])  # imports torch, which is no part of a fit's time
-    records = []
-    for task in tasks:
-        print(task.name, file=sys.stderr)
-        with threadpool_limits(1):
-            records += [score(task, name) for name in [OURS, *arguments.peers] if name != "none"]
-    scores = pd.DataFrame(records)
-    if arguments.json:
-        print(scores.to_json(orient="records", indent=1))
-        return
-    table = compare(scores, tasks[0].parents[1])
-    print(table.round(2).to_string())
-    summarise(table, scores)
+    threadpool_limits(1)
+    learners = [name for name in [OURS, *arguments.peers] if name != "none"]
+    for suite in arguments.suites:
+        scores, folder = pd.DataFrame(score_tasks(suite, learners)), recorded_in(suite)
+        if arguments.json:
+            print(scores.to_json(orient="records", indent=1))
+            continue
+        tasks = compare(scores, folder)
+        curves = score_curves(folder) if (folder / "curves.csv").exists() else None
+        print(f"\n{suite}\n{tasks.dropna(axis=1, how='all').round(2).to_string()}")
+        if curves is not None:
+            print(curves.groupby("table").first().round(2).to_string())
+        print(summarise(tasks, curves).round(3).to_string(na_rep=""))
+        print("CPU seconds on the tasks:", scores.groupby("peer").cpu_seconds.sum().round(1).to_dict())
 
 
 if __name__ == "__main__":

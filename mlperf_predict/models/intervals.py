@@ -61,12 +61,11 @@ class Calibration:
         rows, noise = repetition_errors(log_runs, configuration, "median")
         noise_scale = ErrorScale.fit(Features.fit(inputs, log=True), inputs.iloc[rows], noise)
         # Held-out errors hold the noise of the medians. Without them, a median's own noise must be added.
-        runs = np.unique_counts(configuration).counts
-        in_median = np.mean(np.where(runs > 2, np.pi / 2, 1) / runs)
+        in_median = np.mean(1 / np.unique_counts(configuration).counts)
         noise /= noise_scale.left_out(inputs.iloc[rows], noise)
         noise *= np.sqrt(1 - in_median if len(errors) else 1 + in_median)
         label_drifts = {
-            name: _LABEL_EXPONENT / np.sqrt(column.value_counts(sort=False).to_numpy().clip(min=1))
+            name: _LABEL_EXPONENT / column.value_counts(sort=False).to_numpy().clip(min=1)
             for name, column in inputs.select_dtypes("category").items()
         }
         drifts = [_drift(inputs[names]) for names, _ in support.departures(inputs)]

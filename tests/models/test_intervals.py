@@ -38,7 +38,7 @@ def test_coverage_matches_the_level_on_a_large_table(level):
 
 @pytest.mark.parametrize("repetitions", [2, 3, 20])
 def test_with_repetitions_the_interval_bounds_a_single_run(repetitions):
-    assert 0.87 < coverage(np.random.default_rng(0), 500, repetitions, 0.9) < 0.94
+    assert 0.87 < coverage(np.random.default_rng(0), 500, repetitions, 0.9) < 0.95
 
 
 def test_five_points_still_cover_on_average():

@@ -11,8 +11,9 @@ import numpy as np
 
 from mlperf_predict.models.ensemble.encoding import Columns, Points
 
-_VALUES = 2**18  # of z at a time, which keeps the work in the cache
-_NEGLIGIBLE = -30.0  # ln of a term's share; smaller ones would turn into slow subnormal numbers
+_POINTS = 8192  # encoded at a time
+_VALUES = 2**15  # of z at a time, which keeps the work in the cache
+_LARGEST = np.float32(80)  # of |z|: float32 holds its exponential, and takes a fifth of float64's time for it
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,21 @@ class Family:
     heights: np.ndarray  # v: (tanh units, networks)
 
     def outputs(self, points: Points) -> np.ndarray:
-        """(networks, points)"""
+        """(networks, points). With tanh z = 1 - 2 / (1 + exp 2z), one exponential serves all units."""
         units, networks, columns = self.layer.shape
-        z = self.layer.reshape(-1, columns) @ self.columns.matrix(points)
-        terms, turns = np.split(z.reshape(units, networks, len(points.numbers)), [units - len(self.heights)])
-        largest = terms.max(axis=0)
-        shares = np.exp((terms - largest).clip(min=_NEGLIGIBLE).astype(np.float32))
-        bends = np.tanh(turns.astype(np.float32)) * self.heights.astype(np.float32)[:, :, None]
-        return largest + np.log(shares.sum(axis=0)) + bends.sum(axis=0)
+        terms, inputs = units - len(self.heights), self.columns.matrix(points)
+        layer = np.vstack([self.layer[:terms], 2 * self.layer[terms:]]).reshape(-1, columns)
+        heights = -2 * self.heights.astype(np.float32)[:, :, None]
+        outputs, length = np.empty((networks, inputs.shape[1])), -(-_VALUES // len(layer))
+        for start in range(0, inputs.shape[1], length):
+            z = (layer @ inputs[:, start : start + length]).astype(np.float32).reshape(units, networks, -1)
+            np.exp(z.clip(-_LARGEST, _LARGEST, out=z), out=z)
+            total, turns = np.log(z[:terms].sum(axis=0)), z[terms:]
+            turns += 1
+            for unit in np.divide(heights, turns, out=turns):
+                total += unit
+            outputs[:, start : start + length] = total
+        return outputs + self.heights.sum(axis=0)[:, None]
 
 
 @dataclass(frozen=True)
@@ -42,14 +50,14 @@ class Committee:
     def average(self, points: Points) -> np.ndarray:
         """(2, points): the winsorised mean, and the networks' mean distance from the plain one."""
         result = np.empty((2, len(points.numbers)))
-        length = _VALUES // sum(family.layer[..., 0].size for family in self.families)
-        for start in range(0, len(points.numbers), length):
-            rows = slice(start, start + length)
+        for start in range(0, len(points.numbers), _POINTS):
+            rows = slice(start, start + _POINTS)
             outputs = np.vstack([family.outputs(points.take(rows)) for family in self.families])
             mean = self.weights @ outputs
             outputs -= mean
             disagreement = self.weights @ np.abs(outputs)
-            result[:, rows] = mean + self.weights @ outputs.clip(-disagreement, disagreement), disagreement
+            np.maximum(np.minimum(outputs, disagreement, out=outputs), -disagreement, out=outputs)
+            result[:, rows] = mean + self.weights @ outputs, disagreement
         return result
 
     @classmethod

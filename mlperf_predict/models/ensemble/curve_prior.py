@@ -41,7 +41,7 @@ class CurvePrior:
         signal, slope = describe(behind, known, is_resource, is_downward)
         for layer in range(2):
             signal = signal @ self.arrays[f"weight{layer}"] + self.arrays[f"bias{layer}"]
-            signal /= 1 + np.exp(-signal.clip(min=-50))  # SiLU
+            signal /= 1 + np.exp(-signal.astype(np.float32).clip(min=-50))  # SiLU
         outputs = (signal @ self.arrays["weight2"] + self.arrays["bias2"]).reshape(len(signal), 3, -1)
         median = (slope[:, None] + outputs[:, 0]) * self.arrays["ahead"]
         widths = np.maximum.accumulate(np.exp(outputs[:, 1:].clip(max=3)), axis=2)

@@ -39,14 +39,14 @@ class Ensemble(Method):
     def estimate(self, points: pd.DataFrame) -> Estimate:
         encoded = Points.of(points, self.features)
         error = self.error_scale.at(points)
-        answers = np.vstack([self._surface(encoded), np.zeros((2, len(points)))])
+        fitted, answers = self._surface(encoded), np.zeros((4, len(points)))
+        answers[:2] = fitted[0], np.sqrt(error**2 + fitted[1] ** 2)
         outside = (np.abs(encoded.numbers - 0.5) > 0.5 + 1e-9).any(axis=1)
         if self.extrapolation is not None and outside.any():
             answers[:, outside] = self.extrapolation.beyond(
-                encoded.take(outside), self._surface, answers[:2, outside], error[outside]
+                encoded.take(outside), self._surface, fitted[:, outside], error[outside]
             )
-        log_time, disagreement, below, above = answers
-        return Estimate(log_time, np.hypot(error, disagreement), below, above)
+        return Estimate(*answers)
 
     def held_out(self) -> Estimate | None:
         return self.out_of_fold

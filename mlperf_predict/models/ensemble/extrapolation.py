@@ -13,6 +13,7 @@ import pandas as pd
 from mlperf_predict.models.ensemble.curve_prior import POINTS, CurvePrior
 from mlperf_predict.models.ensemble.encoding import Points
 from mlperf_predict.models.ensemble.settings import Settings
+from mlperf_predict.table.configurations import number_configurations
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,15 @@ class Extrapolation:
     spans: np.ndarray  # of the numbers, in ln units
     is_resource: np.ndarray
     behind: np.ndarray  # (numbers, 2, POINTS): where to read a curve, back from the upper and the lower end
-    law_share: float  # these four are described in `Settings`
-    law_drift: float
-    law_reach: float
-    conflict: float
+    # `Settings` describes the rest.
+    law_error: float  # over the root of the rows
+    disagreement_share: float
+    upward_error: float
+    steep_error: float
+    stretch: float
+    widening: tuple[float, float]
+    kept_spread: float  # far from the edge
+    fading: float
 
     @classmethod
     def fit(cls, numbers: np.ndarray, spans: np.ndarray, is_resource: np.ndarray, settings: Settings) -> Self:
@@ -33,13 +39,25 @@ class Extrapolation:
             [_spaced(np.unique(end) * span, gap) for end in (1 - values, values)]
             for values, span, gap in zip(numbers.T, spans, gaps, strict=True)
         ]
-        constants = settings.law_share, settings.law_drift, settings.law_reach, settings.conflict
-        return cls(CurvePrior.shipped(), spans, is_resource, np.array(behind), *constants)
+        return cls(
+            CurvePrior.shipped(),
+            spans,
+            is_resource,
+            np.array(behind),
+            settings.law_error / np.sqrt(len(numbers)),
+            settings.disagreement_share,
+            settings.upward_error,
+            settings.steep_error,
+            settings.stretch,
+            settings.widening,
+            len(numbers) / (len(numbers) + settings.prior_rows),
+            settings.fading,
+        )
 
     def beyond(
         self, points: Points, surface: Callable[[Points], np.ndarray], fitted: np.ndarray, error: np.ndarray
     ) -> np.ndarray:
-        """(4, points): ln(time), the disagreement at the edge, and the interval's sides below and above.
+        """(4, points): ln(time), the spread, and the interval's sides below and above.
 
         `surface` gives ln(time) and the disagreement; `fitted` is its answer at the points.
         """
@@ -48,22 +66,23 @@ class Extrapolation:
         distance = np.abs(excess).max(axis=1)
         direction = excess / distance[:, None]
         # On a grid many points share a line.
-        keys = pd.DataFrame(np.hstack([edge, direction, points.labels]))
-        line = keys.groupby(list(keys), sort=False, dropna=False).ngroup().to_numpy()
-        first = np.unique(line, return_index=True)[1]
-        at_edge, quantiles = self._read(Points(edge, points.labels).take(first), direction[first], surface)
+        line, first = number_configurations(pd.DataFrame(np.hstack([edge, direction, points.labels])))
+        at_edge, exponent, quantiles = self._read(
+            Points(edge, points.labels).take(first), direction[first], surface
+        )
         change, below, above = self.prior.at(quantiles, line, distance)
+        start, disagreement = at_edge[:, line]
 
-        expected = at_edge[0, line] + change
-        gap = fitted[0] - expected
-        # Inverse-variance weights: an exact law is followed, and an uncertain one can pull only so far.
-        uncertainty = np.hypot(fitted[1], self.law_drift * error * distance)
-        weight = 1 / (1 + (uncertainty / (self.law_share * (below + above) / 2)) ** 2)
-        reach = self.law_reach / np.maximum(1 - weight, 1e-9)
-        shift = weight * gap.clip(-reach * below, reach * above)
-        left = self.conflict * (gap - shift).clip(-below, above)
-        below, above = np.hypot(below, left.clip(max=0)), np.hypot(above, left.clip(min=0))
-        return np.stack([expected + shift, at_edge[1, line], below, above])
+        # Inverse-variance weights, so that an exact law is followed.
+        uncertainty = np.hypot(error * np.sqrt(distance), self.disagreement_share * fitted[1])
+        odds = (self.law_error * uncertainty / (below + above)) ** 2  # of the prior against the networks
+        gap = fitted[0] - start - change
+        change += gap / (1 + odds * np.where(gap > 0, self.upward_error**2, 1))
+        ceiling = np.maximum(exponent[line], 1) * distance
+        change = np.minimum(change, ceiling + (change - ceiling) / (1 + odds * self.steep_error**2))
+        kept = self.kept_spread + (1 - self.kept_spread) * np.exp(-distance / self.fading)
+        spread = kept * np.hypot(error, disagreement)
+        return np.stack([start + change, spread, self.widening[0] * below, self.widening[1] * above])
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
@@ -71,8 +90,8 @@ class Extrapolation:
 
     def _read(
         self, ends: Points, direction: np.ndarray, surface: Callable[[Points], np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The surface at the end of each line, and the prior's quantiles for the curve along it."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each line: the surface at its end, the exponent over its last stretch, and the prior's answer."""
         axis = np.abs(direction).argmax(axis=1)
         is_downward = direction[np.arange(len(axis)), axis] < 0
         behind = self.behind[axis, is_downward.astype(int)]
@@ -84,7 +103,13 @@ class Extrapolation:
             Points(ends.numbers[line] - behind[line, place, None] * pace[line], ends.labels[line])
         )
         values = values[:, is_new.cumsum().reshape(is_new.shape) - 1]
-        return values[:, :, 0], self.prior.quantiles(behind, values[0], self.is_resource[axis], is_downward)
+        inner = np.arange(len(axis)), (behind[:, :-1] < self.stretch).sum(axis=1)
+        exponent = (values[0, :, 0] - values[0][inner]) / behind[inner]
+        return (
+            values[:, :, 0],
+            exponent,
+            self.prior.quantiles(behind, values[0], self.is_resource[axis], is_downward),
+        )
 
 
 def _spaced(distances: np.ndarray, gap: float) -> np.ndarray:

@@ -12,8 +12,8 @@ import numpy as np
 
 from mlperf_predict.models.ensemble.encoding import Points
 
-_PAIRS = 2**15  # of points and rows at a time, which keeps the work in the cache
-_FARTHEST = 50.0  # keeps exp from subnormal numbers, which are slow
+_PAIRS = 2**14  # of points and rows at a time, which keeps the work in the cache
+_FARTHEST = np.float32(50)  # keeps exp from subnormal numbers, which are slow
 _LARGEST_WHOLE = 52 * np.log(2)  # its ln
 
 
@@ -41,30 +41,31 @@ class Kernel:
     def times(self, places: np.ndarray, rows: np.ndarray, dual: np.ndarray) -> np.ndarray:
         """k(places, rows) @ dual"""
         numbers = rows.shape[1] - len(self.labels)
-        rates = self.rates[:, None] ** 2
+        rates, known = self.rates[:, :, None] ** 2, rows.T[:numbers]
         # |a - b|^2 = (a, a^2, 1) . (-2b, 1, b^2), along each axis at its rate.
-        ends = np.broadcast_to(rates[..., :numbers], (2, len(rows), numbers))
-        right = np.dstack([-2 * ends * rows[:, :numbers], ends, (ends * rows[:, :numbers] ** 2).sum(axis=2)])
-        left = np.hstack([places[:, :numbers], places[:, :numbers] ** 2, np.ones((len(places), 1))])
-        right = np.ascontiguousarray(right.reshape(2 * len(rows), -1).T)
+        along = np.broadcast_to(rates[:, :numbers], (2, *known.shape))
+        right = np.hstack([-2 * along * known, along, (along * known**2).sum(axis=1, keepdims=True)])
+        asked = places.T[:numbers]
+        left = np.vstack([asked, asked**2, np.ones(len(places))]).T
         apart = [
-            np.hstack(rates[..., axis, None] * (np.arange(count)[:, None] != rows[:, axis])).astype(
-                np.float32
-            )
+            (rates[:, axis, None] * (np.arange(count)[:, None] != rows[:, axis])).astype(np.float32)
             for axis, count in enumerate(self.labels, numbers)
         ]
-        codes = places[:, numbers:].astype(int)
-        weights = np.outer(self.variances, dual).astype(np.float32).ravel()
+        codes = places.T[numbers:].astype(int)
+        weights = np.outer(self.variances, dual).astype(np.float32)
         result, length = np.empty(len(places)), -(-_PAIRS // len(rows))
         for start in range(0, len(places), length):
             part = slice(start, start + length)
-            distances = np.abs((left[part] @ right).astype(np.float32))
-            for table, code in zip(apart, codes[part].T, strict=True):
-                distances += table[code]
-            distances = np.minimum(np.sqrt(distances, out=distances), _FARTHEST, out=distances)
-            covariances = np.exp(-distances)
-            covariances[:, : len(rows)] *= 1 + distances[:, : len(rows)]
-            result[part] = np.einsum("pr,r->p", covariances, weights)  # unlike BLAS, the same for any batch
+            distances = (left[part] @ right).astype(np.float32)
+            for table, code in zip(apart, codes, strict=True):
+                distances += table.take(code[part], axis=1)
+            np.sqrt(distances.clip(np.float32(0), _FARTHEST**2, out=distances), out=distances)
+            covariances = np.negative(distances)
+            np.exp(covariances, out=covariances)
+            distances[0] += 1
+            covariances[0] *= distances[0]
+            # Unlike BLAS, einsum rounds alike for any number of points.
+            result[part] = np.einsum("kpr,kr->kp", covariances, weights).sum(axis=0)
         return result
 
 

@@ -33,7 +33,7 @@ class Settings:
     # Priors on the weights.
     pool_labels: bool = True  # a label's factors start from its overall offset, and not from 1
     offset_ridge: float = 0.01  # leaves to the offsets what labels and numbers explain equally well
-    label_deviation: float = 0.5  # a term differs between machines by less than their overall speed
+    label_deviation: float = 1.0  # a term may well differ threefold between machines
     interaction_deviation: float = 0.15  # labels mostly share an exponent
     interaction_span: float = 2.0  # over a wider half range, that prior bounds the whole effect instead
     extra_deviation: float = 0.5  # the power of a factor log x, and the height of a step
@@ -104,15 +104,24 @@ class Settings:
     blunder_weight: float = 0.02  # if the best law gave it less weight than this
     one_cell_rows: int = 1024  # a longer table is cut into cells, so that a point costs the same in any
     cell_rows: int = 400
-    worthwhile: float = 0.98  # a long table's kriging must cut the error to this share to earn its time
+    worthwhile: float = 0.98  # kriging must cut the held-out error to this share to earn its time,
+    worthwhile_rows: int = 200  # where there are rows enough to tell
 
     # Beyond the measured range.
     curve_prior: bool = True
     level_gap: float = 0.6  # a curve is read at values nearly an octave apart,
     level_share: float = 1 / 9  # or this share of a short range
-    law_share: float = (
-        0.3  # the laws count half where their uncertainty is this share of the prior's interval
-    )
-    law_drift: float = 1.0  # that uncertainty grows by this many held-out errors an ln unit
-    law_reach: float = 0.5  # of the prior's interval: how far an uncertain law can pull
-    conflict: float = 0.5  # of the gap between the laws and the prior, which widens the interval on that side
+    # The networks count half where this, times their held-out error over the root of the rows, is the width
+    # of the prior's interval. It is large because errors beyond the data are no sampling errors.
+    law_error: float = 50.0
+    disagreement_share: float = 0.4  # counts toward that error, so that a term that explodes is ignored
+    upward_error: float = 3.0  # times that error, above the prior: a sum of power laws can only bend upward
+    # Likewise for an exponent above 1 that the last stretch has not kept up: it may be a step.
+    steep_error: float = 6.0
+    stretch: float = 1.3  # two octaves, nearly
+    # Of the prior's interval, below and above: real programs meet more surprises than generated ones.
+    widening: tuple[float, float] = (1.15, 1.4)
+    # The prior has read a short curve's noise itself. So that it counts once, the spread from held-out errors
+    # fades to rows / (rows + this), over this distance.
+    prior_rows: float = 8.0
+    fading: float = 0.5

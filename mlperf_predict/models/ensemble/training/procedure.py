@@ -162,7 +162,7 @@ def _krige(
     tree, left_out = process.condition(places, residuals, networks.fold_residuals)
     errors = (left_out * networks.fold_weights).sum(axis=1)
     gain = np.abs(errors).sum() / (np.abs(networks.held_out_errors).sum() + 1e-12)
-    if len(places) > settings.long_table and gain > settings.worthwhile:
+    if len(places) > settings.worthwhile_rows and gain > settings.worthwhile:
         return None, networks.held_out_errors
     return Kriging(coordinates, process.kernel, tree), errors
 

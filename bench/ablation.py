@@ -1,0 +1,59 @@
+"""What each part of the ensemble earns: the suites of accuracy.py, with that part switched off.
+
+    python bench/ablation.py SUITE... [--without PART...] [--no-curves]
+
+Each figure is our error over the best peer's, as a geometric mean over the tasks of a kind in all suites.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+from accuracy import OURS, compare, parser_of_suites, recorded_in, score_curves, score_tasks, summarise
+from threadpoolctl import threadpool_limits
+
+from mlperf_predict.models.ensemble import Ensemble
+
+WHOLE = Ensemble.settings
+
+
+def without_columns(kind: str) -> dict[str, Any]:
+    return {"extras": tuple(tuple(other for other in kinds if other != kind) for kinds in WHOLE.extras)}
+
+
+PARTS: dict[str, dict[str, Any]] = {
+    "nothing": {},
+    "curve-prior": {"curve_prior": False},
+    "kriging": {"kriging": False},
+    "powers-of-two": {"power_of_two_rates": ()},
+    "tanh-units": {"tanh_units": 0, "long_tanh_units": 0},
+    "label-offsets": {"pool_labels": False},
+    "interactions": without_columns("interaction"),
+    "logarithms": without_columns("logarithm"),
+    "steps": without_columns("step"),
+    "round-exponents": {"exponents": WHOLE.exponents[:1]},
+    "heavy-tails": {"degrees_of_freedom": 1e3},
+    "evidence-weights": {"evidence_rows": 0, "family_evidence_rows": 0},
+}
+
+
+def main() -> None:
+    parser = parser_of_suites(__doc__)
+    parser.add_argument("--without", nargs="+", choices=list(PARTS), default=list(PARTS), metavar="PART")
+    parser.add_argument("--no-curves", action="store_true")
+    arguments = parser.parse_args()
+    threadpool_limits(1)
+    folders = [recorded_in(suite) for suite in arguments.suites]
+    for part in arguments.without:
+        Ensemble.settings = replace(WHOLE, **PARTS[part])
+        tasks = [
+            compare(pd.DataFrame(score_tasks(suite, [OURS])), folder)
+            for suite, folder in zip(arguments.suites, folders, strict=True)
+        ]
+        curves = [score_curves(f) for f in folders if (f / "curves.csv").exists() and not arguments.no_curves]
+        ratios = summarise(pd.concat(tasks), pd.concat(curves) if curves else None).ratio
+        print(f"without {part:17}", *(f"{kind} {ratio:.3f} " for kind, ratio in ratios.items()), flush=True)
+
+
+if __name__ == "__main__":
+    main()
