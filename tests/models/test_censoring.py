@@ -52,3 +52,13 @@ def test_a_name_that_never_finished_is_known_to_be_slow():
 def test_lower_bounds_need_every_input():
     with pytest.raises(UserError, match="lacks the input 'n'"):
         Predictor("log").fit({"p": [1, 2, 4], "n": [1, 5, 3]}, [3, 2, 1], lower_bounds=({"p": [1]}, [9]))
+
+
+def test_wall_times_from_earlier_real_jobs_hold_for_later_ones(shared):
+    jobs = pd.read_csv(shared / "cases/answers/eagle_jobs.csv").sort_values("submit_time", kind="stable")
+    inputs, earlier, later = ["user", "wallclock_req", "nodes_req"], jobs[:500], jobs[500:]
+    done, stopped = (earlier[(earlier.state == "TIMEOUT") == flag] for flag in (False, True))
+    model = Predictor().fit(done[inputs], done.run_time, lower_bounds=(stopped[inputs], stopped.run_time))
+    high = model.predict_interval(later[inputs])[1]
+    assert ((later.run_time <= high) & (later.state != "TIMEOUT")).mean() >= 0.95
+    assert np.median(high / later.run_time) < 5

@@ -128,3 +128,10 @@ def test_a_coarse_clock_is_noticed_and_widens_the_interval(tick):
 @pytest.mark.parametrize("times", [[8, 4, 2, 1], [31, 31, 64, 120], [1.234, 1.234, 2.5], [1 / 3, 1 / 3, 1]])
 def test_a_fine_clock_or_a_round_law_is_not_taken_for_a_coarse_clock(times):
     assert coarse_tick(times) is None
+
+
+def test_the_ensemble_covers_between_four_noisy_points():
+    rng, processors, between = np.random.default_rng(0), 2.0 ** np.arange(4), np.array([1.5, 3, 6])
+    models = [Predictor().fit(processors, measure(rng, processors)) for _ in range(6)]
+    bounds = np.array([model.predict_interval(between) for model in models])
+    assert np.diff(norm.cdf(np.log(bounds * between / 100) / SIGMA), axis=1).mean() > 0.8

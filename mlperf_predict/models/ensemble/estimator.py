@@ -31,10 +31,10 @@ class Ensemble(Method):
     out_of_fold: Estimate | None = None  # needed to calibrate, and so not saved
 
     @classmethod
-    def fit(cls, training: Training) -> Self:
+    def fit(cls, training: Training) -> "Ensemble":
         from mlperf_predict.models.ensemble.training.procedure import train  # brings in torch
 
-        return cls(*train(training, cls.settings))
+        return train(training, cls.settings)
 
     def estimate(self, points: pd.DataFrame) -> Estimate:
         encoded = Points.of(points, self.features)

@@ -91,7 +91,7 @@ class Extrapolation:
     def _read(
         self, ends: Points, direction: np.ndarray, surface: Callable[[Points], np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each line: the surface at its end, the exponent over its last stretch, and the prior's answer."""
+        """For each line: the surface at its end, its last stretch's exponent, and the prior's answer."""
         axis = np.abs(direction).argmax(axis=1)
         is_downward = direction[np.arange(len(axis)), axis] < 0
         behind = self.behind[axis, is_downward.astype(int)]

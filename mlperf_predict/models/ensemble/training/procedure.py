@@ -1,10 +1,9 @@
-"""From a table to the parts of an ensemble, step by step."""
+"""From a table to an ensemble, step by step."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from torch import Tensor
 
 from mlperf_predict.models.ensemble.committee import Committee, Family
 from mlperf_predict.models.ensemble.encoding import Columns, Points
+from mlperf_predict.models.ensemble.estimator import Ensemble
 from mlperf_predict.models.ensemble.extrapolation import Extrapolation
 from mlperf_predict.models.ensemble.kriging import Coordinates, Kriging
 from mlperf_predict.models.ensemble.settings import Settings
@@ -44,8 +44,7 @@ class _Networks:
 
 
 @torch.no_grad()
-def train(training: Training, settings: Settings) -> tuple[Any, ...]:
-    """The fields of `Ensemble`."""
+def train(training: Training, settings: Settings) -> Ensemble:
     inputs, log_times = training.inputs, np.log(training.times)
     features = Features.fit(inputs, log=True)
     points, labels = Points.of(inputs, features), [len(names) for names in features.categories.values()]
@@ -74,7 +73,7 @@ def train(training: Training, settings: Settings) -> tuple[Any, ...]:
     out_of_fold = Estimate(log_times - errors, np.hypot(expected, disagreement))
     is_resource = np.isin(features.numbers, resource_columns(inputs.columns, training.roles))
     extrapolation = Extrapolation.fit(points.numbers, features.span, is_resource, settings)
-    return (
+    return Ensemble(
         features,
         float(log_times.mean()),
         offsets,
