@@ -14,9 +14,11 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict.table.input_space import InputSpace
+from mlperf_predict.table.slices import evenly
 
 Predict = Callable[[pd.DataFrame], np.ndarray]
 
+SMALLEST_SHARE = 0.001  # of a pair or of the remainder, that is worth showing
 _POINTS = 4000
 _KNOTS = 24
 _PAIR_KNOTS = 8
@@ -103,8 +105,7 @@ def _position(points: pd.DataFrame, name: str, space: InputSpace, target: np.nda
 def _hats(position: np.ndarray, most: int) -> np.ndarray:
     """A basis of the piecewise linear functions of `position`; of all functions, if it has few values."""
     knots = np.unique(position)
-    if len(knots) > most:
-        knots = knots[np.linspace(0, len(knots) - 1, most).round().astype(int)]
+    knots = knots[evenly(len(knots), most)]
     return np.column_stack([np.interp(position, knots, peak) for peak in np.eye(len(knots))])
 
 

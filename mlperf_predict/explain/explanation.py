@@ -69,7 +69,7 @@ def find_explanation(run: TrainedRun, at: Values) -> Explanation:
             f"Only {len(table)} measured configurations have these values of at, which is too few to "
             "explain. Fix fewer inputs, or give values that were measured."
         )
-    predict, space, properties = _region(run, table)
+    predict, space, properties = _model_over(run, table)
     contributions, law = find_contributions(predict, space), _score_law(run, table)
     notes = [
         f"{name} follows from {', '.join(sources)}, so its effect counts as theirs."
@@ -86,17 +86,17 @@ def find_explanation(run: TrainedRun, at: Values) -> Explanation:
             f"The exponents are medians over every {by}, large or small. `hotspots` has each one's law."
         )
     # A step along a number must not change the category too, as from one machine to another.
-    predict, space, _ = _region(run, table, keep_free=list(table.select_dtypes(exclude="number")))
+    predict, space, _ = _model_over(run, table, keep_free=list(table.select_dtypes(exclude="number")))
     exponents = [along for along in find_exponents(predict, space) if along.input not in properties]
     return Explanation(contributions, exponents, law, notes)
 
 
 def contributions_of(run: TrainedRun) -> Contributions:
-    predict, space, _ = _region(run, run.configurations)
+    predict, space, _ = _model_over(run, run.configurations)
     return find_contributions(predict, space)
 
 
-def _region(
+def _model_over(
     run: TrainedRun, table: pd.DataFrame, keep_free: Sequence[str] = ()
 ) -> tuple[Predict, InputSpace, tuple[str, ...]]:
     """The model and its inputs, with a machine's properties as one label: no other machine is made up."""

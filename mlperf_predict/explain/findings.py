@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from mlperf_predict.explain.contributions import Contributions
+from mlperf_predict.explain.contributions import SMALLEST_SHARE, Contributions
 from mlperf_predict.explain.explanation import Explanation, find_explanation
 from mlperf_predict.explain.law_notation import as_latex, as_python, as_text
 from mlperf_predict.messages import format_cell, say
@@ -16,7 +16,6 @@ from mlperf_predict.runs.values import Values, typed_values
 from mlperf_predict.table.measurements import TIME
 
 _NOTATIONS = {"text": as_text, "python": as_python, "latex": as_latex}
-_SMALLEST_SHARE = 0.001  # that earns a pair its row
 
 
 @dataclass(kw_only=True)
@@ -73,7 +72,7 @@ def share_rows(found: Contributions) -> list[tuple[str, float, float | None]]:
     together = [*((pair.label, pair.share) for pair in found.pairs), ("(the rest)", found.remainder)]
     return [
         *((item.label, round(100 * item.share, 1), round(item.swing, 2)) for item in found.inputs),
-        *((label, round(100 * share, 1), None) for label, share in together if share >= _SMALLEST_SHARE),
+        *((label, round(100 * share, 1), None) for label, share in together if share >= SMALLEST_SHARE),
     ]
 
 

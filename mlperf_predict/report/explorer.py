@@ -20,7 +20,7 @@ from mlperf_predict.report.wording import (
 )
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.roles import resource_columns
-from mlperf_predict.table.slices import Setting, evenly
+from mlperf_predict.table.slices import Setting, evenly, fullest_first
 
 MOST_POINTS = 20_000  # predictions in one page
 _MOST_NUMBERS = 12  # values offered for one control
@@ -128,9 +128,8 @@ def _settings(curves: Curves, most: int) -> tuple[list[Setting], bool]:
         settings = settings.merge(block, how="cross")
         complete &= len(settings) <= most
         settings = settings.iloc[np.argsort(distance(settings).to_numpy(), kind="stable")[:most]]
-    lines = table.groupby(others, observed=True)[TIME].agg(["size", "median"])
-    lines = lines.iloc[np.lexsort([-lines["median"], -lines["size"]])]
-    measured = lines.index[lines["size"] > 1].to_frame(index=False)
+    counts = fullest_first(table, others)
+    measured = counts.index[counts > 1].to_frame(index=False)
     ranked = [pd.DataFrame([slices.main, *slices.settings]), measured, settings]
     settings = pd.concat(ranked, ignore_index=True)[others].drop_duplicates()
     settings = settings.iloc[np.argsort(distance(settings).clip(upper=2).to_numpy(), kind="stable")]

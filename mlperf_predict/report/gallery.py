@@ -1,10 +1,10 @@
 """Which figures a run gets, and which curves they follow."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from matplotlib.figure import Figure
 
@@ -13,7 +13,6 @@ from mlperf_predict.explain.contributions import Contributions
 from mlperf_predict.explain.curves import Curves, find_curves
 from mlperf_predict.explain.explanation import contributions_of
 from mlperf_predict.explain.hotspots_regions import Regions, has_regions
-from mlperf_predict.messages import Advance
 from mlperf_predict.report.figures import accuracy, along_inputs, diagnostics, message_times, regions
 from mlperf_predict.report.figures.canvas import Picture, house_style
 from mlperf_predict.report.settings import ReportSettings
@@ -21,8 +20,6 @@ from mlperf_predict.runs.evaluation import SCALE_ROLES, Evaluation
 from mlperf_predict.runs.parts import PARTS, find_parts, with_all_inputs
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.runs.values import Values, read_values
-
-_Plan = Iterator[tuple[str, Callable[[], Picture | None]]]  # each figure's section, and what draws it
 
 _PARTS_OF_A_PROGRAM = re.compile("region|call|function|routine|kernel|phase|timer", re.IGNORECASE)
 _MOST_AXES = 4
@@ -42,14 +39,12 @@ class Gallery:
     settings: ReportSettings
     contributions: Contributions
 
-    def draw(self, advance: Advance = lambda done, total: None) -> dict[str, list[Picture]]:
+    def draw(self) -> dict[str, list[Picture]]:
         """The figures of each section. One that has nothing to show has no entry."""
-        plan = list(self._plan())
         sections: dict[str, list[Picture]] = {}
         with house_style():
-            for done, (section, draw) in enumerate(plan):
-                advance(done, len(plan))
-                if picture := draw():
+            for section, picture in self._pictures():
+                if picture:
                     sections.setdefault(section, []).append(picture)
         return sections
 
@@ -59,8 +54,7 @@ class Gallery:
         found, shares = self._curves(self.run), self._shares
         found = [*found[:1], *(c for c in found[1:] if c.mode or shares.get(c.axis, 1) >= _SMALLEST_SHARE)]
         # Half of a program has no speed-up worth the name.
-        is_part = self.run.measurements.target in PARTS
-        return [replace(curves, mode=None) if is_part else curves for curves in found[:_MOST_AXES]]
+        return [replace(curves, mode=None) if self._is_part else curves for curves in found[:_MOST_AXES]]
 
     @cached_property
     def regions(self) -> Regions | None:
@@ -79,6 +73,10 @@ class Gallery:
         return read_values("at", self.settings.at, whole.configurations[whole.measurements.inputs])
 
     @property
+    def _is_part(self) -> bool:
+        return self.run.measurements.target in PARTS
+
+    @property
     def _shares(self) -> dict[str, float]:
         return {item.input: item.share for item in self.contributions.inputs}
 
@@ -90,41 +88,33 @@ class Gallery:
         ]
         return find_curves(run, leading, self._at)
 
-    def _plan(self) -> _Plan:
+    def _pictures(self) -> Iterator[tuple[str, Picture | None]]:
+        """Each after its section."""
         run, evaluation = self.run, self.evaluation
-        yield "fit", partial(accuracy.predicted_against_measured, run)
+        yield "fit", accuracy.predicted_against_measured(run)
         if self.regions:
-            yield "regions", partial(regions.shares_with_scale, self.regions)
-            yield "regions", partial(regions.call_trees, self.regions)
+            yield "regions", regions.shares_with_scale(self.regions)
+            yield "regions", regions.call_trees(self.regions)
         for number, curves in enumerate(self.along, start=1):
-            yield "scaling", partial(along_inputs.scaling_curves, curves, number)
-        yield "errors", partial(accuracy.errors_by_model, run, evaluation)
-        yield "errors", partial(accuracy.errors_on_new_machines, run, evaluation)
-        yield "training", partial(accuracy.training_curves, run)
-        yield "contributions", partial(diagnostics.contributions, run, self.contributions)
-        yield "checks", partial(diagnostics.runs_in_order, run, evaluation.checks)
+            yield "scaling", along_inputs.scaling_curves(curves, number)
+        yield "errors", accuracy.errors_by_model(run, evaluation)
+        yield "errors", accuracy.errors_on_new_machines(run, evaluation)
+        yield "training", accuracy.training_curves(run)
+        yield "contributions", diagnostics.contributions(run, self.contributions)
+        yield "checks", diagnostics.runs_in_order(run, evaluation.checks)
         if run.recipe.model == "network":
-            yield from (
-                ("network", partial(message_times.time_over, run, pair)) for pair in message_times.PAIRS
-            )
-            yield "errors", partial(message_times.errors_against_size, run, evaluation)
-        else:
-            yield from self._plan_for_program()
-
-    def _plan_for_program(self) -> _Plan:
-        is_part = self.run.measurements.target in PARTS
-        along = self._curves(with_all_inputs(self.run)) if is_part else self.along
-        parts = find_parts([self.run]) if along else None
+            yield from (("network", message_times.time_over(run, pair)) for pair in message_times.PAIRS)
+            yield "errors", message_times.errors_against_size(run, evaluation)
+            return
+        along = self._curves(with_all_inputs(run)) if self._is_part else self.along
+        parts = find_parts([run]) if along else None
         counting = [curves for curves in along if curves.mode]
         # If the other half of a program is known, the speed-up is that of both together.
-        summed = parts if parts and is_part else []
+        summed = parts if parts and self._is_part else []
         for curves, name in zip(both_views(counting), ("speed-up", "speed-up-other-view"), strict=False):
-            yield "speed-up", partial(along_inputs.speed_up, curves, summed, name)
+            yield "speed-up", along_inputs.speed_up(curves, summed, name)
         if parts:
-            yield (
-                "parts",
-                partial(along_inputs.computation_against_communication, (counting or along)[0], parts),
-            )
+            yield "parts", along_inputs.computation_against_communication((counting or along)[0], parts)
 
 
 def both_views(along: list[Curves]) -> list[Curves]:

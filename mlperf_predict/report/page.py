@@ -63,19 +63,27 @@ def write_report(
     price = Price.read(settings.price, run.configurations[run.measurements.inputs])
     explanation = find_explanation(run, {})
     gallery = Gallery(run, evaluation, settings, explanation.contributions)
-    sections = gallery.draw(advance)
-    write_atomically(page, _render(gallery, sections, explanation, price))
-    pictures = [picture for section in sections.values() for picture in section]
-    for picture, suffix in product(pictures, {*settings.figures, *([] if path else ["png"])}):
-        content = picture.png if suffix == "png" else image(picture.figure, suffix)
-        write_atomically(page.parent / FIGURES / f"{picture.name}.{suffix}", content)
+    sections = gallery.draw()
+    figures = {picture.name: picture.figure for section in sections.values() for picture in section}
+    pngs = {}
+    for done, (name, figure) in enumerate(figures.items()):
+        advance(done, len(figures))
+        pngs[name] = image(figure, "png")
+    write_atomically(page, _render(gallery, sections, pngs, explanation, price))
+    for name, suffix in product(figures, {*settings.figures, *([] if path else ["png"])}):
+        content = pngs[name] if suffix == "png" else image(figures[name], suffix)
+        write_atomically(page.parent / FIGURES / f"{name}.{suffix}", content)
     if not path:
-        log_figures({picture.name: picture.png for picture in pictures}, page.parent)
+        log_figures(pngs, page.parent)
     return page
 
 
 def _render(
-    gallery: Gallery, sections: dict[str, list[Picture]], explanation: Explanation, price: Price | None
+    gallery: Gallery,
+    sections: dict[str, list[Picture]],
+    pngs: dict[str, bytes],
+    explanation: Explanation,
+    price: Price | None,
 ) -> str:
     run, evaluation = gallery.run, gallery.evaluation
     explorer = explorer_data(both_views(gallery.along), price)
@@ -99,6 +107,7 @@ def _render(
         findings=findings(run, evaluation),
         scores=_scores(evaluation),
         gallery=sections,
+        pngs=pngs,
         hotspots=gallery.regions and _hotspots(run, gallery.regions),
         explorer=explorer,
         scripts=_scripts() if explorer else {},

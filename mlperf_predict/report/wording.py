@@ -42,13 +42,13 @@ def speed_up_name(mode: ScalingMode) -> str:
     return "scaled speed-up" if mode.kind == WEAK else "speed-up"
 
 
-def unit_of(run: TrainedRun, name: str) -> str:
+def _unit_of(run: TrainedRun, name: str) -> str:
     stated = (run.provenance.study.get("units") or {}).get(name)
     return stated or ("B" if name == run.roles.get("message_bytes") else "")
 
 
 def input_label(run: TrainedRun, name: str) -> str:
-    return _in_unit(shortened(name, 44), unit_of(run, name))
+    return _in_unit(shortened(name, 44), _unit_of(run, name))
 
 
 def _in_unit(name: str, unit: str) -> str:
@@ -62,7 +62,7 @@ def value_of(run: TrainedRun, name: str, value: Any) -> str:
         return value
     if name == run.roles.get("message_bytes"):
         return in_bytes(value)
-    return f"{format_cell(value)} {unit_of(run, name)}".strip()
+    return f"{format_cell(value)} {_unit_of(run, name)}".strip()
 
 
 def values_of(run: TrainedRun, name: str, values: Iterable[Any]) -> list[str]:

@@ -57,6 +57,12 @@ def find_slices(
     return Slices(family, settings.iloc[rows[spread]].to_dict("records"), chosen)
 
 
+def fullest_first(configurations: pd.DataFrame, names: Sequence[str]) -> pd.Series:
+    """The count of each setting of `names`. Among equals the slowest leads: noise matters least there."""
+    lines = configurations.groupby(list(names), observed=True)[TIME].agg(["size", "median"])
+    return lines.sort_values(["size", "median"], ascending=False)["size"]
+
+
 def evenly(count: int, most: int = MOST_LINES) -> np.ndarray:
     """Up to `most` of `count` places, from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -82,10 +81,6 @@ class Picture:
     @classmethod
     def of(cls, figure: Figure, name: str, title: str, caption: str) -> "Picture":
         return cls(name, title, caption, figure)
-
-    @cached_property
-    def png(self) -> bytes:
-        return image(self.figure, "png")
 
 
 def image(figure: Figure, suffix: str) -> bytes:

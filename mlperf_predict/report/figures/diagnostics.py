@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.explain.contributions import Contributions
+from mlperf_predict.explain.contributions import SMALLEST_SHARE, Contributions
 from mlperf_predict.report.figures.canvas import (
     BLUE,
     COLOURS,
@@ -21,22 +21,22 @@ from mlperf_predict.report.figures.scales import signed_scale
 from mlperf_predict.report.wording import shortened, target_name
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.checks import DataChecks
+from mlperf_predict.table.configurations import medians, number_configurations
 from mlperf_predict.table.measurements import TIME
 
 _MOST_INPUTS = 12
 _MOST_PAIRS = 5
-_SMALLEST_SHARE = 0.001  # that earns a pair its bar
 
 
 def contributions(run: TrainedRun, found: Contributions) -> Picture | None:
     if not any(item.share for item in found.inputs):
         return None
-    pairs = [pair for pair in found.pairs[:_MOST_PAIRS] if pair.share >= _SMALLEST_SHARE]
+    pairs = [pair for pair in found.pairs[:_MOST_PAIRS] if pair.share >= SMALLEST_SHARE]
     bars = [
         *((shortened(item.label, 40), item.share, BLUE) for item in found.inputs[:_MOST_INPUTS]),
         *((" and ".join(shortened(n, 20) for n in pair.inputs), pair.share, COLOURS[4]) for pair in pairs),
     ]
-    if (rest := 1 - sum(share for _, share, _ in bars)) >= _SMALLEST_SHARE:
+    if (rest := 1 - sum(share for _, share, _ in bars)) >= SMALLEST_SHARE:
         bars.append(("all the rest", rest, GREY))
     labels, shares, colours = zip(*bars, strict=True)
     figure, (axes,) = panels(0.7 + 0.26 * len(bars))
@@ -55,10 +55,13 @@ def contributions(run: TrainedRun, found: Contributions) -> Picture | None:
 
 def runs_in_order(run: TrainedRun, checks: DataChecks) -> Picture:
     frame = run.measurements.frame
-    repetitions = frame.groupby(run.measurements.inputs, observed=True)[TIME]
+    configuration, _ = number_configurations(frame[run.measurements.inputs])
     # Repetitions are the better yardstick, since a model's own misfit can look like drift.
-    if repetitions.size().median() > 1:
-        yardstick, expected = "the median of its repetitions", repetitions.transform("median").to_numpy()
+    if np.median(np.bincount(configuration)) > 1:
+        yardstick, expected = (
+            "the median of its repetitions",
+            medians(frame[TIME], configuration)[configuration],
+        )
     else:
         yardstick, expected = "the model's prediction", run.predictor.predict(frame[run.measurements.inputs])
     deviation = 100 * (frame[TIME].to_numpy() / expected - 1)

@@ -1,6 +1,5 @@
 """The figures of Datta's study, for any table of message times."""
 
-import numpy as np
 import pandas as pd
 
 from mlperf_predict.models.published.datta.traffic import variable_columns
@@ -21,7 +20,7 @@ from mlperf_predict.report.wording import percent, setting_of, shortened, target
 from mlperf_predict.runs.evaluation import Evaluation
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.slices import Setting, find_slices, rows_at
+from mlperf_predict.table.slices import Setting, find_slices, fullest_first, rows_at
 
 PAIRS = ("np", "nt", "pt", "tm")  # the paper's Figures 1 to 4
 _MOST_DIRECTIONS = 3
@@ -34,9 +33,9 @@ def time_over(run: TrainedRun, pair: str) -> Picture | None:
         return None
     table, directions = run.configurations, _directions(run)
     family, axis = sorted((columns[variable] for variable in pair), key=lambda name: table[name].nunique())
-    apart = {axis, *directions[0], *run.provenance.derived}
+    apart = {axis, family, *directions[0], *run.provenance.derived}
     others = [name for name in run.measurements.inputs if name not in apart and table[name].nunique() > 1]
-    fixed = _fullest(table, [name for name in others if name != family])
+    fixed: Setting = fullest_first(table, others).index.to_frame().to_dict("records")[0] if others else {}
     plane = rows_at(table, fixed)
     settings = find_slices(plane, axis, [family], family).settings
     figure, grid = panels(2.6, columns=len(directions), sharey=True)
@@ -87,15 +86,6 @@ def errors_against_size(run: TrainedRun, evaluation: Evaluation) -> Picture | No
         "over test configurations. Each model has a vertical scale of its own."
     )
     return Picture("errors-against-message-size", "Relative error against message size", caption, figure)
-
-
-def _fullest(table: pd.DataFrame, names: list[str]) -> Setting:
-    """The setting with most configurations; among those, the slowest, where noise matters least."""
-    if not names:
-        return {}
-    planes = table.groupby(names, observed=True)[TIME].agg(["size", "median"])
-    best = np.lexsort([planes["median"], planes["size"]])[-1:]
-    return planes.index[best].to_frame().to_dict("records")[0]
 
 
 def _variables(run: TrainedRun) -> dict[str, str]:
