@@ -58,7 +58,7 @@ class Explanation:
     contributions: Contributions
     exponents: list[Exponents]
     law: ScoredLaw  # show its terms only if it `fits`
-    notes: list[str]  # on inputs whose effects cannot be told apart
+    notes: list[str]  # on what the table cannot tell
 
 
 def find_explanation(run: TrainedRun, at: Values) -> Explanation:
@@ -85,6 +85,8 @@ def find_explanation(run: TrainedRun, at: Values) -> Explanation:
         notes.append(
             f"The exponents are medians over every {by}, large or small. `hotspots` has each one's law."
         )
+    if len(run.measurements.lower_bounds):
+        notes.append("The law is fitted to finished runs alone, so it may be too low where runs timed out.")
     # A step along a number must not change the category too, as from one machine to another.
     predict, space, _ = _model_over(run, table, keep_free=list(table.select_dtypes(exclude="number")))
     exponents = [along for along in find_exponents(predict, space) if along.input not in properties]

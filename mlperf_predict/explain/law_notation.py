@@ -34,10 +34,9 @@ def as_text(law: Law) -> str:
 
 def as_python(law: Law) -> str:
     """The source of a function, `run_time` for a time, with an argument for each input that the law uses."""
-    used = dict.fromkeys([*(factor.input for term in law.terms for factor in term), *law.categories])
     letters = _letters(law)
     reserved = {"log2", "COEFFICIENTS", *(letters if law.categories else ())}
-    names = _identifiers(used, reserved)
+    names = _identifiers(_inputs(law), reserved)
 
     def term(coefficient: str, factors: Term) -> str:
         above, below = _parts(
@@ -91,7 +90,7 @@ def as_latex(law: Law) -> str:
 
 def symbol(law: Law) -> str:
     """What stands on the left."""
-    return "t" if law.target == TIME else law.target
+    return "t" if law.target == TIME and "t" not in _inputs(law) else law.target
 
 
 def coefficient_table(law: Law) -> pd.DataFrame:
@@ -100,8 +99,12 @@ def coefficient_table(law: Law) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*law.categories, *_letters(law)])
 
 
+def _inputs(law: Law) -> list[str]:
+    return list(dict.fromkeys([*(factor.input for term in law.terms for factor in term), *law.categories]))
+
+
 def _letters(law: Law) -> list[str]:
-    taken = {*law.categories, *(factor.input for term in law.terms for factor in term), symbol(law)}
+    taken = {*_inputs(law), symbol(law)}
     return [letter for letter in ascii_lowercase if letter not in taken][: len(law.terms)]
 
 

@@ -80,6 +80,10 @@ def test_the_three_notations_say_the_same():
     assert called(law, [(1e4, 7)]) == pytest.approx([0.8 + 3.1 / 7 + 0.18])
 
 
+def test_an_input_called_t_is_not_taken_for_the_time():
+    assert as_text(Law(((Factor("t", -1),),), (3.0,), (), {})) == "time = 3 / t"
+
+
 def test_odd_column_names_stay_names():
     names = ["lambda", "log2", "2 x", "2-x", "a); exit(", "größe", r"\input{x}_$"]
     law = Law(tuple((Factor(name, 1, logs=1),) for name in names), (1.0,) * len(names), (), {})
