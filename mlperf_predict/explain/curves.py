@@ -169,19 +169,18 @@ class Curves:
             return None
         ratios = tuple(ratio for ratio in self.controls.ratios if ratio.input != mode.size)
         untied = replace(self, controls=replace(self.controls, ratios=ratios))
-        return (
-            untied.under(mode)
-            if mode.size in untied.others and not self.controls.is_label(mode.size)
-            else None
-        )
+        return untied.under(mode) if untied._can_move(mode.size) else None
 
     def under(self, mode: ScalingMode) -> Self:
         """The same curves, with the problem's size moving along the axis as that kind of scaling has it."""
         power = float(np.log2(mode.size_factor(2.0)))
-        if not power or mode.size not in self.others or self.controls.is_label(mode.size):
+        if not power or not mode.size or not self._can_move(mode.size):
             return replace(self, mode=mode)
         ratio = Ratio(mode.size, self.axis, power, _ROUNDED_SIZE / mode.dimension)
         return replace(self, mode=mode, controls=self.controls.holding(ratio))
+
+    def _can_move(self, name: str | None) -> bool:
+        return name != self.axis and name in self.controls.numbers
 
     def _series(self, ratio: Ratio, starts: list[float]) -> list[float]:
         """The ratios that have these sizes at the fewest workers.
@@ -245,9 +244,8 @@ def find_curves(run: TrainedRun, first: Sequence[str] = (), at: Values | None = 
     at = {name: values for name, values in (at or {}).items() if name in run.measurements.inputs}
     controls = _find_controls(run)
     _check_measured(controls, at)
-    names = [name for name in dict.fromkeys([*first, *controls.names]) if name in controls.names]
     measured = controls.space.measured
-    numbers = [name for name in names if name in measured and not controls.is_label(name)]
+    numbers = [name for name in dict.fromkeys([*first, *controls.numbers]) if name in controls.numbers]
     ranges = [name for name in numbers if measured[name].nunique() > 2]
     found = [Curves(run, controls, axis, at) for axis in ranges or numbers]
     counting = next(
@@ -267,9 +265,9 @@ def _find_controls(run: TrainedRun) -> Controls:
     resources = resource_columns(inputs, run.roles)
     # A curve that changed its category on the way, from CPUs to GPUs say, would join two different things.
     space = space_of([run], keep_free=[*inputs.select_dtypes(exclude="number"), *resources[:1]])
-    controls = Controls(space, find_properties(space, resources))
+    controls = Controls(space, find_properties(space, resources), by=run.recipe.by)
     nodes, ranks = run.roles.get("nodes"), run.roles.get("processors")
-    if nodes and ranks and {nodes, ranks} <= set(inputs.select_dtypes("number")) & set(controls.names):
+    if nodes and ranks and {nodes, ranks} <= set(controls.numbers):
         tied = controls.holding(Ratio(ranks, nodes))
         if inputs[nodes].min() > 0 and _longest_line(tied, nodes) > max(2, _longest_line(controls, nodes)):
             return tied

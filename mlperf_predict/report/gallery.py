@@ -1,6 +1,5 @@
 """Which figures a run gets, and which curves they follow."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from mlperf_predict.explain.contributions import Contributions
 from mlperf_predict.explain.curves import Curves, find_curves
 from mlperf_predict.explain.explanation import contributions_of
 from mlperf_predict.explain.hotspots_regions import Regions, has_regions
+from mlperf_predict.planning.candidates import regions_of
 from mlperf_predict.report.figures import accuracy, along_inputs, diagnostics, message_times, regions
 from mlperf_predict.report.figures.canvas import Picture, house_style
 from mlperf_predict.report.settings import ReportSettings
@@ -21,7 +21,6 @@ from mlperf_predict.runs.parts import PARTS, find_parts, with_all_inputs
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.runs.values import Values, read_values
 
-_PARTS_OF_A_PROGRAM = re.compile("region|call|function|routine|kernel|phase|timer", re.IGNORECASE)
 _MOST_AXES = 4
 _SMALLEST_SHARE = 1e-4  # of the variation, that earns a further input its curves
 
@@ -60,7 +59,7 @@ class Gallery:
     def regions(self) -> Regions | None:
         """Of a profile. The groups of any other `by`, such as machines, are no parts of one total."""
         run = self.run
-        if not has_regions(run) or (run.recipe.by and not _PARTS_OF_A_PROGRAM.search(run.recipe.by)):
+        if not has_regions(run) or (run.recipe.by and not regions_of(run)):
             return None
         at = {name: values[-1] for name, values in self._at.items() if name != run.recipe.by}
         with suppress(UserError):  # measured at one scale only

@@ -42,6 +42,7 @@ class Controls:
     space: InputSpace
     properties: tuple[str, ...] = ()  # numbers that act as one label: see `find_properties`
     ratios: tuple[Ratio, ...] = ()
+    by: str | None = None  # has a model for each measured value, and none in between
 
     @property
     def machine(self) -> str:
@@ -53,9 +54,15 @@ class Controls:
         instead = dict.fromkeys(self.properties, self.machine) | {r.input: r.name for r in self.ratios}
         return list(dict.fromkeys(instead.get(name, name) for name in self.space.free))
 
+    @cached_property
+    def numbers(self) -> list[str]:
+        """The inputs that a curve may run along."""
+        return [name for name in self.names if name in self.space.measured and not self.is_label(name)]
+
     def is_label(self, name: str) -> bool:
         """No curve may run along such a control, for nothing lies between its values."""
-        return name == self.machine or not is_numeric_dtype(self.space.measured.dtypes.get(name, float))
+        is_number = is_numeric_dtype(self.space.measured.dtypes.get(name, float))
+        return name in (self.machine, self.by) or not is_number
 
     def inputs_of(self, name: str) -> tuple[str, ...]:
         if name == self.machine:

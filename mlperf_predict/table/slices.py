@@ -60,7 +60,7 @@ def find_slices(
 def fullest_first(configurations: pd.DataFrame, names: Sequence[str]) -> pd.Series:
     """The count of each setting of `names`. Among equals the slowest leads: noise matters least there."""
     lines = configurations.groupby(list(names), observed=True)[TIME].agg(["size", "median"])
-    return lines.sort_values(["size", "median"], ascending=False)["size"]
+    return lines["size"].iloc[np.lexsort([-lines["median"], -lines["size"]])]
 
 
 def evenly(count: int, most: int = MOST_LINES) -> np.ndarray:

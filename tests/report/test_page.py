@@ -236,3 +236,10 @@ def test_regions_are_ranked_but_machines_are_not_added_up(tmp_path, by):
     else:
         text = Page.read(write_report(run, gallery.evaluation, gallery.settings, tmp_path / "page.html"))
         assert re.search(r"ranks = 512.*add up to 266.*setup256.*solve10", text.sections["regions"], re.S)
+
+
+def test_no_curve_runs_between_numbers_that_each_have_a_model(tmp_path):
+    table = pd.DataFrame(product([1, 2, 4, 8, 16], [10, 20, 40]), columns=["processors", "size"])
+    run = fitted(table.assign(time=table["size"] / table["processors"]), None, by="size")
+    sections = Page.read(write_report(run, evaluate(run, []), ReportSettings(), tmp_path / "p.html")).sections
+    assert re.findall(r"Time along (\w+)", sections["scaling"]) == ["processors"]

@@ -78,10 +78,6 @@ class Picture:
     caption: str
     figure: Figure
 
-    @classmethod
-    def of(cls, figure: Figure, name: str, title: str, caption: str) -> "Picture":
-        return cls(name, title, caption, figure)
-
 
 def image(figure: Figure, suffix: str) -> bytes:
     """The content of a file in one of the `FORMATS`."""
