@@ -224,10 +224,10 @@ def test_any_target_keeps_its_name_and_unit(tmp_path, quantity, power, law):
     assert "cost (" not in path.read_text()
 
 
-@pytest.mark.parametrize("by", ["region", "machine"])
-def test_regions_are_ranked_but_machines_are_not_added_up(tmp_path, by):
-    table = pd.DataFrame(product([2, 4, 8, 16, 32], ["main->solve", "main->setup"]), columns=["ranks", by])
-    table["time"] = np.where(table[by] == "main->solve", 10, table["ranks"] ** 2 / 1024)
+@pytest.mark.parametrize(("by", "names"), [("region", ["main->solve", "main->setup"]), ("machine", "ab")])
+def test_regions_are_ranked_but_machines_are_not_added_up(tmp_path, by, names):
+    table = pd.DataFrame(product([2, 4, 8, 16, 32], names), columns=["ranks", by])
+    table["time"] = np.where(table[by] == names[0], 10, table["ranks"] ** 2 / 1024)
     measurements = Measurements(table, ["ranks", by], by=by)
     run = train(measurements, Recipe(method="log", roles={"processors": "ranks"}, by=by))
     gallery = Gallery(run, evaluate(run, []), ReportSettings(), contributions_of(run))
