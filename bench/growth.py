@@ -1,9 +1,9 @@
-"""How the time and memory of the real commands grow with the table.
+"""How the time and memory of training grow with the table.
 
     python bench/growth.py [--method mlp] [--json]
 
-Runs `mlperf-predict train` on synthetic tables of 6 inputs, every row its own configuration, and then
-`mlperf-predict predict` on new points. Each figure is a whole process, start-up and file reading included.
+Runs `mlperf-predict train` on synthetic tables of 6 inputs, every row its own configuration.
+Each figure is a whole process, start-up and file reading included.
 """
 
 import argparse
@@ -42,16 +42,15 @@ def synthetic_runs(rows: int) -> pd.DataFrame:
     return runs.assign(time=runs["steps"] * (computation + communication) * random.lognormal(0, 0.03, rows))
 
 
-def measure(command: str, table: pd.DataFrame, folder: str, *settings: str) -> dict[str, float | str]:
+def measure(table: pd.DataFrame, folder: str, *settings: str) -> dict[str, float]:
     table.to_csv(Path(folder, "table.csv"), index=False)
     start = time.perf_counter()
-    arguments = [str(COMMAND), command, "data.path=table.csv", *settings]
+    arguments = [str(COMMAND), "train", "data.path=table.csv", *settings]
     with subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"{command} failed on {len(table):,} rows.")
+        sys.exit(f"train failed on {len(table):,} rows.")
     return {
-        "command": command,
         "rows": len(table),
         "wall_seconds": time.perf_counter() - start,
         "cpu_seconds": usage.ru_utime + usage.ru_stime,
@@ -63,17 +62,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--method", default="ensemble")
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000])
-    parser.add_argument("--predictions", type=int, default=1_000_000)
     parser.add_argument("--json", action="store_true", help="print a list of records")
     arguments = parser.parse_args()
 
     with TemporaryDirectory() as folder:
         records = [
-            measure("train", synthetic_runs(rows), folder, f"method={arguments.method}", f"out=run{rows}")
+            measure(synthetic_runs(rows), folder, f"method={arguments.method}", f"out=run{rows}")
             for rows in arguments.rows
         ]
-        points = synthetic_runs(arguments.predictions).drop(columns="time")
-        records.append(measure("predict", points, folder, f"run=run{arguments.rows[-1]}"))
     table = pd.DataFrame(records).round(2).to_string(index=False)
     print(json.dumps(records, indent=1) if arguments.json else table)
 
