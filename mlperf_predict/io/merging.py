@@ -140,10 +140,8 @@ def _spell_alike(tables: list[TypedTable]) -> None:
     for table in tables:
         spellings = {name: usual.get(name.casefold(), name) for name in table.frame}
         renamed = {old: new for old, new in spellings.items() if new not in table.frame}
-        table.frame, table.target = (
-            table.frame.rename(columns=renamed),
-            renamed.get(table.target, table.target),
-        )
+        table.frame = table.frame.rename(columns=renamed)
+        table.target = renamed.get(table.target, table.target)
         usual = {name.casefold(): name for name in table.frame} | usual
 
 

@@ -46,12 +46,15 @@ def join_matches(series: Sequence[list[Match]]) -> Iterator[tuple[int, dict[str,
     Their first matches show the order in which a run prints. A step back in it starts the next run, which
     keeps what came earlier in that order: a process count printed once holds for every size below it.
     """
-    series = sorted(filter(None, series), key=lambda matches: matches[0].start)
+    found = sorted((match.start, at, match) for at, matches in enumerate(series) for match in matches)
+    order: list[int] = []
+    place = 0
+    for _, at, _ in found:
+        if at not in order:  # a line that the first runs lack belongs after the one that it follows
+            order.insert(place, at)
+        place = order.index(at) + 1
     run: dict[int, Match] = {}
-    for rank, match in sorted(
-        ((rank, match) for rank, matches in enumerate(series) for match in matches),
-        key=lambda ranked: ranked[1].start,
-    ):
+    for rank, match in ((order.index(at), match) for _, at, match in found):
         if run and rank <= max(run):
             yield _record(run)
             run = {earlier: kept for earlier, kept in run.items() if earlier < rank}

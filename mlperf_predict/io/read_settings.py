@@ -8,9 +8,7 @@ from typing import Any
 class ReadSettings:
     """The `data.*` keys of the commands, and the keyword arguments of `read_measurements`."""
 
-    path: Any = (
-        None  # a file, folder, glob or pattern such as np{processors}/run.log, a list of them, or a DataFrame
-    )
+    path: Any = None  # a file, folder, glob or pattern (np{processors}/a.log), a list of them, or a DataFrame
     target: str | None = None  # the column to predict
     unit: str | None = None  # of a target that states none: s, ms, us, ns, min, h, or such as MB or ns/day
     inputs: list[str] | None = None  # the input columns; by default they are chosen from the table

@@ -46,7 +46,8 @@ def read_measurements(
     for name in settings.keys() - known:
         raise UserError(f"There is no setting {name!r}. {did_you_mean(name, known)}")
     for name in ("inputs", "exclude"):
-        settings |= {name: [settings[name]]} if isinstance(settings.get(name), str) else {}
+        if isinstance(settings.get(name), str):
+            settings[name] = [settings[name]]
     measurements = load_measurements(ReadSettings(path, **settings), lower_bounds=timed_out)
     if measurements.skipped:
         warnings.warn("\n".join(describe_skipped(measurements.skipped)), stacklevel=2)

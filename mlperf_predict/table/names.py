@@ -99,13 +99,12 @@ def is_timing(name: str) -> bool:
         is_step = part in ("step", "steps") and TIME_WORDS.isdisjoint(parts[at:])
         if before != "per" and (is_step or part in _SETTING_WORDS):
             return False
-    if is_rate(name):
+    if is_rate(name) or says(name, vocabulary("speedup efficiency")):
         return False
-    if any(part.endswith(("time", "zeit")) for part in parts) or says(name, TIME_WORDS | LATENCY_WORDS):
-        return True
-    return bool(TEXTBOOK_TIME.match(name) or time_unit(name)) and not says(
-        name, vocabulary("speedup efficiency")
+    is_named = any(part.endswith(("time", "zeit")) for part in parts) or says(
+        name, TIME_WORDS | LATENCY_WORDS
     )
+    return is_named or bool(TEXTBOOK_TIME.match(name) or time_unit(name))
 
 
 def is_speedup(name: str) -> bool:
@@ -189,8 +188,8 @@ def match(name: object, columns: Iterable[str]) -> str | None:
 
 
 def _letters(name: object) -> str:
-    """`MaxRSS` and `max_rss` are the same, but `1.5` and `15` are not."""
-    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(words(name)))
+    """`MaxRSS` is `max_rss` and `ns/day` is `ns_per_day`, but `1.5` is not `15`."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(word for word in words(name) if word != "per"))
 
 
 def require(name: object, columns: Iterable[str], setting: str) -> str:

@@ -13,16 +13,16 @@ TIMED_OUT = "the run was stopped at its time limit (TIMEOUT)"
 _STOPPED = r"timed?.?out|time.?limit"
 _FAILED = (
     r"fail|error|cancel|abort|kill|crash|oom|out.of.mem|invalid|segfault|skip|incomplete|running|pending|dnf"
-    r"|preempt|node.fail|unsuccessful|wrong|incorrect|mismatch"
+    r"|preempt|node.fail|unsuccessful|wrong|incorrect|mismatch|not.(ok|pass|valid|correct|converged)"
 )
 _YES, _NO = r"(true|yes|y|1)$", r"(false|no|n|0|[\u2717\u2718\u274c])$"
 _NEVER = "(?!)"
 # The names of columns that say how a run ended: the values that mean a time-out, and those of failure.
 _OUTCOMES = {
     r"(run|job|exit)?(status|state|outcome)": (_STOPPED, f"{_FAILED}|false$"),
-    r"result|check|validation|verification": (_STOPPED, f"{_FAILED}|false$"),
+    r"result|check|validation|verification": (_STOPPED, f"{_FAILED}|false$|[\u2717\u2718\u274c]"),
     r"(exit|return|ret|error)(code|status)|exit|rc": (_STOPPED, f"{_FAILED}|-?[1-9]|0:[1-9]"),
-    r"(is|results?|output|checksum)?(success|successful|succeeded|ok|pass|passed|valid|validated|completed"
+    r"(is|results?|output|checksum|tests?|checks?|verify|verification|validation)?(success|successful|succeeded|ok|pass|passed|valid|validated|completed"
     r"|finished|verified|correct|correctness|converged|match(es)?(ref\w*|serial|expected)?)": (
         _STOPPED,
         f"{_FAILED}|{_NO}",

@@ -47,6 +47,7 @@ _STATISTIC_WORDS = (
 # What `collect` adds with `profile: mpi`, for a table that has lost its record.
 _PROFILE_COLUMNS = {"comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_memory"}
 _SERIAL_WORDS = vocabulary("serial sequential seq secuencial seriell baseline")
+_TEXTBOOK_SERIAL = re.compile(r"T_?[1s]|T\((?:[nN], ?)?1\)")
 _ITERATION_WORDS = vocabulary(
     "iterations iteration iters iter niter niters its nits restarts retries taken needed"
 )
@@ -111,15 +112,16 @@ def _by_name(name: str, frame: pd.DataFrame, after_target: bool) -> str | None:
         name in (*_PROFILE_COLUMNS, "imbalance") and set(frame) >= _PROFILE_COLUMNS
     ):
         return "a result of the run"
+    if is_speedup(name) and (column.dtype.kind == "f" or str(column.iloc[-1])[:1].isdigit()):  # 1.9x
+        return "a result of the run"
     if column.dtype.kind != "f":
         return None
-    if is_speedup(name):
-        return "a result of the run"
     if is_timing(name) and says(name, LIMIT_WORDS):
         return "a time limit"
     if is_timing(name) and (says(name, TIME_WORDS) or any(part.endswith(TIME) for part in parts)):
         return "a spread of the time" if says(name, SPREAD_WORDS) else "another timing"
-    if parts - {"t"} and parts - {"t"} <= _SERIAL_WORDS and has_fractions(column):
+    is_serial = (parts - {"t"} and parts - {"t"} <= _SERIAL_WORDS) or _TEXTBOOK_SERIAL.fullmatch(name)
+    if is_serial and has_fractions(column):
         return "another timing"
     statistic = parts - {"standard", "s", "ms", "us", "ns"}
     if statistic and statistic <= _STATISTIC_WORDS:
@@ -161,7 +163,8 @@ def _looks_measured(name: str, column: pd.Series, among_unnamed_times: bool) -> 
     if has_levels(column):
         return False
     if among_unnamed_times:
-        return has_fractions(column) or (round_share(column) <= 0.5 and (column % 4 == 0).mean() < 0.7)
+        is_stepped = any((column.dropna() % step == 0).all() for step in (3, 4, 5))
+        return has_fractions(column) or (round_share(column, digits=1) <= 0.5 and not is_stepped)
     return has_fractions(column) and max(round_share(column * factor, digits=1) for factor in (1, 2)) < 0.4
 
 
@@ -190,35 +193,34 @@ def _varies_alone(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
 
 def _is_simulated_span(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
     """A time that says how much a run simulates: it was chosen, and no other input stands for it."""
-    is_named = is_timing(name) and words(re.sub(r"[(\[].*", "", name)) in (
-        ["time"],
-        ["other", "time"],
-        ["sim", "time"],
-    )
+    stem = " ".join(words(re.sub(r"[(\[].*", "", name)))
+    is_named = is_timing(name) and stem in ("time", "other time", "sim time")
     if not is_named or frame[name].dtype.kind != "f" or not has_levels(frame[name]):
         return False
-    explains = unexplained(frame[TIME], frame, [*inputs, name]) < 0.5 * unexplained(
-        frame[TIME], frame, inputs
-    )
+    with_it, without = (unexplained(frame[TIME], frame, each) for each in ([*inputs, name], inputs))
     is_copy = (frame[name] - frame[TIME]).abs().max() <= 1
-    return explains and not is_copy and _varies_alone(name, frame, inputs)
+    return with_it < 0.5 * without and not is_copy and _varies_alone(name, frame, inputs)
 
 
 def _computed_from(name: str, frame: pd.DataFrame, others: list[str]) -> tuple[str, ...]:
-    """The inputs that give it exactly: a product, a share such as n^3 / ranks, or a square or cube."""
+    """The inputs that give it exactly: a product, a share such as n^3 / ranks, a power or a logarithm."""
     head = frame[[name, *others[:20]]].drop_duplicates().iloc[:200]
-    if len(head) < 4 or not (np.isfinite(head) & (head > 0)).all(axis=None):
+    if len(head) < 4 or not np.isfinite(head).all(axis=None):
         return ()
     columns = {column: values.to_numpy() for column, values in head.items()}
     own = columns.pop(name)
+    columns = {other: values for other, values in columns.items() if (values > 0).all()}
     columns = {other: values for other, values in columns.items() if (values != own).any()}
     formulas: list[tuple[tuple[str, ...], np.ndarray]] = [
         ((other,), a**power) for other, a in columns.items() for power in (2, 3) if not guess_roles([other])
     ]
+    formulas += [
+        ((other,), each) for other, a in columns.items() for each in (1 / a, np.log2(a), np.log10(a))
+    ]
     for (first, a), (second, b) in permutations(columns.items(), 2):
         formulas += [((first, second), each) for each in (a * b, a / b, a**2 / b, a**3 / b)]
-    tolerance = 1e-3 * own + (own >= 20)  # a share may have been rounded
-    return next((sources for sources, values in formulas if (np.abs(values - own) < tolerance).all()), ())
+    tolerance = 1e-3 * own + 0.999 * (own >= 20)  # a share may have been rounded
+    return next((sources for sources, values in formulas if (np.abs(values - own) <= tolerance).all()), ())
 
 
 def _is_rounded_result(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:

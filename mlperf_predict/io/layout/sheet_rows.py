@@ -17,7 +17,10 @@ _SUMMARY = re.compile(
     r"(?: ?[(\[].*| \w+ ?\w*)?[.:]?",
     re.IGNORECASE,
 )
-_BASELINE = re.compile(r"(?i)\b(seq\w*|secuencial|serial|seriell|base(line)?|ref(erence)?|cpu)\b")
+_BASELINE = re.compile(
+    r"(?i)\b(seq\w*|secuencial|serial|seriell|single|base(line)?|ref(erence)?|cpu|(no|without).(mpi|o(pen)?mp))\b"
+)
+_DITTO = ('"', "''", "\u3003", "\u201d", "^", "ditto")
 _MOST_ROWS = 10_000  # longer tables are written by programs
 
 
@@ -31,7 +34,7 @@ def skip_other_rows(table: RawTable) -> None:
     for name, column in zip(frame.select_dtypes(TEXT), cells.T, strict=True):
         labels = {cell for cell in column if cell and not looks_numeric(cell)}
         summaries = {cell: found for cell in labels if len(cell) < 60 and (found := _SUMMARY.fullmatch(cell))}
-        baselines = {cell for cell in labels if _BASELINE.search(cell)}
+        baselines = {cell for cell in labels if _BASELINE.search(cell) and not cell[0].isdigit()}
         is_numeric = labels == baselines | summaries.keys() and any(map(looks_numeric, column))
         marked = np.isin(column, list(summaries))
         for at, cell in enumerate(column if (summaries or baselines) and not is_timing(name) else []):
@@ -46,24 +49,27 @@ def skip_other_rows(table: RawTable) -> None:
 
 
 def fill_down_labels(table: RawTable) -> None:
-    """A label that heads a block of empty cells holds for the block."""
-    is_leading = True
+    """A label that heads a block of empty cells or ditto marks holds for the block."""
+    is_leading, outer = True, None  # the rows in which the last such column has a label
     for at, name in enumerate(table.frame.columns[:-1]):
         column = table.frame[name]
         if column.dtype != TEXT or is_timing(name) or len(column) < 3:
             continue
-        filled = (column.fillna("") != "").to_numpy(dtype=bool)
+        filled = ~column.fillna("").isin(["", *_DITTO]).to_numpy(dtype=bool)
         if filled.all() or not filled[0]:
             is_leading &= column.nunique() < 2 or not (filled[0] and looks_numeric(column.iloc[0]))
             continue
         labels, sizes = column[filled].to_numpy(), np.diff(np.flatnonzero(filled), append=len(filled))
-        if (labels[1:] == labels[:-1]).any() or (sizes > 1).mean() < 0.6:
+        repeats = labels[1:] == labels[:-1]
+        if outer is not None:  # a label is written again where an outer one changes
+            repeats &= ~outer[filled][1:]
+        if repeats.any() or (sizes > 1).mean() < 0.6:
             continue
         # Further right, numbers with gaps may be times. A name needs blocks whose other cells come again.
         beside = table.frame.iloc[:, at + 1 if is_leading else 0].to_numpy()
         starts_afresh = (pd.Series(filled.cumsum()).groupby(beside).nunique() > 1).any()
         if is_leading if looks_numeric(labels[0]) or len(labels) == 1 else starts_afresh:
-            table.frame[name] = column.where(filled).ffill()
+            table.frame[name], outer = column.where(filled).ffill(), filled
             table.notes.append(f"Each {name} holds for the empty cells below it.")
 
 

@@ -44,6 +44,11 @@ _WHOLE_RUN_WORDS = vocabulary(
     "total overall wall clock real run exec execution taken measured in of to solution t"
 )
 LIMIT_WORDS = vocabulary("req requested reserved allocated allotted")
+# Worked out from times, but no run took that long: `ideal time`, `time (%)`, `node-hours`, `steps per time`.
+_WORKED_OUT = re.compile(
+    r"\b(?:ideal|theoretical|expected|predicted|estimated|relative|normali[sz]ed|saved|ratio|faster|percent)\b"
+    r"|%|\b(?:node|core|gpu) (?:hours?|hrs?|h)\b|\bper (?:unit )?time$"
+)
 
 
 def is_plain_time(name: str) -> bool:
@@ -61,7 +66,7 @@ def choose_time(table: TypedTable) -> str:
     numeric = {name: rank for name, rank in ranks.items() if frame[name].dtype.kind == "f"}
     if not numeric:
         # A time that is all text has its rows reported one by one.
-        if ranks and not table.raw.may_be_log:
+        if ranks and not table.raw.may_be_log and not any("=" in name for name in ranks):
             return min(ranks, key=ranks.__getitem__)
         raise NoMeasurementsError(
             f"none of its columns ({', '.join(list(frame)[:20])}) is named like a time. {_remedy(table, [])}"
@@ -117,7 +122,7 @@ def _rank(name: str) -> int | None:
     rest = {word for word in words(name) if word not in TIME_WORDS and (word not in SECONDS or word == "min")}
     if time_unit(name) == SECONDS["min"]:
         rest.discard("min")
-    if says(name, SPREAD_WORDS | LIMIT_WORDS):
+    if says(name, SPREAD_WORDS | LIMIT_WORDS) or _WORKED_OUT.search(" ".join(words(name))):
         return None
     if not is_timing(name):
         if (rest & {"wall", "real"} and rest <= {"t", "wall", "real"}) or rest == {"t", "total"}:
@@ -157,11 +162,14 @@ def _doubt(name: str, frame: pd.DataFrame, plain_times: list[str]) -> str | None
     seconds = values * float(time_unit(name) or 1)
     if (seconds % 300 == 0).all() and any(not quantity_named(other) for other in rivals + clocks):
         return "its values are round, as those of a limit are"
-    return (
-        "its values look chosen, not measured"
-        if _looks_chosen(name, values, not set(plain_times).isdisjoint(rivals))
-        else None
+    if _counts_steps(frame) and np.allclose(np.diff(values), np.ptp(values) / (len(values) - 1), atol=0):
+        return "it rises in equal steps, as a simulation's own clock does"
+    is_contradicted = (values % 5 == 0).all() and any(
+        may_be_time(other) and not _go_together(frame, name, other) for other in rivals
     )
+    if _looks_chosen(name, values, is_contradicted or not set(plain_times).isdisjoint(rivals)):
+        return "its values look chosen, not measured"
+    return None
 
 
 def _looks_chosen(name: str, values: pd.Series, has_plain_rival: bool) -> bool:
@@ -177,12 +185,14 @@ def _looks_chosen(name: str, values: pd.Series, has_plain_rival: bool) -> bool:
 def _may_differ_in_kind(bare: str, other: str, table: TypedTable) -> bool:
     """Beside a wall-clock time, a bare `time` may be the time of day or a simulation's own."""
     frame = sample(table.frame)
-    if re.fullmatch(r"[0-2]?\d:\d\d:\d\d", str(table.raw.frame[bare].iloc[0])):
-        return True
-    if any("".join(words(name)) in ("dt", "step", "timestep", "cycle") for name in frame):
+    if re.fullmatch(r"[0-2]?\d:\d\d:\d\d", str(table.raw.frame[bare].iloc[0])) or _counts_steps(frame):
         return True
     varies = len(frame) > 2 and min(frame[bare].nunique(), frame[other].nunique()) > 1
     return varies and not _go_together(frame, bare, other)
+
+
+def _counts_steps(frame: pd.DataFrame) -> bool:
+    return any("".join(words(name)) in ("dt", "step", "timestep", "cycle") for name in frame)
 
 
 def _go_together(frame: pd.DataFrame, first: str, second: str) -> bool:
@@ -212,8 +222,10 @@ def _remedy(table: TypedTable, doubted: list[str]) -> str:
     numeric = [name for name in frame if frame[name].dtype.kind == "f"]
     measured = [name for name in _measured(frame) + _clocks(frame) if name not in doubted] or numeric[1:]
     measured = [name for name in measured if not is_speedup(name) and not says(name, SPREAD_WORDS)]
+    measured = [name for name in measured if not _WORKED_OUT.search(" ".join(words(name)))] or measured
     choices = [shlex.quote(f"data.target={name}") for name in dict.fromkeys([*measured[:6], *doubted])]
     remedy = f"Name the column to predict: {' or '.join(choices) or 'data.target'}."
     if not doubted and sum(not quantity_named(name) for name in numeric if name != frame.columns[0]) > 1:
         remedy += " If each value of an input has a column of times, name that input with data.across."
-    return remedy + " If the file is a program's log, set data.pattern." * table.raw.may_be_log
+    may_be_log = table.raw.may_be_log or not numeric
+    return remedy + " If the file is a program's log, set data.pattern." * may_be_log

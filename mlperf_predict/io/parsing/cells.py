@@ -46,13 +46,16 @@ def split_quantity(cell: str) -> tuple[str, str] | None:
     if len(cell) > _LONGEST:
         return None
     if not cell.isascii():
-        cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+        raised = re.sub(r"(?<=[0-9])(?=[\u00b2\u00b3\u00b9\u2070-\u2079])", "^", cell)  # or 10³ would be 103
+        cell = unicodedata.normalize("NFKC", raised).replace("\u2212", "-")
     found = _QUANTITY.fullmatch(cell) or _QUANTITY.fullmatch(_undecorated(cell))
     return (re.sub(r"[ '\u2019_]", "", found[1]), found[2]) if found else None
 
 
 def _undecorated(cell: str) -> str:
     cell = cell.strip(_EMPHASIS)
+    if power := re.fullmatch(r"(2|10)\^\{?(\d\d?)\}?", cell):
+        return str(int(power[1]) ** int(power[2]))
     if spread := _SPREAD.fullmatch(cell):
         return spread[1] + spread[2] * (spread[1][-1].isdigit() and spread[2] != "%")
     return cell

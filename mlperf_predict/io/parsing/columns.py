@@ -24,6 +24,7 @@ from mlperf_predict.table.units import SECONDS, multiple
 
 _BYTE_WORDS = vocabulary("bytes byte message msg memory mem buffer")
 _HEADER_UNIT = re.compile(r"[(\[](\w+)[)\]]")
+_REMARK = r" \([^()]*\)$"
 _SAMPLE = 1_000
 _DECIMAL_SETTING = "Set data.decimal=point if {0} means {1}, or data.decimal=comma if it means {2}."
 
@@ -66,6 +67,8 @@ class ColumnReader:
         holds_times = holds_times or is_timing(name) or name.casefold() in ("real", "user", "sys", "wall")
         if holds_times:  # a spread or a speed-up may follow in brackets
             text = text.str.replace(r"^(\d[^()]*?) \((?:\+/-|[±x])? ?\d[^()]*\)$", r"\1", regex=True)
+        elif _has_remarks(text):
+            text = text.str.replace(_REMARK, "", regex=True)
         codes, distinct = text.factorize()
         values = self._numbers(name, text, distinct.tolist(), np.bincount(codes), holds_times)
         if values is None:
@@ -193,6 +196,14 @@ def read_number(cell: str, measured: pd.Series) -> float:
             return to_float(digits, ".") * ((lead > 0 and multiple(unit, binary=True)) or factor)
     read = ColumnReader(pd.DataFrame({name: [cell]}), decimal=".").read(name)
     return float(read.iloc[0]) if read.dtype.kind == "f" else np.nan
+
+
+def _has_remarks(text: pd.Series) -> bool:
+    """As in `1 (serial)` among plain counts, if the numbers alone tell the cells apart."""
+    if not any(map(str.isdecimal, text.iloc[:100])):
+        return False
+    bare = [re.sub(_REMARK, "", cell) for cell in text.unique()]
+    return all(map(str.isdecimal, bare)) and len(set(bare)) == len(bare)
 
 
 def _marks(text: pd.Series) -> set[str]:

@@ -85,9 +85,10 @@ def _is_log(rows: list[Row], table: Table) -> bool:
     others = [
         row
         for row in rows
-        if row.line not in own and not COMMENT.match(row.cells[0]) and not RULE.fullmatch("".join(row.cells))
+        if row.line not in own
+        and not (COMMENT.match(row.cells[0]) or RULE.fullmatch("".join(row.cells)))
+        and key(row.cells) != key(table.first.header.cells)
     ]
-    others = [row for row in others if key(row.cells) != key(table.first.header.cells)]
     surplus = (
         len(others) - sum(bool(block.title) for block in blocks if block.is_marked or block.after_gap) - 1
     )
@@ -158,14 +159,12 @@ def _regular_body(text: str, delimiter: str, after: int, width: int) -> pd.DataF
         return None
     if table.num_rows != lines:
         return None
-    columns = {position: pd.Series(table[position], dtype=TEXT).str.strip() for position in range(width)}
+    cells = pd.DataFrame({at: pd.Series(table[at], dtype=TEXT).str.strip() for at in range(width)})
     # Titles, comments and further headers need a closer look.
-    numeric = max((column.iloc[:HEAD_ROWS].map(looks_numeric).mean(), at) for at, column in columns.items())[
-        1
-    ]
-    odd = pd.DataFrame(columns)[~columns[numeric].str.match(r"[-+.]?\d")]
-    if columns[0].str.startswith("#").any() or (
+    numeric = cells.iloc[:HEAD_ROWS, ::-1].map(looks_numeric).mean().idxmax()
+    odd = cells[~cells[numeric].str.match(r"[-+.]?\d")]
+    if cells[0].str.startswith("#").any() or (
         len(odd) < lines and not all(any(map(looks_numeric, row)) for row in odd.to_numpy())
     ):
         return None
-    return pd.DataFrame(columns).set_axis(range(after + 1, after + 1 + lines))
+    return cells.set_axis(range(after + 1, after + 1 + lines))

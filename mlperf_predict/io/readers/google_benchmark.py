@@ -15,7 +15,8 @@ from mlperf_predict.table.units import scale, seconds_in
 _AGGREGATE = re.compile(r"_(mean|median|stddev|cv|BigO|RMS)$")
 _SETTING = re.compile(r"(?:iterations|repeats|min_time|min_warmup_time):.*|(?:real|manual|process)_time")
 _ARGUMENT = re.compile(r"(?:([^:]+):)?(-?\d+(?:\.\d+)?[kMG]?)")
-_RESULTS = ("cpu_time", "iterations", TIME)
+_COUNTS = ("iterations", "bytes_per_second", "items_per_second")
+_RESULTS = ("cpu_time", *_COUNTS, TIME)
 _CONSOLE_HEADER = re.compile(r"(?m)^Benchmark +Time +CPU +Iterations")
 _CONSOLE_ROW = re.compile(
     r"(?P<name>\S.*?) +(?:(?P<real_time>[\d.e+]+) (?P<time_unit>[num]?s) +(?P<cpu_time>[\d.e+]+) [num]?s +"
@@ -119,4 +120,4 @@ def _results(entry: dict[str, Any]) -> dict[str, float]:
     times = {
         name: scale(float(time), unit) for name, time in ((TIME, real), ("cpu_time", cpu)) if time is not None
     }
-    return {TIME: float("nan"), "iterations": float(entry.get("iterations", "nan"))} | times
+    return {TIME: float("nan")} | {name: float(entry[name]) for name in _COUNTS if name in entry} | times

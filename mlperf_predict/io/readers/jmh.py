@@ -6,15 +6,16 @@ from typing import Any
 from mlperf_predict.io.parsing.typed_table import type_columns
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers import delimited
-from mlperf_predict.io.readers.raw_table import RawTable, frame_of
+from mlperf_predict.io.readers.raw_table import RawTable, frame_of, spelt_as
 from mlperf_predict.io.readers.source import Source, expecting
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.units import SECONDS, scale, seconds_in
 
-_OWN = ("benchmark", "mode", "threads", "jdk", "score", "unit", TIME)
+_OWN = ("benchmark", "mode", "threads", "jdk", "jvm_args", "score", "unit", TIME)
 _HEADER = re.compile(r"(?m)^ *Benchmark +((?:\(\w+\) +)*)Mode +Cnt +Score +Error +Units")
 _ROW = re.compile(
-    r"([^\s:]+) +(.*?) *\b(avgt|thrpt|sample|ss) +(?:\d+ +)?([\d.,]+)(?: +\S+ +[\d.,]+)? +(\S+/\S+)"
+    r"([^\s:]+) +(.*?) *\b(avgt|thrpt|sample|ss) +(?:\d+ +)?"
+    r"([\d.,]+|\u2248 \S+)(?: +\S+ +[\d.,]+)? +(\S+/\S+)"
 )
 
 
@@ -39,7 +40,8 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
     if any(unit.startswith("ops/") for unit in table.frame.get("unit", [])) and settings.target is None:
         table.notes.append("A throughput is read as the time an operation. For ops/s, set data.target=score.")
     parameters = [name for name in table.frame if name not in _OWN]
-    table.inputs, table.details = ["benchmark", "mode", "threads", "jdk", *parameters], ["jdk"]
+    table.details = ["jdk", "jvm_args"]
+    table.inputs = ["benchmark", "mode", "threads", *table.details, *parameters]
     table.target, table.unit, table.absent = TIME, "s", dict.fromkeys(parameters, 0.0)
     return table
 
@@ -51,13 +53,14 @@ def _from_json(source: Source) -> RawTable:
         row = {name: result.get(name) for name in ("benchmark", "mode", "threads")}
         metric = result["primaryMetric"]
         row |= {"jdk": result.get("jdkVersion"), "score": float(metric["score"]), "unit": metric["scoreUnit"]}
+        row["jvm_args"] = " ".join(result.get("jvmArgs") or []) or None
         rows.append((line, row | _parameters(result.get("params") or {})))
     return RawTable(frame_of(rows, names=("benchmark", "jdk")))
 
 
 def _from_csv(source: Source, settings: ReadSettings) -> RawTable:
     table = delimited.read(source, settings)
-    frame = table.frame.rename(columns=lambda name: name.casefold() if name.casefold() in _OWN else name)
+    frame = spelt_as(table.frame, _OWN)
     # Profilers and percentiles add rows, named as in `Sort.run:gc.time`.
     table.frame = frame[~frame["benchmark"].str.contains(":")]
     given = {name[6:].strip(): table.frame[name] for name in frame if name.casefold().startswith("param:")}
@@ -72,9 +75,8 @@ def _from_text(source: Source) -> RawTable:
             names = re.findall(r"\w+", header[1])
         elif names is not None and (row := _ROW.fullmatch(text)):
             given = _parameters(dict(zip(names, row[2].split(), strict=True)))
-            rows.append(
-                (line, {"benchmark": row[1], "mode": row[3], "score": row[4], "unit": row[5]} | given)
-            )
+            score = "" if row[4].startswith("\u2248") else row[4]  # only its order of magnitude
+            rows.append((line, {"benchmark": row[1], "mode": row[3], "score": score, "unit": row[5]} | given))
     return RawTable(frame_of(rows))
 
 

@@ -25,12 +25,16 @@ class _Program:
 
 _EXIT = r"(?:^Command (?:exited with non-zero status|terminated by signal) (?P<exit_code>\d+)\s+)?"
 _UNITS = {"max_rss": "KiB", "gflops": "GFLOPS", "ns_per_day": "ns/day", "steps_per_s": "steps/s"}
+_SAME_COMMAND = (
+    "Runs of the same command are read as repetitions. If other lines say how they differ, pick those out "
+    "with data.pattern."
+)
 # A program's own clock comes before that of a tool that ran it.
 PROGRAMS = {
     "HPL": _Program(
         "Gflops",
         [
-            r"^(?P<variant>W[RC]\d\w+) +(?P<N>\d+) +(?P<NB>\d+) +(?P<P>\d+) +(?P<Q>\d+) +(?P<time>\d+\.\d+)"
+            r"^(?P<variant>W[RC]\d\w*) +(?P<N>\d+) +(?P<NB>\d+) +(?P<P>\d+) +(?P<Q>\d+) +(?P<time>\d+\.\d+)"
             r" +(?P<gflops>[\d.]+(?:e[-+]\d+)?)",
             r"\.{6} (?P<status>FAILED)",
         ],
@@ -105,6 +109,7 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         )
     rows: list[tuple[int, dict[str, Any]]] = [*_records(program.patterns, _bare_text(source))]
     columns = {name for pattern in program.patterns for name in LogPattern(pattern).columns}
+    commands = [row["command"] for _, row in rows if "command" in row]
     for _, row in rows:
         row |= split_command(row["command"], columns) if "command" in row else {}
     frame = frame_of(rows, names=("command", "variant"))
@@ -118,6 +123,7 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         details=details,
         outcomes=[name for name in ("status", "exit_code", "exit_status") if name in frame],
         absent=dict.fromkeys(details, 0.0) | {"threads": 1.0},
+        notes=[_SAME_COMMAND] * (len(set(commands)) < len(commands)),
     )
 
 

@@ -18,9 +18,13 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
     with expecting("pytest-benchmark output"):
         entries, machine = source.document["benchmarks"], source.document.get("machine_info") or {}
         common = {"cpu": (machine.get("cpu") or {}).get("brand_raw"), "python": machine.get("python_version")}
+        # Tests of one name in several files or classes are different tests.
+        tests = {entry.get("fullname", "").partition("[")[0] for entry in entries}
+        naming = "fullname" if len(tests) > len({test.rpartition("::")[2] for test in tests}) else "name"
         for line, entry in zip(source.lines_of_key("stats", len(entries)), entries, strict=True):
             given = entry.get("params") or {}
-            row = {"benchmark": entry["name"].partition("[")[0] if given else entry["name"], **common}
+            name = entry[naming]
+            row = {"benchmark": name.partition("[")[0] if given else name, **common}
             row |= {
                 f"param_{name}" if name in (*_OWN, TIME) else name: value for name, value in given.items()
             }

@@ -51,6 +51,11 @@ def frame_of(rows: list[tuple[int, dict[str, Any]]], names: tuple[str, ...] = ()
     return frame.astype({name: NAME for name in names if name in frame and frame[name].dtype == TEXT})
 
 
+def spelt_as(frame: pd.DataFrame, known: tuple[str, ...]) -> pd.DataFrame:
+    """A tool's own columns in its own small letters. The user's keep their case."""
+    return frame.rename(columns={name: name.casefold() for name in frame if name.casefold() in known})
+
+
 def with_text_cells(frame: pd.DataFrame) -> pd.DataFrame:
     """Every column as floats or as text."""
 

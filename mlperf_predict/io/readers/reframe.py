@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers import delimited
+from mlperf_predict.io.readers.job_log import is_number
 from mlperf_predict.io.readers.raw_table import RawTable, as_text, frame_of
 from mlperf_predict.io.readers.source import Source
 
@@ -14,7 +15,10 @@ _INFO = re.compile(
     r"(?:.* (?:@|on )(?P<system>[^\s:]+):(?P<partition>[^\s+]+)(?:\+| using )(?P<environ>\S+))?"
 )
 _LABELS = ("test", "system", "partition", "environ")
-_COUNT = re.compile(r"num_(?:tasks|nodes|procs|cpus|gpus|threads)(?:_per_(?:node|task))?")
+# ReFrame's own numbers. Any other is one of the test's variables.
+_OWN = re.compile(
+    r"job|.*(?:time|retries|version|hash|jobid|exitcode)|(?:perf_|p)?(?:val|ref|lower|upper)|.*_(?:value|ref|thres)$"
+)
 _NO_VALUE = ("", "null", "None", "<undefined>")
 
 Record = dict[str, str]
@@ -70,7 +74,9 @@ def _inputs(record: Record) -> Record:
     found = _INFO.match(info)
     inputs = {name: cell for name, cell in (found.groupdict() if found else {}).items() if cell}
     inputs |= {
-        name: cell for name, cell in record.items() if name in (*_LABELS, "result") or _COUNT.fullmatch(name)
+        name: cell
+        for name, cell in record.items()
+        if name in (*_LABELS, "result") or (is_number(cell) and not _OWN.match(name))
     }
     # A test's parameters follow its name: `Heat %size=8`, and earlier `Heat_8`.
     parameters = dict(re.findall(r"%([\w.]+)=(\S+)", info))
@@ -86,7 +92,7 @@ def _figures(record: Record) -> Record:
         if name in record:
             record = {
                 f"{record[name]}_value": record.get(value, ""),
-                f"{record[name]}_unit": record.get(unit, ""),
+                f"{record[name]}_unit": record.get(unit, record.get("unit", "")),
             }
     names = [name.removesuffix("_value") for name in record if name.endswith("_value")]
     units = {name: record.get(f"{name}_unit") for name in names}

@@ -6,7 +6,7 @@ from typing import Any
 
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers import delimited, records
-from mlperf_predict.io.readers.raw_table import RawTable, frame_of
+from mlperf_predict.io.readers.raw_table import RawTable, frame_of, spelt_as
 from mlperf_predict.io.readers.source import Source
 
 _UNITS = dict.fromkeys(("max_rss", "max_vms", "max_uss", "max_pss", "io_in", "io_out"), "MiB")
@@ -21,14 +21,9 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
     table = (records if records.recognises(source) else delimited).read(source, settings)
-    frame = table.frame.rename(
-        columns=lambda name: name.casefold() if name.casefold() in _NO_INPUTS else name
-    )
-    frame = frame.rename(
-        columns=lambda name: (
-            name.removeprefix("wildcards.") if name.removeprefix("wildcards.") not in (*frame, "s") else name
-        )
-    )
+    frame = spelt_as(table.frame, _NO_INPUTS)
+    bare = {name: name.removeprefix("wildcards.") for name in frame}
+    frame = frame.rename(columns={name: short for name, short in bare.items() if short not in frame})
     for column in frame.columns.intersection(["wildcards", "params"]):
         given = frame_of([(line, _mapping(cell)) for line, cell in frame[column].items()])
         frame = frame.assign(**{f"{column}.{name}" if name in frame else name: given[name] for name in given})

@@ -16,6 +16,7 @@ from mlperf_predict.io.sheets.header import (
     is_units,
 )
 from mlperf_predict.table.names import is_timing, quantity_named
+from mlperf_predict.table.roles import guess_roles
 
 COMMENT = re.compile(r"#(?![A-Z][A-Z/0]+[!?]?$)")  # but #N/A is a spreadsheet's error
 
@@ -49,10 +50,7 @@ def side_by_side(rows: list[Row], settings: ReadSettings) -> list[list[Row]]:
     used = sorted({at for row in head for at, cell in enumerate(row.cells) if cell})
     starts = [after for before, after in pairwise(used) if after > before + 1]
     if not starts and not settings.columns and (header := find_header(rows, settings)):
-        # Without an empty column between them, tables are known by a first name that comes again.
-        first, *others = [cell.casefold() for cell in header.cells]
-        if first and not is_timing(first) and others[:1] != [first]:
-            starts = [at for at, name in enumerate(others, start=1) if name == first]
+        starts = _adjoining_starts([cell.casefold() for cell in header.cells])
     if not starts:
         return [rows]
     strips = [
@@ -124,6 +122,17 @@ def key(cells: list[str]) -> tuple[str, ...]:
 
 def _filled(row: Row) -> int:
     return sum(map(bool, row.cells))
+
+
+def _adjoining_starts(names: list[str]) -> list[int]:
+    """With no empty column between tables: the first name again, or another count before the same names."""
+    if not names[0] or is_timing(names[0]) or names[1:2] == names[:1]:
+        return []
+    return [
+        at
+        for at, name in enumerate(names[1:], start=1)
+        if name == names[0] or (names[at + 1 : at + 2] == names[1:2] and guess_roles([name]))
+    ]
 
 
 def _stand_alone(strips: list[list[Row]], settings: ReadSettings) -> bool:

@@ -2,14 +2,17 @@
 
 import re
 from collections import Counter
+from itertools import accumulate
+from statistics import median
 
 import pandas as pd
 
-from mlperf_predict.io.parsing.cells import looks_numeric
+from mlperf_predict.io.parsing.cells import looks_numeric, number_in
 from mlperf_predict.io.readers.raw_table import NAME, NO_CATEGORY, TEXT, RawTable
 from mlperf_predict.io.readers.source import NoMeasurementsError, check_size
 from mlperf_predict.io.sheets.blocks import COMMENT, Block
-from mlperf_predict.table.names import REPETITION_WORDS, says, words
+from mlperf_predict.io.sheets.header import HEAD_ROWS
+from mlperf_predict.table.names import REPETITION_WORDS, is_timing, match, says, words
 from mlperf_predict.table.units import SECONDS
 
 SECTION = "section"
@@ -48,9 +51,14 @@ def read_blocks(blocks: list[Block], delimiter: str) -> RawTable:
     body = pd.DataFrame(cells, index=[row.line for _, row in kept], columns=range(width), dtype=TEXT)
     table = under_header(blocks[0], body, delimiter)
     table.skipped = ragged + [(line, "commented out") for line in sorted(commented)]
-    if _are_sections([block for block in blocks if block.body]) and SECTION not in table.frame:
-        titles = [blocks[number].title or NO_CATEGORY for number, _ in kept]
+    numbers = [number for number, _ in kept]
+    if SECTION not in table.frame and any(sections := _sections(blocks)):
+        titles = [sections[number] or NO_CATEGORY for number in numbers]
         table.frame.insert(0, SECTION, pd.Series(titles, index=body.index, dtype=NAME))
+    # A title's unit holds until another states one.
+    units = list(accumulate(map(_unit_in_titles, blocks), lambda last, own: own or last))
+    if len({SECONDS[unit or "s"] for unit in units}) > 1 and not match("unit", table.frame):
+        table.frame["unit"] = pd.array([units[number] or "s" for number in numbers], dtype=TEXT)
     return table
 
 
@@ -59,9 +67,13 @@ def under_header(block: Block, body: pd.DataFrame, delimiter: str) -> RawTable:
     names = block.header.names
     used = [at for at, name in enumerate(names) if name or (body[at] != "").any()]
     frame = body[used].set_axis(_distinct([names[at] or f"unnamed {at + 1}" for at in used]), axis=1)
+    return RawTable(frame, unit=_unit_in_titles(block), delimiter=delimiter)
+
+
+def _unit_in_titles(block: Block) -> str | None:
     stated = [unit.casefold() for title in block.titles for unit in _UNIT_IN_TITLE.findall(title)]
     units = {SECONDS[unit]: unit for unit in stated if unit in SECONDS and unit not in ("m", "d")}
-    return RawTable(frame, unit=units.popitem()[1] if len(units) == 1 else None, delimiter=delimiter)
+    return units.popitem()[1] if len(units) == 1 else None
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -75,6 +87,38 @@ def _distinct(names: list[str]) -> list[str]:
             candidate = f"{name} {seen[name]}"
         distinct.append(candidate)
     return distinct
+
+
+def _sections(blocks: list[Block]) -> list[str]:
+    """What keeps each block apart from the others: its title, or its number if only its times differ."""
+    if _are_sections([block for block in blocks if block.body]):
+        return [block.title for block in blocks]
+    if any(
+        block.after_gap and block.title == blocks[0].title and _differ(blocks[0], block)
+        for block in blocks[1:]
+    ):
+        return [f"table {number + 1}" for number in range(len(blocks))]
+    return []
+
+
+def _differ(first: Block, second: Block) -> bool:
+    """Whether the same runs take too unlike times in them to be repetitions."""
+    at = next((at for at, name in enumerate(first.header.names) if is_timing(name)), 0)
+
+    def times(block: Block) -> dict[tuple[str, ...], float]:
+        rows = [row.cells for row in block.body[:HEAD_ROWS] if 0 < at < len(row.cells)]
+        return {
+            (
+                *cells[:at],
+                *(cell for cell in cells[at + 1 :] if not looks_numeric(cell) or cell.isdigit()),
+            ): time
+            for cells in rows
+            if (time := number_in(cells[at])) > 0
+        }
+
+    before, after = times(first), times(second)
+    ratios = [max(time / after[run], after[run] / time) for run, time in before.items() if run in after]
+    return len(ratios) > 1 and median(ratios) > 1.5
 
 
 def _are_sections(blocks: list[Block]) -> bool:

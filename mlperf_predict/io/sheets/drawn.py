@@ -1,16 +1,23 @@
 """Tables drawn with bars and rules among other text: Markdown, psql's, and box-drawn ones."""
 
 import re
+from collections import Counter
 from itertools import groupby, pairwise
 
+from mlperf_predict.io.sheets import blocks
 from mlperf_predict.io.sheets.blocks import Passage
 from mlperf_predict.io.sheets.header import Row
+from mlperf_predict.table.names import TIME_WORDS, says
 
 _BOX = {code: "|" if chr(code) in "│┃║┆┊" else "+" for code in range(0x2500, 0x2580)}
 _RULE = re.compile(r"(?=.*[-=+]{2}|\| ?:?-)(?=.*[|+])[-=+:| ]{3,}")
 _BAR = re.compile(r"(?<!\\)\|")
 _MARKUP = re.compile(
-    r"(\*\*|__|`|\*)(?=\S)(.+?)(?<=\S)\1|\[([^\[\]]*)\]\([^()]*\)|</?(?:b|i|em|strong|code)>"
+    r"(\*\*|__|`|\*|^[_$](?=\d))(?=\S)(.+?)(?<=\S)\1|\[([^\[\]]*)\]\([^()]*\)|</?(?:b|i|em|strong|code)>"
+)
+# A footnote's mark, or an emoji after a figure.
+_ORNAMENT = re.compile(
+    r"(?<=[^\s\d])<sup>\w{1,3}</sup>| ?\[\^\w+\]|(?<=\S) [\u26a1\u2b50\U0001f300-\U0001faff]+$"
 )
 
 
@@ -37,13 +44,43 @@ def passages(text: str) -> list[Passage]:
         if has_bars and any(_RULE.fullmatch(line) for _, line in run):
             headings = [row for row in prose if row.cells[0].startswith("#")]
             titles = [*prose[-2:], *headings[-1:]] or [Row(0, [f"table {len(found) + 1}"])]
+            if found and len(prose) > 2:
+                _add_footnote(found[-1], prose[0])
             found.append(Passage(rows, titles, has_header=True))
             prose = []
         elif has_bars and found and not prose:  # an empty line inside a table
             found[-1].rows += rows
         else:
             prose += [Row(number, [_plain(line)]) for number, line in run if line]
-    return found
+    if found and prose:
+        _add_footnote(found[-1], prose[0])
+    _number_namesakes(found)
+    return [part for table in found for part in _cut_at_labels(table)]
+
+
+def _add_footnote(table: Passage, below: Row) -> None:
+    """The line below a table may give its unit: `All times are in ms.`"""
+    if says(below.cells[0], TIME_WORDS) and not below.cells[0].startswith("#"):
+        table.titles.insert(0, below)
+
+
+def _number_namesakes(tables: list[Passage]) -> None:
+    """Two tables are two things, even under headings that read the same."""
+    seen = Counter[tuple[str, ...]]()
+    for table in filter(lambda table: table.rows, tables):
+        line, (title,) = table.titles[-1]
+        seen[name := (title, *blocks.key(table.rows[0].cells))] += 1
+        if seen[name] > 1:
+            table.titles[-1] = Row(line, [f"{title} ({seen[name]})"])
+
+
+def _cut_at_labels(table: Passage) -> list[Passage]:
+    """A row that holds only a label is the title of the rows below it."""
+    if not any(len(row.cells) > 1 and not any(row.cells[1:]) for row in table.rows[1:-1]):
+        return [table]
+    parts = blocks.passages(table.rows)
+    parts[0].titles[:0] = table.titles
+    return parts
 
 
 def _cells(line: str) -> list[str]:
@@ -52,6 +89,7 @@ def _cells(line: str) -> list[str]:
 
 def _plain(text: str) -> str:
     text = text.strip().replace("\\|", "|").replace("\\_", "_").replace("<br>", " ")
+    text = _ORNAMENT.sub("", re.sub(r"(?<=\d)<sup>(\d+)</sup>", r"^\1", text)).replace("\\pm", "\u00b1")
     # Markup wraps whole words: 2*n*n is arithmetic.
     if len(text) < 500 and not re.search(r"\w\*\w", text):
         for _ in range(2):

@@ -1,0 +1,149 @@
+"""Sheets, READMEs and logs as people and tools write them, each with its right table."""
+
+import json
+
+import pytest
+
+from mlperf_predict import UserError, read_measurements
+
+TIMES = [40.2, 20.9, 11.3, 6.1]
+RUNS = {"p": [1, 2, 4, 8], "time": TIMES}
+HEAD = "| p | time |\n|--|--|\n"
+
+
+def sheet(**columns):
+    rows = zip(*columns.values(), strict=True)
+    return "\n".join(",".join(map(str, row)) for row in [columns, *rows])
+
+
+@pytest.mark.parametrize(
+    "name", ["Speedup (times)", "ideal time", "time saved (%)", "node-hours", "steps per unit time"]
+)
+def test_what_was_worked_out_from_times_is_not_taken_for_one(table, name):
+    text = sheet(p=RUNS["p"], **{name: [10.5, 19.1, 37.2, 61.9]}, measured=TIMES)
+    with pytest.raises(UserError, match=r"predict: data\.target=measured\."):
+        table(text)
+    assert table(text, target="measured") == RUNS
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (sheet(p=RUNS["p"], **{"time (ps)": [100, 100, 200, 200], "cost (s)": TIMES}), "look chosen"),
+        ("step time residual\n1 0.1 0.0131\n2 0.2 0.0042\n3 0.3 0.0007\n", "equal steps"),
+        ("np=1, time=40.2\nnp=2, time=20.9\n", "data.pattern"),
+        ("threads,time,ranks,time\n1,4.1,1,4.3\n2,2.2,8,0.7\n", "data.table"),
+    ],
+)
+def test_a_refusal_names_the_cause(table, text, cause):
+    with pytest.raises(UserError, match=cause):
+        table(text)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"T1": [40.1] * 4},
+        {"Speedup": ["1x", "1.9x", "3.6x", "6.6x"]},
+        {"log2 p": [0, 1, 2, 3]},
+        {"inverse": [1, 0.5, 0.25, 0.125]},
+    ],
+)
+def test_results_and_formulas_are_no_inputs(table, other):
+    assert table(sheet(p=RUNS["p"], **other, time=TIMES)) == RUNS
+
+
+def test_another_versions_times_are_no_input_though_whole_numbers(table):
+    text = sheet(p=RUNS["p"], omp=TIMES, cuda=[98, 41, 32, 30])
+    assert table(text, target="omp") == RUNS
+
+
+@pytest.mark.parametrize(
+    ("cells", "counts"),
+    [
+        (["1 (serial)", 2, 4, "8 (HT)"], [1, 2, 4, 8]),
+        (["2^0", "2^1", "2^2", "2^3"], [1, 2, 4, 8]),
+        ([10, "10²", "10³", "10^4"], [10, 100, 1000, 10000]),
+        (["no OpenMP", 2, 4, 8], [2, 4, 8]),
+        ([1, 2, "4 (one node)", "4 (two nodes)"], ["1", "2", "4 (one node)", "4 (two nodes)"]),
+    ],
+)
+def test_counts_as_people_write_them(table, cells, counts):
+    assert table(sheet(p=cells, time=TIMES))["p"] == counts
+
+
+@pytest.mark.parametrize(("name", "good", "bad"), [("check", "OK", "NOT OK"), ("test_passed", True, False)])
+def test_a_run_with_a_wrong_result_is_skipped(table, name, good, bad):
+    assert table(sheet(p=[1, 2, 4, 8, 16], time=[*TIMES, 0.1], **{name: [good] * 4 + [bad]})) == RUNS
+
+
+def test_a_label_holds_over_ditto_marks_and_may_come_again_under_a_new_outer_one(table):
+    read = table(sheet(app=["cg", "ditto", "mg", ""], size=[64, "", 64, ""], p=[1, 2, 1, 2], time=TIMES))
+    assert (read["app"], read["size"]) == (["cg", "cg", "mg", "mg"], [64] * 4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "p,time\n1,40.2\n2,20.9\n\np,time\n1,11.3\n2,6.1\n",
+        f"# A\n## Strong\n{HEAD}|1|40.2|\n|2|20.9|\n\n# B\n## Strong\n{HEAD}|1|11.3|\n|2|6.1|\n",
+        f"{HEAD}|**Large**| |\n|1|40.2|\n|2|20.9|\n|**Small**| |\n|1|11.3|\n|2|6.1|\n",
+        f"# Large (s)\n{HEAD}|1|40.2|\n|2|20.9|\n\n# Small (ms)\n{HEAD}|1|11300|\n|2|6100|\n",
+    ],
+)
+def test_blocks_are_not_pooled_and_each_keeps_its_unit(table, text):
+    read = table(text)
+    first, second, third, fourth = read.pop("section")
+    assert first == second != third == fourth
+    assert read == {"p": [1, 2, 1, 2], "time": pytest.approx(TIMES)}
+
+
+def test_a_block_that_repeats_another_is_repetitions(table):
+    assert list(table("p,time\n1,40.2\n2,20.9\n\np,time\n1,41.3\n2,20.1\n")) == ["p", "time"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "|1|_40.2_|\n|2|**20.9** 🚀|\n|4|$11.3 \\pm 0.2$|\n|8|6.1[^a]|\n",
+        "|1|40200|\n|2|20900|\n|4|11300|\n|8|6100|\n\nAll times are in milliseconds.\n",
+    ],
+)
+def test_markdown_ornaments_and_a_unit_below_the_table(table, body):
+    assert table(HEAD + body) == RUNS
+
+
+def test_a_line_that_only_a_later_run_prints_stays_with_that_run(table):
+    text = "ranks 1\ntook 40.2\nranks 2\ngpus 1\ntook 20.9\nranks 4\ngpus 2\ntook 11.3\n"
+    pattern = [r"ranks (?P<p>\d+)", r"took (?P<time>\S+)", r"gpus (?P<gpus>\d+)"]
+    assert table(text, pattern=pattern) == {"p": [2, 4], "gpus": [1, 2], "time": [20.9, 11.3]}
+
+
+def test_nvidias_hpl(table):
+    text = "T/V N NB P Q Time Gflops ( per GPU)\nWC0 9000 512 2 2 1.25 3.888e+02 ( 9.720e+01)\n"
+    assert table(text) == {"N": [9000], "NB": [512], "P": [2], "Q": [2], "time": [1.25]}
+
+
+def test_reframe_keeps_a_tests_variables_and_the_unit(table):
+    rows = [f"2026-01-01T10:00:00,Heat,{size + 7},{size},solve,{size}0,5,ms" for size in (16, 32)]
+    text = "\n".join(["job_completion_time,name,jobid,size,perf_var,perf_value,ref,unit", *rows])
+    assert table(text) == {"test": ["Heat"] * 2, "size": [16, 32], "time": [0.16, 0.32]}
+
+
+def test_harnesses_keep_different_things_apart(table):
+    tests = [{"name": "test_a", "fullname": f"{file}::test_a", "stats": {"median": 2}} for file in "xy"]
+    assert table(json.dumps({"benchmarks": tests}))["benchmark"] == ["x::test_a", "y::test_a"]
+    result = {
+        "benchmark": "a",
+        "mode": "avgt",
+        "threads": 1,
+        "primaryMetric": {"score": 2, "scoreUnit": "s/op"},
+    }
+    results = [result | {"jvmArgs": [option]} for option in ("-Xint", "-Xcomp")]
+    assert table(json.dumps(results))["jvm_args"] == ["-Xint", "-Xcomp"]
+
+
+@pytest.mark.parametrize(("name", "target"), [("tps", "TPS"), ("ns_per_day", "ns/day")])
+def test_a_rate_is_never_seconds(tmp_path, name, target):
+    (path := tmp_path / "rates.csv").write_text(sheet(p=RUNS["p"], **{name: TIMES}))
+    assert read_measurements(path, target=target).attrs["unit"].casefold() == target.casefold()
