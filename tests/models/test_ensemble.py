@@ -31,6 +31,13 @@ def test_amdahls_law_from_six_points_holds_at_eight_times_the_processors():
     assert model.predict({"p": 256}) == pytest.approx(1 + 100 / 256, rel=0.02)
 
 
+@pytest.mark.parametrize("law", ["p * log(p)", "2 + log(p)", "1 + p**3 / 1e5", "1 + 100 / p + p / 50"])
+def test_an_exact_law_overrules_the_curve_prior(law):
+    known, far = pd.DataFrame({"p": 2.0 ** np.arange(1, 9)}), pd.DataFrame({"p": [2048.0]})
+    predicted = Predictor().fit(known, known.eval(law)).predict(far)
+    assert predicted == pytest.approx(far.eval(law).to_numpy(), rel=0.01)
+
+
 @pytest.mark.parametrize(("octaves_apart", "tolerance"), [(1, 0.25), (0.5, 0.05)])
 def test_latency_with_two_steps_is_followed_on_all_three_stretches(octaves_apart, tolerance):
     def latency(size):

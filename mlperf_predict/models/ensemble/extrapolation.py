@@ -24,16 +24,23 @@ class Extrapolation:
     behind: np.ndarray  # (numbers, 2, POINTS): where to read a curve, back from the upper and the lower end
     # `Settings` describes the rest.
     law_error: float  # over the root of the rows
-    disagreement_share: float
-    upward_error: float
-    steep_error: float
+    largest_error: float
+    disagreement_shares: tuple[float, float, float]
     stretch: float
     widening: tuple[float, float]
     kept_spread: float  # far from the edge
     fading: float
 
     @classmethod
-    def fit(cls, numbers: np.ndarray, spans: np.ndarray, is_resource: np.ndarray, settings: Settings) -> Self:
+    def fit(
+        cls,
+        numbers: np.ndarray,
+        spans: np.ndarray,
+        is_resource: np.ndarray,
+        misfit: float,
+        settings: Settings,
+    ) -> Self:
+        """`misfit` is the networks' mean error on the rows that they fitted."""
         gaps = np.minimum(settings.level_gap, settings.level_share * spans)
         behind = [
             [_spaced(np.unique(end) * span, gap) for end in (1 - values, values)]
@@ -45,9 +52,8 @@ class Extrapolation:
             is_resource,
             np.array(behind),
             settings.law_error / np.sqrt(len(numbers)),
-            settings.disagreement_share,
-            settings.upward_error,
-            settings.steep_error,
+            settings.error_over_misfit * misfit,
+            settings.disagreement_shares,
             settings.stretch,
             settings.widening,
             len(numbers) / (len(numbers) + settings.prior_rows),
@@ -73,13 +79,18 @@ class Extrapolation:
         change, below, above = self.prior.at(quantiles, line, distance)
         start, disagreement = at_edge[:, line]
 
-        # Inverse-variance weights, so that an exact law is followed.
-        uncertainty = np.hypot(error * np.sqrt(distance), self.disagreement_share * fitted[1])
-        odds = (self.law_error * uncertainty / (below + above)) ** 2  # of the prior against the networks
+        law_variance = np.minimum(error, self.largest_error) ** 2 * distance
+
+        def trust(disagreement_share: np.ndarray | float) -> np.ndarray:
+            """The networks' inverse-variance weight against the prior, which is 1 for an exact law."""
+            variance = self.law_error**2 * (law_variance + (disagreement_share * fitted[1]) ** 2)
+            return 1 / (1 + variance / (below + above) ** 2)
+
+        downward, upward, steep = self.disagreement_shares
         gap = fitted[0] - start - change
-        change += gap / (1 + odds * np.where(gap > 0, self.upward_error**2, 1))
+        change += gap * trust(np.where(gap > 0, upward, downward))
         ceiling = np.maximum(exponent[line], 1) * distance
-        change = np.minimum(change, ceiling + (change - ceiling) / (1 + odds * self.steep_error**2))
+        change = np.minimum(change, ceiling + (change - ceiling) * trust(steep))
         kept = self.kept_spread + (1 - self.kept_spread) * np.exp(-distance / self.fading)
         spread = kept * np.hypot(error, disagreement)
         return np.stack([start + change, spread, self.widening[0] * below, self.widening[1] * above])

@@ -33,7 +33,7 @@ class Settings:
     # Priors on the weights.
     pool_labels: bool = True  # a label's factors start from its overall offset, and not from 1
     offset_ridge: float = 0.01  # leaves to the offsets what labels and numbers explain equally well
-    label_deviation: float = 1.0  # a term may well differ threefold between machines
+    label_deviation: float = 0.7  # a term may well differ twofold between machines
     interaction_deviation: float = 0.15  # labels mostly share an exponent
     interaction_span: float = 2.0  # over a wider half range, that prior bounds the whole effect instead
     extra_deviation: float = 0.5  # the power of a factor log x, and the height of a step
@@ -114,10 +114,10 @@ class Settings:
     # The networks count half where this, times their held-out error over the root of the rows, is the width
     # of the prior's interval. It is large because errors beyond the data are no sampling errors.
     law_error: float = 50.0
-    disagreement_share: float = 0.4  # counts toward that error, so that a term that explodes is ignored
-    upward_error: float = 3.0  # times that error, above the prior: a sum of power laws can only bend upward
-    # Likewise for an exponent above 1 that the last stretch has not kept up: it may be a step.
-    steep_error: float = 6.0
+    error_over_misfit: float = 8.0  # caps that error: a law may be exact although fewer rows do not show it
+    # How much of the networks' disagreement counts toward it: below the prior; above it, since sums of power
+    # laws bend upward too readily; and for an exponent above 1 that the last stretch has not kept up.
+    disagreement_shares: tuple[float, float, float] = (0.4, 1.2, 6.0)
     stretch: float = 1.3  # two octaves, nearly
     # Of the prior's interval, below and above: real programs meet more surprises than generated ones.
     widening: tuple[float, float] = (1.15, 1.4)

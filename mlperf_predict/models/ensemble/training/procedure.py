@@ -72,7 +72,8 @@ def train(training: Training, settings: Settings) -> Ensemble:
     expected[tested] = error_scale.left_out(inputs[tested], errors[tested])
     out_of_fold = Estimate(log_times - errors, np.hypot(expected, disagreement))
     is_resource = np.isin(features.numbers, resource_columns(inputs.columns, training.roles))
-    extrapolation = Extrapolation.fit(points.numbers, features.span, is_resource, settings)
+    misfit = float(np.abs(targets - fitted).mean())
+    extrapolation = Extrapolation.fit(points.numbers, features.span, is_resource, misfit, settings)
     return Ensemble(
         features,
         float(log_times.mean()),
