@@ -6,7 +6,7 @@ Each pair of inputs has a small map of such regions, so a point costs a few look
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import combinations
 from typing import Any, Self
 
@@ -45,7 +45,7 @@ class Support:
         maps = {pair: distances for pair, distances in maps.items() if distances.any()}
         zones = {name: axes[name].zones() for pair in maps for name in pair if axes[name].is_number}
         relations = {
-            name: PowerRelation(**vars(relation) | {"tolerance": relation.tolerance + _SLACK})
+            name: replace(relation, tolerance=relation.tolerance + _SLACK)
             for name, relation in find_power_relations(inputs).items()
         }
         return cls(relations, zones, [list(pair) for pair in maps], list(maps.values()))

@@ -5,6 +5,7 @@ At a measured configuration the distance is the root of a rounding error, which 
 """
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -66,4 +67,5 @@ def _squared_distances(x: np.ndarray, y: np.ndarray) -> Iterator[np.ndarray]:
 def _squared_lengths(x: np.ndarray) -> np.ndarray:
     """Summed in four lanes, after the coordinates that fill no lane."""
     squares, whole = x.swapaxes(0, 1) ** 2, x.shape[1] // 4 * 4
-    return sum([*squares[whole:], *(squares[lane:whole:4].sum(axis=0) for lane in range(4))])[:, None]
+    lanes = [squares[lane:whole:4].sum(axis=0) for lane in range(4)]
+    return reduce(np.add, [*squares[whole:], *lanes])[:, None]
