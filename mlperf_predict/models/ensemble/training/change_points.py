@@ -15,7 +15,7 @@ def find_steps(
     an axis and the two neighbouring values that it lies between.
     """
     levels = [np.unique(axis) for axis in shares.T]
-    steps = [(axis, *values[:2].tolist()) for axis, values in enumerate(levels) if len(values) > 3]
+    steps = [(axis, values[0], values[1]) for axis, values in enumerate(levels) if len(values) > 3]
     # Other steps need two values on each side, or they could fit an outlier.
     open_gaps = [np.arange(2, len(values) - 2) for values in levels]
     for _ in range(settings.most_steps):
@@ -31,7 +31,7 @@ def find_steps(
             left @ left - gain, 1e-8
         ):
             break
-        steps.append((axis, *levels[axis][gap : gap + 2].tolist()))
+        steps.append((axis, levels[axis][gap], levels[axis][gap + 1]))
         open_gaps[axis] = open_gaps[axis][np.abs(open_gaps[axis] - gap) > 1]
         jacobian = np.column_stack([jacobian, shares[:, axis] <= levels[axis][gap]])
     return steps

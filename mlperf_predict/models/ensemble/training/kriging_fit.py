@@ -1,7 +1,7 @@
 """The kernel by marginal likelihood, and the dual coefficients (Rasmussen and Williams 2006, chapter 5)."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cholesky, lapack
@@ -28,14 +28,14 @@ class Process:
         rates: np.ndarray,
         labels: list[int],
         settings: Settings,
-    ) -> Self:
+    ) -> "Process":
         """Under log-normal priors, of which `rates` are centres. The weights guess at outliers."""
         scale = np.mean(np.sqrt(robust_weights) * residuals**2) + 1e-12
         parts = [[settings.part_variance, *rates * factor] for factor in settings.part_rates]
         centre = np.log(np.append(parts, settings.noise_variance))
         squares = _squared_distances(places, len(labels))
 
-        def unpack(logs: np.ndarray) -> Self:
+        def unpack(logs: np.ndarray) -> Process:
             table, noise = np.exp(logs[:-1].reshape(2, -1)), np.exp(logs[-1]) + settings.least_noise_variance
             return cls(Kernel(table[:, 0] * scale, table[:, 1:], labels), noise * scale, settings)
 
