@@ -36,7 +36,8 @@ MOST_PROBLEMS = 30
 FEWEST_OPTIONS = 3
 DEADLINE = 2  # times the measured best
 DEFAULTS = configure("advise", AdviceSettings, {})
-GOALS = Goals(None, DEFAULTS.efficiency, DEFAULTS.probability, DEFAULTS.level, DEFAULTS.premium)
+PREMIUM = 4  # scored beside the default, which has none
+GOALS = Goals(None, DEFAULTS.efficiency, DEFAULTS.probability, DEFAULTS.level, PREMIUM)
 
 Score = tuple[str, float]
 
@@ -104,7 +105,7 @@ def main() -> None:
             choices = [roles[role] for role in RESOURCES if role in roles]
             choices = choices or list(measurements.frame[measurements.inputs].select_dtypes("number"))
             for seed in range(arguments.seeds):
-                recipe = Recipe(method=arguments.method, seed=seed, roles=roles)
+                recipe = Recipe.default(method=arguments.method, seed=seed, roles=roles)
                 scores += [(file.stem, name, 100.0 * x) for name, x in trial(measurements, choices, recipe)]
             advance(done, len(files))
     table = pd.DataFrame(scores, columns=["table", "score", "percent"])

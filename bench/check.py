@@ -43,7 +43,7 @@ Outcome = dict[str, str | float]
 
 def fit(table: pd.DataFrame, inputs: list[str], method: str) -> TrainedRun:
     measurements = load_measurements(ReadSettings(table, inputs=inputs))
-    recipe = Recipe(method=method, roles=guess_roles(inputs), by=measurements.by)
+    recipe = Recipe.default(method=method, roles=guess_roles(inputs), by=measurements.by)
     return TrainedRun(recipe, measurements, recipe.fit(measurements), Trial(method, table[:0]), [])
 
 

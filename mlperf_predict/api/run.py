@@ -40,6 +40,8 @@ class Run:
     @classmethod
     def load(cls, *paths: str | PathLike[str]) -> Self:
         """What `run=` takes: a run's folder or a model file; a comp and a comm run; by default the latest."""
+        if not all(isinstance(path, str | PathLike) for path in paths):
+            raise UserError("Give each run as a path of its own, as in Run.load('comp', 'comm').")
         return cls([run for path in paths or [None] for run in find_runs(path, model_is_enough=True)])
 
     def __repr__(self) -> str:
@@ -52,7 +54,7 @@ class Run:
     def evaluate(self, **settings: Any) -> pd.DataFrame:
         """The scores, beside baselines and beyond the data. A run with a folder gets its metrics.json."""
         from mlperf_predict.api.evaluate import keep_metrics
-        from mlperf_predict.report.tables import score_table
+        from mlperf_predict.report.score_tables import score_table
 
         evaluations, _ = self._evaluate(settings)
         for run, evaluation in zip(self._runs, evaluations, strict=True):

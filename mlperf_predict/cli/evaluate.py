@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mlperf_predict.api.evaluate import EvaluateSettings, judge, keep_metrics, keep_report
 from mlperf_predict.messages import say
-from mlperf_predict.report.tables import score_table
+from mlperf_predict.report.score_tables import score_table
 from mlperf_predict.report.terminal import show
 from mlperf_predict.report.verdict import headline
 from mlperf_predict.runs.folders import find_runs

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mlperf_predict.api.train import make_run
 from mlperf_predict.messages import say
-from mlperf_predict.report.tables import score_table
+from mlperf_predict.report.score_tables import score_table
 from mlperf_predict.report.terminal import show
 from mlperf_predict.runs.folders import choose_folder
 from mlperf_predict.runs.train_settings import TrainSettings as Config

@@ -89,7 +89,7 @@ def _cheapest(options: Options) -> list[Answer]:
     chance, pick = next((p for p in picks if bill[safe] > goals.premium * bill[p[1]]), (0.5, likely))
     note = (
         f"It may miss the deadline: it meets it with about {chance:.0%} probability, and {needs(pick)}. "
-        f"`safe` costs {bill[safe] / bill[pick]:.3g} times as much; premium=null makes that the cheapest."
+        f"`safe` costs {bill[safe] / bill[pick]:.3g} times as much; without premium= that is the cheapest."
     )
     return [Answer("cheapest", options, pick, note), Answer("safe", options, safe, f"It meets {goal}.")]
 

@@ -147,8 +147,8 @@ def _lay_out(
 
 
 def _is_axis(runs: Sequence[TrainedRun], name: str) -> bool:
-    """A study can set its axes, but not what it probes."""
-    return all(name in run.provenance.space or not run.provenance.space for run in runs)
+    """A study can set its axes, but not what it probes; and no model lies between the values of `by`."""
+    return all(name != run.recipe.by and name in (run.provenance.space or [name]) for run in runs)
 
 
 def _grid(runs: Sequence[TrainedRun], space: InputSpace, values: Values, given: list[str]) -> pd.DataFrame:

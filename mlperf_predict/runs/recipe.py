@@ -1,17 +1,19 @@
 """The choices that decide a run, and one fit by them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from mlperf_predict.config import configure
 from mlperf_predict.models.by_group.model import ByGroup
 from mlperf_predict.models.method import TrainingStep
 from mlperf_predict.models.model import Model
 from mlperf_predict.runs.measured_counts import with_counts
+from mlperf_predict.runs.train_settings import TrainSettings
 from mlperf_predict.table.checks import check_measurements
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.roles import USUAL_NAMES
@@ -20,16 +22,24 @@ from mlperf_predict.table.splits import SplitSettings
 
 @dataclass(frozen=True)
 class Recipe:
-    model: str = "auto"  # what is predicted: comp, comm, network, or a table's own time
-    method: str = "ensemble"
-    seed: int = 0
-    device: str = "cpu"
+    model: str  # what is predicted: comp, comm, network, or a table's own time
+    method: str
+    seed: int
+    device: str
+    split: SplitSettings
     options: dict[str, Any] = field(default_factory=dict)  # the method's own settings
     roles: dict[str, str] = field(default_factory=dict)  # role: column
-    split: SplitSettings = field(default_factory=SplitSettings)
-    drop_outliers: bool = False
+    drop_outliers: bool = False  # a run of format 1 dropped them from its table instead
     scaling: str | None = None  # weak or strong; None in a run of format 1
     by: str | None = None  # the input for each of whose values there is a model
+
+    @classmethod
+    def default(cls, **changes: Any) -> Self:
+        """The recipe of conf/train.yaml."""
+        usual = _usual_settings()
+        return replace(
+            cls(usual.model.name, usual.method.name, usual.seed, usual.device, usual.split), **changes
+        )
 
     def predictor(self, measurements: Measurements) -> Model:
         """A new, unfitted predictor for `measurements`."""
@@ -59,6 +69,11 @@ class Recipe:
             lower_bounds=(stopped[inputs], stopped[TIME]) if len(stopped) else None,
             on_step=on_step,
         )
+
+
+@cache
+def _usual_settings() -> TrainSettings:
+    return configure("train", TrainSettings, {})
 
 
 def _inliers(measurements: Measurements) -> np.ndarray:

@@ -122,7 +122,9 @@ class TrainedRun:
             provenance=Provenance(derived=model._schema.derived),
             quantity=Quantity("other", ""),
         )
-        return cls(Recipe(method=model.method), measurements, model, Trial(model.method, pd.DataFrame()), [])
+        return cls(
+            Recipe.default(method=model.method), measurements, model, Trial(model.method, pd.DataFrame()), []
+        )
 
 
 def input_names(runs: Sequence[TrainedRun]) -> list[str]:

@@ -20,12 +20,12 @@ TEST_SHARE = 0.2
 RUNS_ON_A_NEW_MACHINE = 3
 
 
-@dataclass
+@dataclass(kw_only=True)
 class SplitSettings:
     """Each size is a share of the configurations if below 1, and otherwise a count."""
 
     train: float | None = None  # all that is left
-    validation: float = 0.1
+    validation: float
     test: float | None = None  # a fifth, or cross-validation on a small table
     folds: int | None = None
 

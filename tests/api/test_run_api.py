@@ -143,3 +143,7 @@ def test_predictions_keep_the_index_of_their_points(runs):
     assert by_index.tolist() == pytest.approx(points["time"].tolist(), rel=0.05)
     with pytest.raises(UserError, match="no table"):
         train(runs.to_numpy())
+
+
+def test_suggest_offers_only_groups_that_have_a_model():
+    assert set(train("runs.csv", by="size").suggest()["size"]) <= {100, 200, 400, 800, 1600}

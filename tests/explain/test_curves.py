@@ -30,7 +30,7 @@ def table():
 def fitted(table, **study):
     provenance = Provenance(derived={"cells": "size ** 2"}, **study)
     measurements = Measurements(table, ["p", "size", "switch", "cells"], provenance=provenance)
-    return train(measurements, Recipe(method="log"))
+    return train(measurements, Recipe.default(method="log"))
 
 
 def along(run, axis):
@@ -88,7 +88,7 @@ def test_the_other_part_learns_from_inputs_that_the_run_left_out(table):
     measurements = Measurements(
         table, ["p", "size"], target="comp_time", provenance=Provenance(inputs=["p", "size", "switch"])
     )
-    run = with_all_inputs(train(measurements, Recipe(method="log")))
+    run = with_all_inputs(train(measurements, Recipe.default(method="log")))
     curve = along(run, "p").trace([{"size": 10, "switch": 1}], find_parts([run]))[0]
     assert curve.value == pytest.approx(100 / curve.x + 2 * curve.x, rel=1e-3)
 
@@ -98,14 +98,14 @@ def test_a_curve_stops_where_a_derived_input_has_no_value(table):
     measurements = Measurements(
         table.assign(room=np.sqrt(10 - table["p"])), ["p", "size", "room"], provenance=provenance
     )
-    curve = along(train(measurements, Recipe(method="log")), "p").trace([{"size": 10}])[0]
+    curve = along(train(measurements, Recipe.default(method="log")), "p").trace([{"size": 10}])[0]
     assert curve.x.tolist() == list(range(1, 11))
 
 
 def run_of(table, quantity=None, **recipe):
     inputs = [name for name in table if name != "time"]
     measurements = Measurements(table, inputs, quantity=quantity or Quantity())
-    return train(measurements, Recipe(method="log", roles=guess_roles(inputs), **recipe))
+    return train(measurements, Recipe.default(method="log", roles=guess_roles(inputs), **recipe))
 
 
 def efficiency(curves):

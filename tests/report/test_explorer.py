@@ -182,7 +182,7 @@ def test_a_large_design_gives_a_bounded_page_that_says_so():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({name: 2 ** rng.integers(12, size=600) for name in "abcd"})
     table = table.assign(job=rng.integers(60, size=600).astype(str), time=table["a"] / table["b"])
-    run = training.train(Measurements(table, [*"abcd", "job"]), Recipe(method="log"))
+    run = training.train(Measurements(table, [*"abcd", "job"]), Recipe.default(method="log"))
     data = explorer_data(find_curves(run)[:2], None)
     assert (
         MOST_POINTS / 2

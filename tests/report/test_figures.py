@@ -33,7 +33,8 @@ def run():
     table = pd.DataFrame({"np": ranks, "time": 1e3 / np.sqrt(ranks)})
     provenance = Provenance(kind="simulated", study={"units": {"np": "ranks"}})
     return train(
-        Measurements(table, ["np"], provenance=provenance), Recipe(method="log", roles={"processors": "np"})
+        Measurements(table, ["np"], provenance=provenance),
+        Recipe.default(method="log", roles={"processors": "np"}),
     )
 
 
@@ -107,7 +108,7 @@ def test_each_new_machine_gets_its_own_errors(run):
 
 
 def test_call_paths_keep_the_end_that_tells_them_apart(run):
-    profile = replace(run, recipe=Recipe(by="region"))
+    profile = replace(run, recipe=Recipe.default(by="region"))
     paths = ["main", "main->a->send", "main->b->send", "main->b->solve"]
     assert values_of(profile, "region", paths) == ["main", "a->send", "b->send", "solve"]
     assert values_of(run, "route", paths) == paths

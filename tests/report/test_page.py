@@ -61,7 +61,7 @@ class Page(HTMLParser):
 def fitted(table, folder, kind="measured", **recipe):
     inputs = [name for name in table if name != "time"]
     measurements = Measurements(table, inputs, provenance=Provenance(kind=kind))
-    recipe = Recipe(**{"method": "log", "roles": guess_roles(inputs)} | recipe)
+    recipe = Recipe.default(**{"method": "log", "roles": guess_roles(inputs)} | recipe)
     return replace(train(measurements, recipe), folder=folder)
 
 
@@ -209,7 +209,7 @@ def test_any_target_keeps_its_name_and_unit(tmp_path, quantity, power, law):
     nodes = 2.0 ** np.arange(8)
     table = pd.DataFrame({"nodes": nodes, "time": 64 * nodes**power})
     measurements = Measurements(table, ["nodes"], target="amount", quantity=quantity)
-    run = train(measurements, Recipe(method="log", roles={"nodes": "nodes"}))
+    run = train(measurements, Recipe.default(method="log", roles={"nodes": "nodes"}))
     evaluation = evaluate(run, [])
     drawn = figures(run, evaluation, ReportSettings())
     assert drawn["scaling-1"].axes[0].get_ylabel() == f"amount ({quantity.unit})"
@@ -229,7 +229,7 @@ def test_regions_are_ranked_but_machines_are_not_added_up(tmp_path, by, names):
     table = pd.DataFrame(product([2, 4, 8, 16, 32], names), columns=["ranks", by])
     table["time"] = np.where(table[by] == names[0], 10, table["ranks"] ** 2 / 1024)
     measurements = Measurements(table, ["ranks", by], by=by)
-    run = train(measurements, Recipe(method="log", roles={"processors": "ranks"}, by=by))
+    run = train(measurements, Recipe.default(method="log", roles={"processors": "ranks"}, by=by))
     gallery = Gallery(run, evaluate(run, []), ReportSettings(), contributions_of(run))
     if by == "machine":
         assert gallery.regions is None

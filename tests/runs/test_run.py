@@ -25,7 +25,7 @@ def test_a_run_comes_back_as_it_was_saved(tmp_path):
         skipped=[SkippedRow("runs.csv", 3, "empty")],
         provenance=Provenance(kind="simulated", constraints=["größe < 99"]),
     )
-    run = train(measurements, Recipe(method="log", seed=3, roles={"processors": "größe"}))
+    run = train(measurements, Recipe.default(method="log", seed=3, roles={"processors": "größe"}))
     run.save(tmp_path)
     loaded = TrainedRun.load(tmp_path)
     pd.testing.assert_frame_equal(loaded.measurements.frame, frame)

@@ -15,7 +15,7 @@ def numbered(count):
 @settings(max_examples=100, deadline=None, derandomize=True)
 @given(st.integers(4, 200), st.integers(0, 99))
 def test_each_fold_parts_the_table_and_a_fifth_at_least_is_tested(count, seed):
-    folds = split(numbered(count), SplitSettings(), seed)
+    folds = split(numbered(count), SplitSettings(validation=0.1), seed)
     for fold in folds:
         assert sorted([*fold.train, *fold.validation, *fold.test]) == list(range(count))
     tested = np.concatenate([fold.test for fold in folds])
@@ -29,7 +29,9 @@ def test_counts_can_be_fixed():
 
 
 def test_the_seed_decides_the_split():
-    first, again, other = (split(numbered(50), SplitSettings(), seed)[0].test.tolist() for seed in (0, 0, 1))
+    first, again, other = (
+        split(numbered(50), SplitSettings(validation=0.1), seed)[0].test.tolist() for seed in (0, 0, 1)
+    )
     assert first == again != other
 
 
@@ -37,7 +39,7 @@ def test_the_seed_decides_the_split():
 @pytest.mark.parametrize("seed", range(10))
 def test_a_rare_category_is_never_tested_unseen(count, seed):
     inputs = numbered(count).assign(machine=["lone", "pair", "pair"] + ["usual"] * (count - 3))
-    for fold in split(inputs, SplitSettings(), seed):
+    for fold in split(inputs, SplitSettings(validation=0.1), seed):
         assert set(inputs["machine"][fold.test]) <= set(inputs["machine"][fold.train])
         assert len(fold.test) > 0
 
@@ -48,7 +50,7 @@ def test_a_rare_category_is_never_tested_unseen(count, seed):
 )
 def test_impossible_sizes_are_refused(sizes):
     with pytest.raises(UserError, match=r"split\."):
-        split(numbered(30), SplitSettings(**sizes), seed=0)
+        split(numbered(30), SplitSettings(**{"validation": 0.1} | sizes), seed=0)
 
 
 def test_scale_out_tests_the_large_end_only():
