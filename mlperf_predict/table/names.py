@@ -32,6 +32,7 @@ REPETITION_WORDS = vocabulary(
     "run rep repetition repeat replicate trial try attempt sample iter iteration measurement test exp "
     "experiment execution exec round r lauf messung essai"
 )
+REMARK_WORDS = vocabulary("note notes comment comments remark remarks description")
 # `time_limit` and `simulated_time` are chosen before a run, not measured by it.
 _SETTING_WORDS = vocabulary(
     "limit timeout budget interval slice window horizon simulated physical sleep delay points zone"

@@ -30,7 +30,7 @@ SECONDS = {
 }
 SIZE = re.compile(r"(?P<prefix>[kmgt])?(?P<binary>(?<=.)i)?(?P<bytes>b|bytes?)?", re.IGNORECASE)
 _RATE = re.compile(
-    r"[kmgtpe]?(?:flops|lups|bps|hz)|[kmgt]?(?:ops|teps)|[kmgt]ips|[fqrt]ps|iops|sypd", re.IGNORECASE
+    r"[kmgtpe]?(?:flops|lups|bps|hz)|[kmgt]?(?:ops|teps)|[kmgt]ips|[mg]ups|[fqrt]ps|iops|sypd", re.IGNORECASE
 )
 _ENERGY = re.compile(r"[kmu]?(?:j|joules?|wh?|watts?)", re.IGNORECASE)
 

@@ -17,9 +17,10 @@ def sheet(**columns):
 
 
 @pytest.mark.parametrize(
-    "name", ["Speedup (times)", "ideal time", "time saved (%)", "node-hours", "steps per unit time"]
+    "name",
+    ["Speedup (times)", "ideal time", "time saved (%)", "node-hours", "steps per unit time", "queue_time"],
 )
-def test_what_was_worked_out_from_times_is_not_taken_for_one(table, name):
+def test_what_no_run_took_is_not_the_time(table, name):
     text = sheet(p=RUNS["p"], **{name: [10.5, 19.1, 37.2, 61.9]}, measured=TIMES)
     with pytest.raises(UserError, match=r"predict: data\.target=measured\."):
         table(text)
@@ -45,12 +46,24 @@ def test_a_refusal_names_the_cause(table, text, cause):
     [
         {"T1": [40.1] * 4},
         {"Speedup": ["1x", "1.9x", "3.6x", "6.6x"]},
+        {"newton_its": [5, 5, 6, 7]},
+        {"comm": [0, 2, 3, 3], "comp": [40.2, 18.9, 8.3, 3.1]},
         {"log2 p": [0, 1, 2, 3]},
         {"inverse": [1, 0.5, 0.25, 0.125]},
     ],
 )
 def test_results_and_formulas_are_no_inputs(table, other):
     assert table(sheet(p=RUNS["p"], **other, time=TIMES)) == RUNS
+
+
+def test_a_factor_beside_the_wall_clock_is_no_input(table):
+    columns = {"wall clock": TIMES, "vs. one core": ["1.0x", "1.9x", "3.6x", "6.6x"]}
+    assert table(sheet(p=RUNS["p"], **columns)) == RUNS
+
+
+def test_snakemakes_columns_in_a_sheet_that_was_edited(table):
+    columns = {"h:m:s": ["0:00:40"] * 4, "Max RSS": [90.5, 91.2, 97.0, 99.9], "Remarks": ["checked"] * 4}
+    assert table(sheet(p=RUNS["p"], s=TIMES, **columns)) == RUNS
 
 
 def test_another_versions_times_are_no_input_though_whole_numbers(table):
@@ -72,7 +85,9 @@ def test_counts_as_people_write_them(table, cells, counts):
     assert table(sheet(p=cells, time=TIMES))["p"] == counts
 
 
-@pytest.mark.parametrize(("name", "good", "bad"), [("check", "OK", "NOT OK"), ("test_passed", True, False)])
+@pytest.mark.parametrize(
+    ("name", "good", "bad"), [("check", "OK", "NOT OK"), ("test_passed", True, False), ("verification", 1, 0)]
+)
 def test_a_run_with_a_wrong_result_is_skipped(table, name, good, bad):
     assert table(sheet(p=[1, 2, 4, 8, 16], time=[*TIMES, 0.1], **{name: [good] * 4 + [bad]})) == RUNS
 
@@ -106,6 +121,7 @@ def test_a_block_that_repeats_another_is_repetitions(table):
     "body",
     [
         "|1|_40.2_|\n|2|**20.9** 🚀|\n|4|$11.3 \\pm 0.2$|\n|8|6.1[^a]|\n",
+        "|1|40.2(3)|\n|2|~~25.0~~ 20.9|\n|4|11.3|\n|8|6.1|\n",
         "|1|40200|\n|2|20900|\n|4|11300|\n|8|6100|\n\nAll times are in milliseconds.\n",
     ],
 )
@@ -143,7 +159,7 @@ def test_harnesses_keep_different_things_apart(table):
     assert table(json.dumps(results))["jvm_args"] == ["-Xint", "-Xcomp"]
 
 
-@pytest.mark.parametrize(("name", "target"), [("tps", "TPS"), ("ns_per_day", "ns/day")])
+@pytest.mark.parametrize(("name", "target"), [("tps", "TPS"), ("GUPS", "gups"), ("ns_per_day", "ns/day")])
 def test_a_rate_is_never_seconds(tmp_path, name, target):
     (path := tmp_path / "rates.csv").write_text(sheet(p=RUNS["p"], **{name: TIMES}))
     assert read_measurements(path, target=target).attrs["unit"].casefold() == target.casefold()

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.io.layout.evidence import SAMPLE_ROWS, is_timestamp
-from mlperf_predict.table.names import says, vocabulary, words
+from mlperf_predict.table.names import REMARK_WORDS, says, vocabulary, words
 from mlperf_predict.table.roles import guess_roles
 
 _COUNTER_WORDS = vocabulary(
@@ -14,14 +14,13 @@ _MAYBE_COUNTER_WORDS = vocabulary(
     "trial trials iteration iter sample round test experiment exp measurement runs reps repetitions try i"
 )
 _COUNTER_FILLER = vocabulary("no nr num number n job random level")
-_REMARK_WORDS = vocabulary("note notes comment comments remark remarks description")
 
 
 def bookkeeping_reason(name: str, column: pd.Series) -> str | None:
     """What a column's own name and values show."""
     if is_timestamp(name, column):
         return "a timestamp"
-    if says(name, _REMARK_WORDS) and column.dtype.kind != "f":
+    if says(name, REMARK_WORDS) and column.dtype.kind != "f":
         return "a remark"
     return "a row or repetition number" if _is_counter(name, column) else None
 

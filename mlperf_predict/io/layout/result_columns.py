@@ -5,7 +5,7 @@ a property of the network in the next.
 """
 
 import re
-from itertools import permutations
+from itertools import combinations, permutations
 
 import numpy as np
 import pandas as pd
@@ -49,7 +49,7 @@ _PROFILE_COLUMNS = {"comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_me
 _SERIAL_WORDS = vocabulary("serial sequential seq secuencial seriell baseline")
 _TEXTBOOK_SERIAL = re.compile(r"T_?[1s]|T\((?:[nN], ?)?1\)")
 _ITERATION_WORDS = vocabulary(
-    "iterations iteration iters iter niter niters its nits restarts retries taken needed"
+    "iterations iteration iters iter niter niters its nits restarts retries taken needed converge"
 )
 
 
@@ -95,6 +95,9 @@ def _by_numbers(
     reasons = {
         name: "it follows from the time" for name in trailing if _follows_the_time(name, frame, leading)
     }
+    for pair in combinations(later[:20], 2):
+        if np.allclose(frame[pair[0]] + frame[pair[1]], frame[TIME], rtol=1e-3, atol=0):
+            reasons |= dict.fromkeys(pair, "a part of the time")
     chosen = [name for name in columns if name not in reasons and name not in measured]
     reasons = {
         name: "a result of the run" for name in measured if _is_outcome(name, frame, chosen, is_nameless)
@@ -112,10 +115,12 @@ def _by_name(name: str, frame: pd.DataFrame, after_target: bool) -> str | None:
         name in (*_PROFILE_COLUMNS, "imbalance") and set(frame) >= _PROFILE_COLUMNS
     ):
         return "a result of the run"
-    if is_speedup(name) and (column.dtype.kind == "f" or str(column.iloc[-1])[:1].isdigit()):  # 1.9x
-        return "a result of the run"
     if column.dtype.kind != "f":
-        return None
+        is_factor = re.fullmatch(r"\d+(?:[.,]\d+)? ?[x\u00d7]|[x\u00d7] ?[\d.,]+", str(column.iloc[-1]))
+        is_ratio = is_speedup(name) or (after_target and re.search("[.,]", str(column.iloc[-1])))
+        return "a result of the run" if is_factor and is_ratio else None
+    if is_speedup(name):
+        return "a result of the run"
     if is_timing(name) and says(name, LIMIT_WORDS):
         return "a time limit"
     if is_timing(name) and (says(name, TIME_WORDS) or any(part.endswith(TIME) for part in parts)):
@@ -159,7 +164,8 @@ def _is_setting(name: str, frame: pd.DataFrame, inputs: list[str], after_target:
 def _looks_measured(name: str, column: pd.Series, among_unnamed_times: bool) -> bool:
     """Uneven numbers. Where the target's name shows no time, its neighbours' names need not either."""
     if says(name, _ITERATION_WORDS):
-        return round_share(column, digits=1) < 1 and not (column.dropna() % 5 == 0).all()
+        counts = column[column > 1]
+        return not ((counts % 5 == 0).all() or (np.log2(counts) % 1 == 0).all())
     if has_levels(column):
         return False
     if among_unnamed_times:

@@ -44,10 +44,10 @@ _WHOLE_RUN_WORDS = vocabulary(
     "total overall wall clock real run exec execution taken measured in of to solution t"
 )
 LIMIT_WORDS = vocabulary("req requested reserved allocated allotted")
-# Worked out from times, but no run took that long: `ideal time`, `time (%)`, `node-hours`, `steps per time`.
-_WORKED_OUT = re.compile(
+# No run took that long: `ideal time`, `time (%)`, `node-hours`, `steps per time`, `queue_time`.
+_NO_RUN_TIME = re.compile(
     r"\b(?:ideal|theoretical|expected|predicted|estimated|relative|normali[sz]ed|saved|ratio|faster|percent)\b"
-    r"|%|\b(?:node|core|gpu) (?:hours?|hrs?|h)\b|\bper (?:unit )?time$"
+    r"|\bqueued?\b|%|\b(?:node|core|gpu) (?:hours?|hrs?|h)\b|\bper (?:unit )?time$"
 )
 
 
@@ -122,10 +122,10 @@ def _rank(name: str) -> int | None:
     rest = {word for word in words(name) if word not in TIME_WORDS and (word not in SECONDS or word == "min")}
     if time_unit(name) == SECONDS["min"]:
         rest.discard("min")
-    if says(name, SPREAD_WORDS | LIMIT_WORDS) or _WORKED_OUT.search(" ".join(words(name))):
+    if says(name, SPREAD_WORDS | LIMIT_WORDS) or _is_no_run_time(name):
         return None
     if not is_timing(name):
-        if (rest & {"wall", "real"} and rest <= {"t", "wall", "real"}) or rest == {"t", "total"}:
+        if (rest & {"wall", "real"} and rest <= {"t", "wall", "real", "clock"}) or rest == {"t", "total"}:
             return _WALL
         is_bare = rest and rest <= AVERAGE_WORDS | {"t", "wall", "real"} and not quantity_named(name)
         return (_BARE_MEDIAN if "median" in rest else _LETTER) if is_bare else None
@@ -140,6 +140,10 @@ def _rank(name: str) -> int | None:
     if says(name, vocabulary("min max cpu cputime user sys system")):
         return _EXTREME
     return _MEAN_OF_PART if says(name, AVERAGE_WORDS) else _PART
+
+
+def _is_no_run_time(name: str) -> bool:
+    return bool(_NO_RUN_TIME.search(" ".join(words(name))))
 
 
 def _doubt(name: str, frame: pd.DataFrame, plain_times: list[str]) -> str | None:
@@ -222,7 +226,7 @@ def _remedy(table: TypedTable, doubted: list[str]) -> str:
     numeric = [name for name in frame if frame[name].dtype.kind == "f"]
     measured = [name for name in _measured(frame) + _clocks(frame) if name not in doubted] or numeric[1:]
     measured = [name for name in measured if not is_speedup(name) and not says(name, SPREAD_WORDS)]
-    measured = [name for name in measured if not _WORKED_OUT.search(" ".join(words(name)))] or measured
+    measured = [name for name in measured if not _is_no_run_time(name)] or measured
     choices = [shlex.quote(f"data.target={name}") for name in dict.fromkeys([*measured[:6], *doubted])]
     remedy = f"Name the column to predict: {' or '.join(choices) or 'data.target'}."
     if not doubted and sum(not quantity_named(name) for name in numeric if name != frame.columns[0]) > 1:

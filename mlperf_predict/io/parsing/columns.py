@@ -66,7 +66,7 @@ class ColumnReader:
                 return plain
         holds_times = holds_times or is_timing(name) or name.casefold() in ("real", "user", "sys", "wall")
         if holds_times:  # a spread or a speed-up may follow in brackets
-            text = text.str.replace(r"^(\d[^()]*?) \((?:\+/-|[±x])? ?\d[^()]*\)$", r"\1", regex=True)
+            text = text.str.replace(r"^(\d[^()]*?) ?\((?:\+/-|[±x])? ?\d[^()]*\)$", r"\1", regex=True)
         elif _has_remarks(text):
             text = text.str.replace(_REMARK, "", regex=True)
         codes, distinct = text.factorize()

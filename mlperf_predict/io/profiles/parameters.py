@@ -13,27 +13,18 @@ _PARAMETER = r"([^\W\d]+)(\d+(?:[.,]\d+)?)"
 _FOLDER = re.compile(rf"(?:[^.]*\.)?((?:{_PARAMETER}\.?)+)")
 _NO_PREFIX = re.compile(r"(p|n|np|ranks|procs|nodes)\d+\.")  # unlike a program's name, such as cp2k or app2
 _REPETITION = re.compile(r"\.r\d+$")
+# These count runs, and describe none.
+_COUNTERS = ("r", "run", "rep", "repetition", "trial", "job", "case", "exp", "batch")
 
 
 def folder_parameters(file: Path) -> dict[str, Any]:
     name = _REPETITION.sub("", file.absolute().parent.name)
     found = _FOLDER.fullmatch(f".{name}" if _NO_PREFIX.match(name) else name)
     pairs = re.findall(_PARAMETER, found[1]) if found else []
-    numbered = (
-        "r",
-        "run",
-        "rep",
-        "repetition",
-        "trial",
-        "job",
-        "case",
-        "exp",
-        "batch",
-    )  # these count runs, and describe none
     return {
         name.strip("_"): float(value.replace(",", "."))
         for name, value in pairs
-        if name.strip("_").casefold() not in ("", *numbered)
+        if name.strip("_").casefold() not in ("", *_COUNTERS)
     }
 
 

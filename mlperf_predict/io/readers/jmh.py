@@ -1,12 +1,11 @@
 """JMH's results: JSON, CSV, and the table at the end of its output."""
 
 import re
-from typing import Any
 
 from mlperf_predict.io.parsing.typed_table import type_columns
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers import delimited
-from mlperf_predict.io.readers.raw_table import RawTable, frame_of, spelt_as
+from mlperf_predict.io.readers.raw_table import RawTable, frame_of, parameters, spelt_as
 from mlperf_predict.io.readers.source import Source, expecting
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.units import SECONDS, scale, seconds_in
@@ -39,10 +38,10 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         table.frame[TIME] = [_seconds(score, unit) for score, unit in scores]
     if any(unit.startswith("ops/") for unit in table.frame.get("unit", [])) and settings.target is None:
         table.notes.append("A throughput is read as the time an operation. For ops/s, set data.target=score.")
-    parameters = [name for name in table.frame if name not in _OWN]
+    given = [name for name in table.frame if name not in _OWN]
     table.details = ["jdk", "jvm_args"]
-    table.inputs = ["benchmark", "mode", "threads", *table.details, *parameters]
-    table.target, table.unit, table.absent = TIME, "s", dict.fromkeys(parameters, 0.0)
+    table.inputs = ["benchmark", "mode", "threads", *table.details, *given]
+    table.target, table.unit, table.absent = TIME, "s", dict.fromkeys(given, 0.0)
     return table
 
 
@@ -54,7 +53,7 @@ def _from_json(source: Source) -> RawTable:
         metric = result["primaryMetric"]
         row |= {"jdk": result.get("jdkVersion"), "score": float(metric["score"]), "unit": metric["scoreUnit"]}
         row["jvm_args"] = " ".join(result.get("jvmArgs") or []) or None
-        rows.append((line, row | _parameters(result.get("params") or {})))
+        rows.append((line, row | parameters(result.get("params") or {}, _OWN)))
     return RawTable(frame_of(rows, names=("benchmark", "jdk")))
 
 
@@ -64,7 +63,7 @@ def _from_csv(source: Source, settings: ReadSettings) -> RawTable:
     # Profilers and percentiles add rows, named as in `Sort.run:gc.time`.
     table.frame = frame[~frame["benchmark"].str.contains(":")]
     given = {name[6:].strip(): table.frame[name] for name in frame if name.casefold().startswith("param:")}
-    table.frame = table.frame.filter(_OWN).assign(**_parameters(given))
+    table.frame = table.frame.filter(_OWN).assign(**parameters(given, _OWN))
     return table
 
 
@@ -74,14 +73,10 @@ def _from_text(source: Source) -> RawTable:
         if header := _HEADER.match(text):
             names = re.findall(r"\w+", header[1])
         elif names is not None and (row := _ROW.fullmatch(text)):
-            given = _parameters(dict(zip(names, row[2].split(), strict=True)))
+            given = parameters(dict(zip(names, row[2].split(), strict=True)), _OWN)
             score = "" if row[4].startswith("\u2248") else row[4]  # only its order of magnitude
             rows.append((line, {"benchmark": row[1], "mode": row[3], "score": score, "unit": row[5]} | given))
     return RawTable(frame_of(rows))
-
-
-def _parameters(given: dict[str, Any]) -> dict[str, Any]:
-    return {f"param_{name}" if name in _OWN else name: value for name, value in given.items()}
 
 
 def _seconds(score: float, unit: str) -> float:

@@ -148,11 +148,11 @@ def _records(expressions: list[str], text: str) -> list[tuple[int, dict[str, str
 
 
 def _program(source: Source) -> _Program | None:
-    for program in PROGRAMS.values():
-        # A document that quotes a log has its runs in a table.
-        if program.marker not in source.text or is_drawn(source.head):
-            continue
-        text = _bare_text(source)
+    marked = [program for program in PROGRAMS.values() if program.marker in source.text]
+    if not marked or is_drawn(source.head):  # a document that quotes a log has its runs in a table
+        return None
+    text = _bare_text(source)
+    for program in marked:
         runs = sum(TIME in record for _, record in _records(program.patterns, text))
         # Times that name no run are taken only where no other line may say how the runs differ.
         if runs and (program.inputs or len(_other_lines_with_numbers(program, text)) <= 2 * (runs == 1)):

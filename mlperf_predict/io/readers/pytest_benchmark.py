@@ -1,12 +1,12 @@
 """pytest-benchmark's JSON, from --benchmark-json or --benchmark-save."""
 
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.readers.raw_table import RawTable, frame_of
+from mlperf_predict.io.readers.raw_table import RawTable, frame_of, parameters
 from mlperf_predict.io.readers.source import Source, expecting
 from mlperf_predict.table.measurements import TIME
 
 _STATISTICS = ("min", "max", "mean", "median", "ops")  # each for one call, in seconds
-_OWN = ("benchmark", "cpu", "python", *_STATISTICS)
+_OWN = ("benchmark", "cpu", "python", *_STATISTICS, TIME)
 
 
 def recognises(source: Source) -> bool:
@@ -25,9 +25,7 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
             given = entry.get("params") or {}
             name = entry[naming]
             row = {"benchmark": name.partition("[")[0] if given else name, **common}
-            row |= {
-                f"param_{name}" if name in (*_OWN, TIME) else name: value for name, value in given.items()
-            }
+            row |= parameters(given, _OWN)
             rows.append((line, row | {name: entry["stats"].get(name) for name in _STATISTICS}))
     frame = frame_of(rows, names=("benchmark", "cpu", "python"))
     inputs = [name for name in frame if name not in _STATISTICS]

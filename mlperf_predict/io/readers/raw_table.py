@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from mlperf_predict.io.readers.source import check_size
+from mlperf_predict.table.names import match
 from mlperf_predict.table.provenance import Provenance
 
 TEXT = "string[pyarrow]"
@@ -51,9 +52,14 @@ def frame_of(rows: list[tuple[int, dict[str, Any]]], names: tuple[str, ...] = ()
     return frame.astype({name: NAME for name in names if name in frame and frame[name].dtype == TEXT})
 
 
+def parameters(given: dict[str, Any], own: tuple[str, ...]) -> dict[str, Any]:
+    """A benchmark's parameters, under names that the tool's own columns do not have."""
+    return {f"param_{name}" if name in own else name: value for name, value in given.items()}
+
+
 def spelt_as(frame: pd.DataFrame, known: tuple[str, ...]) -> pd.DataFrame:
-    """A tool's own columns in its own small letters. The user's keep their case."""
-    return frame.rename(columns={name: name.casefold() for name in frame if name.casefold() in known})
+    """A tool's own columns as it spells them. The user's stay as they are."""
+    return frame.rename(columns={found: name for name in known if (found := match(name, frame))})
 
 
 def with_text_cells(frame: pd.DataFrame) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers import delimited, records
 from mlperf_predict.io.readers.raw_table import RawTable, frame_of, spelt_as
 from mlperf_predict.io.readers.source import Source
+from mlperf_predict.table.names import REMARK_WORDS, says
 
 _UNITS = dict.fromkeys(("max_rss", "max_vms", "max_uss", "max_pss", "io_in", "io_out"), "MiB")
 _UNITS |= {"mean_load": "%", "cpu_usage": ""}
@@ -31,7 +32,9 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
     table.inputs = [
         name
         for name in frame
-        if name not in _NO_INPUTS and not name.startswith(("resources.", "input_size_mb."))
+        if name not in _NO_INPUTS
+        and not name.startswith(("resources.", "input_size_mb."))
+        and not says(name, REMARK_WORDS)
     ]
     return table
 

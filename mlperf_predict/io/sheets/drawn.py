@@ -15,9 +15,9 @@ _BAR = re.compile(r"(?<!\\)\|")
 _MARKUP = re.compile(
     r"(\*\*|__|`|\*|^[_$](?=\d))(?=\S)(.+?)(?<=\S)\1|\[([^\[\]]*)\]\([^()]*\)|</?(?:b|i|em|strong|code)>"
 )
-# A footnote's mark, or an emoji after a figure.
+# A footnote's mark, a figure that was struck out, or an emoji after one.
 _ORNAMENT = re.compile(
-    r"(?<=[^\s\d])<sup>\w{1,3}</sup>| ?\[\^\w+\]|(?<=\S) [\u26a1\u2b50\U0001f300-\U0001faff]+$"
+    r"(?<=[^\s\d])<sup>\w{1,3}</sup>| ?\[\^\w+\]|^~~[^~]+~~ +|(?<=\S) [\u26a1\u2b50\U0001f300-\U0001faff]+$"
 )
 
 
