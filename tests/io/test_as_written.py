@@ -32,6 +32,7 @@ def test_what_no_run_took_is_not_the_time(table, name):
     [
         (sheet(p=RUNS["p"], **{"time (ps)": [100, 100, 200, 200], "cost (s)": TIMES}), "look chosen"),
         ("step time residual\n1 0.1 0.0131\n2 0.2 0.0042\n3 0.3 0.0007\n", "equal steps"),
+        ("p,time (\ufffds)\n1,40.2\n2,20.9\n", "data.unit"),
         ("np=1, time=40.2\nnp=2, time=20.9\n", "data.pattern"),
         ("threads,time,ranks,time\n1,4.1,1,4.3\n2,2.2,8,0.7\n", "data.table"),
     ],

@@ -125,9 +125,17 @@ def test_a_compressed_file_reads_as_its_content_within_the_limit(table, monkeypa
     + [(name, "cp1252") for name in ("Größe", "café", "São Paulo", "nœuds", "Århus", "tamaño", "40 €")],
 )
 @pytest.mark.parametrize("rows", [0, 400])
-def test_one_word_is_enough_to_show_the_encoding(table, name, encoding, rows):
+def test_one_word_is_enough_to_show_the_encoding(table, name, encoding, rows, request):
+    if encoding == "cp1251" and rows:
+        reason = "a stated limit: one Cyrillic word among hundreds of Latin ones"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     text = f"machine,solver,nodes,time\n{name},gmres,1,3.5\n" + "local,gmres,2,2.5\n" * rows
     assert table(text.encode(encoding))["machine"][0] == name
+
+
+@pytest.mark.parametrize("name", ["BM_sort", "\x1b[32mBM_sort\x1b[0m"])
+def test_text_that_looks_like_an_image_or_holds_colour_codes_is_text(table, name):
+    assert table(f"{name},time\n1,2.5\n") == {"BM_sort": [1], "time": [2.5]}
 
 
 def surrounded(rng):

@@ -94,7 +94,7 @@ def header_unit(name: str, others: list[str], has_setting: bool) -> Fraction | N
     """The unit in the time column's name. An error where the name hints at one that cannot be trusted."""
     unit = time_unit(name)
     scaled = re.search(
-        r"[(\[][^=)\]]*(?:\de-?\d|10\^|x ?10|10+ ?[mun]?s\b|cycles|ticks)", name, re.IGNORECASE
+        r"[(\[][^=)\]]*(?:\de-?\d|10\^|x ?10|10+ ?[mun]?s\b|cycles|ticks|\ufffd)", name, re.IGNORECASE
     )
     is_minimum = any(says(other, AVERAGE_WORDS | {"max"}) for other in others if other != name)
     if scaled or (unit is None and words(name)[-1:] in (["min"], ["m"]) and not is_minimum):

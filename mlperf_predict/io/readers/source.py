@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+import chardet
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.table.names import words
@@ -22,8 +22,8 @@ MAX_CELLS = 200_000_000
 MAX_NESTING = 50
 
 _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
-# In order of preference. A table has too few words to tell more code pages apart.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
+# A table has too few words to tell more of them apart: with utf-16-be, its figures are taken for Chinese.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252", "cp1251"]
 _JSON_START = re.compile(r'\A\s*[{\[](?=\s*["{}\[\]])|^(?:\[\s*)?\{\s*"', re.MULTILINE)
 _COMMENTS_BEFORE_JSON = re.compile(r'(?:\s*+(?:(?:#|//).*+|/\*(?s:.*?)\*/))++(?=\s*+(?:\[\s*+)?\{\s*+")')
 
@@ -51,7 +51,9 @@ class Source:
     @cached_property
     def text(self) -> str:
         """With Unix line ends and composed accents; no colour codes, Markdown fence or JSON preamble."""
-        text = _decoded(self.content)
+        found = chardet.detect(self.content, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)
+        # It names no encoding for plain text that holds colour codes, or that starts as an image does: BM.
+        text = self.content.decode(found["encoding"] or "utf-8", errors="replace")
         if len(re.findall(r"[\x01-\x07\x0e-\x1a]", text[:2000])) > 20:
             raise NoMeasurementsError("not text, xlsx or Parquet. Save it as CSV or xlsx.")
         text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").replace("\ufeff", "")
@@ -116,19 +118,6 @@ def _unpacked(content: bytes) -> bytes:
             return bytes(file.read(MAX_BYTES + 1))
     except Exception as error:  # each module has errors of its own
         raise UserError(f"a damaged or cut-off compressed file ({error}). Copy it again.") from error
-
-
-def _decoded(content: bytes) -> str:
-    # The library does not judge a text of under ten words, so it sees a short one several times.
-    readings = from_bytes(
-        content * (1 + 1000 // (len(content) + 1)),
-        cp_isolation=_ENCODINGS,
-        threshold=9,
-        preemptive_behaviour=False,
-    )
-    # Its own ranking goes by language, of which a table shows none. Valid UTF-8 is hardly ever an accident.
-    ranked = [(each.chaos - (each.encoding == "utf_8"), _ENCODINGS.index(each.encoding)) for each in readings]
-    return content.decode(_ENCODINGS[min(ranked, default=(0, 0))[1]], errors="replace")
 
 
 def parse_json(text: str) -> Any:

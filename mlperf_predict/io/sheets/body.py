@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from itertools import accumulate
 from statistics import median
 
 import pandas as pd
@@ -56,9 +55,9 @@ def read_blocks(blocks: list[Block], delimiter: str) -> RawTable:
         titles = [sections[number] or NO_CATEGORY for number in numbers]
         table.frame.insert(0, SECTION, pd.Series(titles, index=body.index, dtype=NAME))
     # A title's unit holds until another states one.
-    units = list(accumulate(map(_unit_in_titles, blocks), lambda last, own: own or last))
-    if len({SECONDS[unit or "s"] for unit in units}) > 1 and not match("unit", table.frame):
-        table.frame["unit"] = pd.array([units[number] or "s" for number in numbers], dtype=TEXT)
+    units = pd.Series([_unit_in_titles(block) for block in blocks], dtype=TEXT).ffill().fillna("s")
+    if len({SECONDS[unit] for unit in units}) > 1 and not match("unit", table.frame):
+        table.frame["unit"] = units.array[numbers]
     return table
 
 
