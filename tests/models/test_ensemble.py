@@ -160,6 +160,16 @@ def test_beyond_a_real_looking_curve_slow_surprises_get_more_room():
     assert high / predicted > 1.2 * predicted / low
 
 
+def test_answers_do_not_jump_where_one_input_overtakes_another_beyond_the_range():
+    table = pd.DataFrame(product([2, 4, 8, 16, 32], [10, 30, 90, 270]), columns=["nodes", "size"])
+    model = Predictor().fit(table, noisy(1 + table["size"] / table.nodes + 0.2 * table.nodes, 0.1))
+    for nodes in (0.5, 128):
+        answers = model.predict_with_interval(
+            {"nodes": [nodes] * 2000, "size": np.geomspace(200, 9000, 2000)}
+        )
+        assert np.abs(np.diff(np.log(answers))).max() < 0.015
+
+
 def test_the_shipped_prior_holds_its_level_on_fresh_curves_and_beats_a_short_training():
     shipped = CurvePrior.shipped()
     curves = Generator(4000, np.random.default_rng(1)).curves(POINTS, shipped.arrays["ahead"])

@@ -15,6 +15,8 @@ from mlperf_predict.models.ensemble.encoding import Points
 from mlperf_predict.models.ensemble.settings import Settings
 from mlperf_predict.table.configurations import number_configurations
 
+Surface = Callable[[Points], np.ndarray]
+
 
 @dataclass(frozen=True)
 class Extrapolation:
@@ -60,22 +62,37 @@ class Extrapolation:
             settings.fading,
         )
 
-    def beyond(
-        self, points: Points, surface: Callable[[Points], np.ndarray], fitted: np.ndarray, error: np.ndarray
-    ) -> np.ndarray:
+    def beyond(self, points: Points, surface: Surface, fitted: np.ndarray, error: np.ndarray) -> np.ndarray:
         """(4, points): ln(time), the spread, and the interval's sides below and above.
 
         `surface` gives ln(time) and the disagreement; `fitted` is its answer at the points.
         """
+        # A line is read as a curve along one input. Any that is over half as far out as the farthest has
+        # a turn, with a weight that starts from zero, so that answers do not jump as one overtakes another.
+        excess = np.abs(points.numbers - points.numbers.clip(0, 1)) * self.spans
+        shares = (excess / excess.max(axis=1, keepdims=True) - 0.5).clip(min=0)
+        point, axis = shares.nonzero()
+        answers = self._along(axis, points.take(point), surface, fitted[:, point], error[point])
+        weights = shares[point, axis] / shares.sum(axis=1)[point]
+        return np.stack([np.bincount(point, weights * row) for row in answers])
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        return cls(**{**state, "prior": CurvePrior(**state["prior"])})
+
+    def _along(
+        self, axis: np.ndarray, points: Points, surface: Surface, fitted: np.ndarray, error: np.ndarray
+    ) -> np.ndarray:
         edge = points.numbers.clip(0, 1)
         excess = (points.numbers - edge) * self.spans
-        distance = np.abs(excess).max(axis=1)
+        distance = np.abs(excess[np.arange(len(axis)), axis])
         direction = excess / distance[:, None]
         # On a grid many points share a line.
-        line, first = number_configurations(pd.DataFrame(np.hstack([edge, direction, points.labels])))
-        at_edge, exponent, quantiles = self._read(
-            Points(edge, points.labels).take(first), direction[first], surface
+        line, first = number_configurations(
+            pd.DataFrame(np.column_stack([axis, edge, direction, points.labels]))
         )
+        ends = Points(edge, points.labels).take(first)
+        at_edge, exponent, quantiles = self._read(axis[first], ends, direction[first], surface)
         change, below, above = self.prior.at(quantiles, line, distance)
         start, disagreement = at_edge[:, line]
 
@@ -95,17 +112,13 @@ class Extrapolation:
         spread = kept * np.hypot(error, disagreement)
         return np.stack([start + change, spread, self.widening[0] * below, self.widening[1] * above])
 
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> Self:
-        return cls(**{**state, "prior": CurvePrior(**state["prior"])})
-
     def _read(
-        self, ends: Points, direction: np.ndarray, surface: Callable[[Points], np.ndarray]
+        self, axis: np.ndarray, ends: Points, direction: np.ndarray, surface: Surface
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each line: the surface at its end, its last stretch's exponent, and the prior's answer."""
-        axis = np.abs(direction).argmax(axis=1)
         is_downward = direction[np.arange(len(axis)), axis] < 0
         behind = self.behind[axis, is_downward.astype(int)]
+        inner = np.arange(len(axis)), (behind[:, :-1] < self.stretch).sum(axis=1)
         pace = direction / self.spans
         behind = behind / np.maximum(1, np.abs(pace).max(axis=1) * behind[:, -1])[:, None]  # stays in range
         is_new = np.diff(behind, axis=1, prepend=-1) > 0
@@ -114,7 +127,6 @@ class Extrapolation:
             Points(ends.numbers[line] - behind[line, place, None] * pace[line], ends.labels[line])
         )
         values = values[:, is_new.cumsum().reshape(is_new.shape) - 1]
-        inner = np.arange(len(axis)), (behind[:, :-1] < self.stretch).sum(axis=1)
         exponent = (values[0, :, 0] - values[0][inner]) / behind[inner]
         return (
             values[:, :, 0],
