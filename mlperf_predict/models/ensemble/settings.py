@@ -75,6 +75,7 @@ class Settings:
     settled: float = 0.93  # a round that leaves more than this share of the noise variance is the last
     few_rows: int = 32  # on these it costs little to wait for a network that is nearing an exact law
     degrees_of_freedom: float = 4.0  # of Student-t residuals, the usual choice for robust regression
+    rare_label_rows: int = 4  # so few rows are all that is known of a label, and keep their weight
     least_variance: float = 1e-8  # no clock is finer than 0.01%
 
     # Change points.

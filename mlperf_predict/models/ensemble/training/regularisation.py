@@ -59,6 +59,7 @@ class Trainer:
     network: ScalingNetwork
     inputs: Tensor
     targets: Tensor
+    is_rare: Tensor  # marks the rows of labels that have too few for any to be called an outlier
     half_spans: Tensor
     groups: Groups
     observe: Observer
@@ -123,6 +124,7 @@ class Trainer:
             variance = variance.clamp(min=self.settings.least_variance)
             robust = (freedom + 1) / (freedom + squares * (rows / spare_rows / variance)[:, None])
 
+        robust = robust.where(~self.is_rare, robust.clamp(min=1))
         precision = self._decay(members, gamma, weight_squares)
         revised = replace(members, robust_weights=robust, variance=variance, precision=precision)
         return members, self._round_exponents(revised, weight_variance) if exponents else revised

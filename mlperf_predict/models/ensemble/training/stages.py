@@ -137,6 +137,11 @@ class Stages:
         return self.columns.spans / 2
 
     @cached_property
+    def _is_rare(self) -> np.ndarray:
+        counts = self._inputs[:, len(self._half_spans) :][:, : sum(self.columns.labels)]
+        return counts[:, counts.sum(axis=0) <= self.settings.rare_label_rows].sum(axis=1)
+
+    @cached_property
     def _scale(self) -> float:
         return max(float(self.targets.std()), 1e-3)
 
@@ -187,10 +192,15 @@ class Stages:
         )
 
     def _trainer(self, network: ScalingNetwork, rows: np.ndarray | slice = slice(None)) -> Trainer:
-        table = map(self._tensor, (self._inputs[rows], self.targets[rows], self._half_spans))
-        inputs, targets, half_spans = table
         return Trainer(
-            network, inputs, targets, half_spans, self._groups(network), self.observe, self.settings
+            network,
+            self._tensor(self._inputs[rows]),
+            self._tensor(self.targets[rows]),
+            self._tensor(self._is_rare[rows]) > 0,
+            self._tensor(self._half_spans),
+            self._groups(network),
+            self.observe,
+            self.settings,
         )
 
     def _groups(self, network: ScalingNetwork) -> Groups:
