@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict.models.model import Model
-from mlperf_predict.planning.suggestion import RESERVE_LEVEL, unmeasured
+from mlperf_predict.planning.suggestion import unmeasured
 from mlperf_predict.planning.variance_reduction import select
 from mlperf_predict.runs.metrics import error_percent
 from mlperf_predict.table.measurements import TIME
@@ -16,6 +16,7 @@ from mlperf_predict.table.roles import RESOURCES, cores
 
 _SMALLEST_BATCH = 4
 _LARGEST_BATCH = 200
+_RESERVE_LEVEL = 0.9  # the loop spends without asking, so it reserves what holds 19 times in 20
 _MEAN_ERROR_LEVEL = 0.575  # half of this interval is the mean size of a normal error
 
 
@@ -116,7 +117,7 @@ def _next_batch(plan: Plan, known: Known, left: pd.DataFrame, predictor: Model) 
     # Smaller batches cost more fits, and pay only where the loop may stop early.
     most = int(np.clip(count if plan.goal is None else count // 2, _SMALLEST_BATCH, _LARGEST_BATCH))
     occupied = cores(left, plan.roles) * known.runs_a_point
-    predicted, _, high = predictor.predict_with_interval(left, RESERVE_LEVEL)
+    predicted, _, high = predictor.predict_with_interval(left, _RESERVE_LEVEL)
     costs, reserves = occupied * predicted, occupied * high
     budget = plan.budget - known.spent
     return left.iloc[

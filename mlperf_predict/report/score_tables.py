@@ -31,13 +31,15 @@ def score_table(runs: Sequence[TrainedRun], evaluations: Sequence[Evaluation] = 
 def score_rows(run: TrainedRun) -> Rows:
     folds, measurements = run.trial.scores.folds, run.measurements
     tested_by = "held-out set" if folds == 1 else f"{folds}-fold cross-validation"
-    is_time = measurements.quantity.is_time
+    is_time, by = measurements.quantity.is_time, run.recipe.by
     return {
         "Method": run.recipe.method,
         **({} if is_time else {"Target": with_unit(run, measurements.label)}),
         "Times are" if is_time else "Values are": run.provenance.kind,
         "Tested by": "each configuration's latest runs" if run.trial.tests_repetitions else tested_by,
         **trial_rows(run.trial),
+        # A profile's smallest regions are mostly noise, and decide the average.
+        **({"A model for each": by, "Median error (%)": run.trial.scores.median_error_percent} if by else {}),
     }
 
 

@@ -107,10 +107,13 @@ def test_the_callers_own_hydra_is_left_as_it_was(tmp_path):
         assert compose("mine").answer == 42
 
 
-def test_a_released_run_answers_every_question():
-    run = Run.load(shutil.copytree(FIXTURES / "run-v1-parts", "old"))
-    stored = pd.read_csv(FIXTURES / "run-v1-parts.csv", keep_default_na=False)
-    pd.testing.assert_frame_equal(run.predict(stored[["processors", "size"]]), stored, rtol=1e-9)
+@pytest.mark.parametrize("name", ["run-v1-parts", "run-v2"])
+def test_a_stored_run_answers_every_question(name):
+    run = Run.load(shutil.copytree(FIXTURES / name, "old"))
+    stored = pd.read_csv(FIXTURES / f"{name}.csv", keep_default_na=False)
+    pd.testing.assert_frame_equal(
+        run.predict(stored[["processors", "size"]]), stored, rtol=1e-9 if "v1" in name else 1e-5
+    )
     assert run.advise(size=400).set_index("question").loc["crossover", "processors"] == 16
     assert dict(run.evaluate(baselines=["log"]).to_numpy())["Method"] == "ensemble"
 

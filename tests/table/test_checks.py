@@ -100,4 +100,4 @@ def test_repetition_noise_is_measured_and_warned_of():
 )
 @pytest.mark.parametrize("rows", [0, 1, 2, 7])
 def test_tiny_and_odd_tables_pass(inputs, rows):
-    assert check(pd.DataFrame({**inputs, "time": np.ones(7)})[:rows]).warnings == []
+    assert check(pd.DataFrame({**inputs, "time": np.full(7, 1.237)})[:rows]).warnings == []

@@ -23,7 +23,8 @@ MAX_NESTING = 50
 
 _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
 # A table has too few words to tell more of them apart: with utf-16-be, its figures are taken for Chinese.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252", "cp1251"]
+# Without cp1250, a long table with one German or French word is taken for Cyrillic.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252", "cp1250", "cp1251"]
 _JSON_START = re.compile(r'\A\s*[{\[](?=\s*["{}\[\]])|^(?:\[\s*)?\{\s*"', re.MULTILINE)
 _COMMENTS_BEFORE_JSON = re.compile(r'(?:\s*+(?:(?:#|//).*+|/\*(?s:.*?)\*/))++(?=\s*+(?:\[\s*+)?\{\s*+")')
 
