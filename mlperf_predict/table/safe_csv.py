@@ -27,6 +27,8 @@ def unguard(text: str) -> str:
 def _cells(column: pd.Series) -> pa.Array:
     if column.dtype == np.float64:
         return _floats(column.to_numpy())
+    if column.dtype.kind in "iu":
+        return pc.cast(pa.array(column), pa.string())
     if column.dtype == object:  # in which factorize would take 1, 1.0 and True for one value
         cells = zip(column, column.isna(), strict=True)
         return pa.array([None if is_gap else _cell(cell) for cell, is_gap in cells], pa.string())
