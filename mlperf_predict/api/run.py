@@ -5,6 +5,7 @@ Each method imports what it needs, so that a prediction waits for neither Matplo
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -132,13 +133,14 @@ class Run:
         inputs = input_names(self._parts) if "at" in own else []
         if command == "predict":  # without this input there is no prediction, but `level` has a default
             own -= set(inputs)
+
+        def is_input(key: str) -> bool:
+            """A mistyped one too, so that the error names the input that was meant."""
+            mistyped = "." not in key and get_close_matches(key, inputs, cutoff=0.8)
+            return key not in own and bool(match(key, inputs) or mistyped)
+
         config: Any = configure(
-            command,
-            schema,
-            {
-                f"at.{key}" if key not in own and match(key, inputs) else key: value
-                for key, value in keywords.items()
-            },
+            command, schema, {f"at.{key}" if is_input(key) else key: value for key, value in keywords.items()}
         )
         if table is not None:
             config.data.path = as_table(table)

@@ -14,8 +14,6 @@ from mlperf_predict.runs.query_points import query_points
 from mlperf_predict.runs.trained_run import PARTS, TrainedRun, input_names
 from mlperf_predict.table.measurements import TIME
 
-__all__ = ["PredictSettings", "input_names", "predict", "prediction_table"]
-
 
 @dataclass(kw_only=True)
 class PredictSettings:

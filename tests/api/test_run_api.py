@@ -144,6 +144,8 @@ def test_predictions_keep_the_index_of_their_points(runs):
     assert run.predict(points).index.tolist() == [7, 3]
     by_index = run.predict(points.set_index("nodes"))["predicted"]
     assert by_index.tolist() == pytest.approx(points["time"].tolist(), rel=0.05)
+    with pytest.raises(UserError, match="Did you mean 'nodes'"):
+        run.predict(node=4, size=100)
     with pytest.raises(UserError, match="no table"):
         train(runs.to_numpy())
 
