@@ -11,15 +11,18 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from mlperf_predict.table.formulas import add_derived
+from mlperf_predict.table.formulas import Formula, add_derived
 from mlperf_predict.table.measurements import Measurements
 
 COUNTS = ("mpi_calls", "mpi_bytes")
 
 _MOST_CASES = 20  # of rank counts, or of one input's labels: each lengthens the formula
-_SHIFTS = 50  # tried for an input
-_FEWEST_VALUES = 4  # three would fit some shift by chance
-_GAIN = 0.2  # the share of the error that a shift may leave
+# Messages to or from one rank, between all pairs, and along a butterfly.
+_RANK_FORMS = ("log({p} - 1)", "log({p} * ({p} - 1))", "log({p} * log({p}))")
+_FEWEST_FOR_HALO = 4  # values of the input; three would fit some shift by chance
+_NEGLIGIBLE = 1e-3  # a relative error that needs no better form
+# The share of the plain term's error that another may leave. A halo's width only nears the truth.
+_HALO_SHARE, _EXACT_SHARE = 0.2, 0.01
 
 
 def with_counts(measurements: Measurements, processors: str | None) -> Measurements:
@@ -59,38 +62,67 @@ def fit_law(points: pd.DataFrame, counts: pd.Series, processors: str) -> str:
 
 
 def _power_law(points: pd.DataFrame, logs: pd.Series, processors: str) -> str:
-    """The logarithm of a product of (x + shift)^exponent over the numbers, and a factor for each label.
-
-    A shift stands for the width of a halo, or -1 for all the ranks but one. It is kept only where it makes
-    the law all but exact.
-    """
-    shifts = dict.fromkeys(points, 0.0)
-    text, error = _least_squares(points, logs, shifts)
-    for name, values in points.items():
-        if _is_positive(values) and values.nunique() >= _FEWEST_VALUES:
-            tried = [-1.0] if name == processors else np.linspace(0, values.median(), _SHIFTS)[1:].tolist()
-            fits = {shift: _least_squares(points, logs, shifts | {name: shift}) for shift in tried}
-            best = min(fits, key=lambda shift: fits[shift][1])
-            if fits[best][1] < _GAIN * error - 1e-9:
-                shifts[name], (text, error) = best, fits[best]
-    return text
+    """The logarithm of a product: a power of some form of each number, and a factor for each label."""
+    terms = {name: _plain_terms(name, values) for name, values in points.items() if values.nunique() > 1}
+    for name in terms:
+        if is_numeric_dtype(points[name]) and points[name].min() >= 0:
+            others = _design(points, [term for other in terms if other != name for term in terms[other]])
+            terms[name] = [_best_term(name, points[name], others, logs, name == processors)]
+    used = [term for own in terms.values() for term in own]
+    constant, *weights = np.linalg.lstsq(_design(points, used), logs)[0]
+    products = (
+        f" + {weight:.9g} * {term}" for weight, term in zip(weights, used, strict=True) if abs(weight) > 1e-9
+    )
+    return f"{constant:.9g}{''.join(products)}"
 
 
-def _least_squares(points: pd.DataFrame, logs: pd.Series, shifts: dict[str, float]) -> tuple[str, float]:
-    """The fitted formula, and its root mean square error."""
-    terms = {"1": np.ones(len(points))}
-    for name, values in points.loc[:, points.nunique() > 1].items():
-        if _is_positive(values):
-            for shift in (shifts[name], max(shifts[name], 0.0)):  # p - 1 comes beside p
-                terms[f"log({name} + {shift:.9g})"] = np.log(values.to_numpy(dtype=float) + shift)
-        else:
-            for label in values.unique().tolist()[1:_MOST_CASES]:
-                terms[f"({name} == {label!r})"] = (values == label).to_numpy(dtype=float)
-    design = np.column_stack(list(terms.values()))
-    weights = np.linalg.lstsq(design, logs)[0]
-    text = " + ".join(f"{weight:.9g} * {term}" for weight, term in zip(weights, terms, strict=True))
-    return text, float(np.std(design @ weights - logs))
+def _plain_terms(name: str, values: pd.Series) -> list[str]:
+    if not is_numeric_dtype(values):
+        return [f"({name} == {label!r})" for label in values.unique().tolist()[1:_MOST_CASES]]
+    return [f"log({name})" if values.min() > 0 else f"log({name} + 1)" if values.min() == 0 else name]
 
 
-def _is_positive(values: pd.Series) -> bool:
-    return is_numeric_dtype(values) and values.min() > 0
+def _best_term(name: str, values: pd.Series, others: np.ndarray, logs: pd.Series, is_ranks: bool) -> str:
+    """The plain term, unless another removes most of the error that this input can remove at all."""
+    from scipy.optimize import minimize_scalar  # slow to import, and only training needs it
+
+    def variance(design: np.ndarray, target: pd.Series) -> float:
+        return float(np.var(design @ np.linalg.lstsq(design, target)[0] - target))
+
+    def error(term: str, any_power: bool = True) -> float:
+        column = Formula(term).evaluate({name: values})
+        fit = (np.column_stack([others, column]), logs) if any_power else (others, logs - column)
+        return np.sqrt(max(variance(*fit) - least, 0))
+
+    def shifted(base: str, largest: float, any_power: bool) -> tuple[float, str]:
+        def term(scale: float) -> str:
+            return f"log({base} + {largest * np.exp(scale):.9g})"
+
+        best = minimize_scalar(lambda scale: error(term(scale), any_power), bounds=(-15, 0), method="bounded")
+        return best.fun, term(best.x)
+
+    levels = values.nunique()
+    least = variance(np.column_stack([others, pd.get_dummies(values)]), logs) if levels <= _MOST_CASES else 0
+    # In a sample, the other inputs' terms use up some of what this one's values could tell.
+    distinct = len(np.unique(np.column_stack([others, values]), axis=0))
+    levels = min(levels, distinct - np.linalg.matrix_rank(others) + 1)
+    (plain,) = _plain_terms(name, values)
+    if levels < 3 or (to_remove := error(plain)) < _NEGLIGIBLE:
+        return plain
+    if is_ranks:
+        exact = [
+            (error(form.format(p=name)), form.format(p=name)) for form in _RANK_FORMS if values.min() > 1
+        ]
+    else:
+        exact = [(error(name), name)]  # the input is itself an exponent, as in 2**scale
+        exact += [shifted(f"{name}**{k}", 100 * float(values.max()) ** k, False) for k in (1, 2, 3)]
+    if exact and min(exact)[0] < _EXACT_SHARE * to_remove:
+        return min(exact)[1]
+    if not is_ranks and levels >= _FEWEST_FOR_HALO:
+        left, halo = shifted(name, values[values > 0].median(), True)
+        return halo if left < _HALO_SHARE * to_remove else plain
+    return plain
+
+
+def _design(points: pd.DataFrame, terms: list[str]) -> np.ndarray:
+    return np.column_stack([np.ones(len(points)), *(Formula(term).evaluate(points) for term in terms)])

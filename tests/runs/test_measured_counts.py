@@ -44,6 +44,22 @@ def test_a_law_finds_the_halo_the_labels_and_a_rank_count_that_divides_badly():
 
 
 @pytest.mark.parametrize(
+    "count",
+    [
+        "800 * (p - 1) * n",
+        "p * (p - 1) * (4000 + 8 * n**2)",
+        "800 * p * log2(p) * 2**n",
+        "800 * p * (ghosts + 1)",
+    ],
+)
+def test_the_usual_patterns_of_traffic_come_back_from_a_few_values(count):
+    points = pd.DataFrame(product([2, 4, 8], [10, 12, 14, 16], [0, 1, 2]), columns=["p", "n", "ghosts"])
+    law = Formula(fit_law(points, pd.Series(Formula(count).evaluate(points)), "p"))
+    far = {"p": 256, "n": 30, "ghosts": 5}
+    assert law.evaluate(far) == pytest.approx(Formula(count).evaluate(far), rel=0.01)
+
+
+@pytest.mark.parametrize(
     "measurements",
     [
         table(all_to_all([1, 2, 4]), "comp_time"),
