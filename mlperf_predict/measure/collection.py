@@ -42,10 +42,11 @@ class CollectSettings:
     region: dict[str, Any] = field(default_factory=dict)
     command: str | None = None
     space: dict[str, Any] = field(default_factory=dict)
-    sample: int | None = None
     seed: int | None = None
-    warmup: int | None = None
-    repetitions: int | None = None
+    # The study checks these, and knows their limits; `1e9` is a float.
+    sample: int | float | None = None
+    warmup: int | float | None = None
+    repetitions: int | float | None = None
     timeout: float | None = None
 
     @property

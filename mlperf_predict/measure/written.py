@@ -34,6 +34,8 @@ def truth(key: str, written: Any) -> bool:
 
 
 def whole(key: str, written: Any, least: int, most: float = math.inf) -> int:
+    if isinstance(written, float) and written.is_integer():
+        written = int(written)
     if isinstance(written, int | float) and written > most:
         raise UserError(f"{key} is {written}, beyond the limit of {most:,}. Lower it.")
     if not isinstance(written, int) or written < least:

@@ -115,7 +115,7 @@ def test_doubtful_times_are_warned_of(bench, expression, warning):
         (["space.m=[1]"], "no axis 'm'"),
         (["study=absent.yaml"], "Cannot read the study"),
         (["out=."], "is a folder"),
-        (["repetitions=1000000000"], "limit of 10,000"),
+        (["repetitions=1e9"], "limit of 10,000"),
         (["warmup=1000000000"], "limit of 10,000"),
         (["repetitions=10000", "space.n={from:1,to:200,step:1}"], "limit of 1,000,000"),
     ],
