@@ -17,7 +17,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from scipy.stats import bootstrap
 
-from mlperf_predict.measure import profiler
 from mlperf_predict.measure.launchers.launcher import Job, Outcome
 from mlperf_predict.measure.launchers.registry import make_launcher
 from mlperf_predict.resources import WORKLOADS
@@ -71,7 +70,7 @@ def main() -> None:
             print(f"{compiler}: a call takes {alone:.0f} ns, and the profiler adds {added}")
     lammps = ["lmp", "-in", str(WORKLOADS / "lammps" / "in.argon"), "-var", "cells", "6", "-log", "none"]
     plain, profiled, run = alternate(lammps, 2, pairs)
-    calls = profiler.columns(run)["mpi_calls"]
+    calls = run.columns["mpi_calls"]
     added = median_of(100 * (profiled / plain - 1), "%")
     print(f"LAMMPS on 2 ranks: {np.median(plain):.3f} s and {calls:,} calls, and the profiler adds {added}")
 

@@ -47,7 +47,7 @@ def _run_once(job: Job, start: Start, while_running: Callable[[], AbstractContex
         run = _run(job, command)
     outcome = Outcome(job, run.stdout, run.stderr, run.wall_time, run.failure, timed_out=run.timed_out)
     if job.profile:
-        outcome = replace(outcome, columns=profiler.columns(outcome))
+        outcome = profiler.with_profile(outcome)
     if run.failure:
         return outcome
 

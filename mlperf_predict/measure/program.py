@@ -28,7 +28,8 @@ def program_files(job: Job) -> list[Path]:
 def mpi4py_interpreter(job: Job) -> list[str] | None:
     """The words that start the job's Python, if it is a Python program that uses mpi4py."""
     heads = [_head(path) for path in _files(job.argv, job)]
-    if not any("mpi4py" in word for word in job.argv) and not any(b"mpi4py" in head for head in heads):
+    named = any("mpi4py" in word.lower() for word in (*job.argv, *job.environment))  # as MPI4PY_LIBMPI does
+    if not named and not any(b"mpi4py" in head for head in heads):
         return None
     first_line = heads[0].partition(b"\n")[0].decode(errors="replace") if heads else ""
     for words in (job.argv, first_line[2:].split() if first_line.startswith("#!") else []):
@@ -61,10 +62,14 @@ def _wrapped_words(job: Job) -> list[str]:
     inline = [
         script for flag, script in pairwise(job.argv[:3]) if flag == "-c" and job.argv[0].endswith("sh")
     ]
-    heads = [(path.suffix, _head(path).decode(errors="replace")) for path in _files(job.argv, job)]
-    scripts = [head for suffix, head in heads if suffix == ".sh" or re.match(r"#!.*sh\b", head)]
-    code = re.sub(r"(^|\s)#.*", " ", "\n".join([*inline, *scripts]))
-    return list(dict.fromkeys(re.findall(r"[\w./+-]+", code)))[:_MOST_WORDS]
+    heads = {path: _head(path).decode(errors="replace") for path in _files(job.argv, job)}
+    scripts = [path for path, head in heads.items() if path.suffix == ".sh" or re.match(r"#!.*sh\b", head)]
+    code = re.sub(r"(^|\s)#.*", " ", "\n".join([*inline, *(heads[path] for path in scripts)]))
+    words = list(dict.fromkeys(re.findall(r"[\w./+-]+", code)))[:_MOST_WORDS]
+    # In `$HERE/solver` and `$(dirname $0)/solver`, the variable is most likely the script's own folder.
+    return words + [
+        f"{path.parent}/{word.partition('/')[2]}" for path in scripts for word in words if "/" in word
+    ]
 
 
 def _files(words: Iterable[str], job: Job) -> list[Path]:

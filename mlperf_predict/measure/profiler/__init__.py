@@ -1,15 +1,17 @@
 """Split any MPI program's time into computation and communication, without touching its source.
 
-`prefix` gives the words that preload profiler.c into each rank, and `columns` reads what it reports.
+`prefix` gives the words that preload profiler.c into each rank, and `with_profile` reads what it reports.
 """
 
 import re
+from dataclasses import replace
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers.launcher import Job, Outcome
 from mlperf_predict.measure.profiler.library import library_for
 
-MODES = ("mpi",)
+_BY_CALL = "mpi_by_call"  # also keeps the time of each kind of call
+MODES = ("mpi", _BY_CALL)
 COLUMNS = ("comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_memory", "imbalance")
 
 # The shell stays, to keep its standard error open for the record where a job script redirects the program's.
@@ -28,11 +30,14 @@ def prefix(job: Job) -> list[str]:
     return ["/bin/sh", "-c", _PRELOAD, "sh", str(library.parent), preload]
 
 
-def columns(outcome: Outcome) -> dict[str, float]:
-    """`COLUMNS`, then the time of each kind of call. Empty if the program itself failed."""
+def with_profile(outcome: Outcome) -> Outcome:
+    """With the profile's columns unless the program failed, and its error output without our record."""
     record = _record(outcome)
-    if record is None:
-        return {}
+    columns = _columns(record, outcome.job.profile == _BY_CALL) if record else {}
+    return replace(outcome, columns=columns, stderr=_RECORD.sub("", outcome.stderr))
+
+
+def _columns(record: dict[str, int], by_call: bool) -> dict[str, float]:
     ranks = record["ranks"]
     computing, elapsed = record["computing"] / ranks / _NANOSECONDS, record["max_elapsed"] / _NANOSECONDS
     communicating = max(elapsed - computing, 0.0)
@@ -43,7 +48,7 @@ def columns(outcome: Outcome) -> dict[str, float]:
         kinds["MPI_Finalize_time"] = max(communicating - sum(kinds.values()), 0.0)
     imbalance = record["max_computing"] * ranks / max(record["computing"], 1) - 1
     values = (computing, communicating, record["calls"], record["bytes"], record["max_memory"], imbalance)
-    return dict(zip(COLUMNS, values, strict=True)) | kinds
+    return dict(zip(COLUMNS, values, strict=True)) | (kinds if by_call else {})
 
 
 def _record(outcome: Outcome) -> dict[str, int] | None:
@@ -60,6 +65,12 @@ def _record(outcome: Outcome) -> dict[str, int] | None:
             "Some ranks cannot load the profiler. Set XDG_CACHE_HOME, where it is kept, to a folder that "
             "every node and container sees."
         )
+    if len(records) > 1 or (records and ranks not in (None, records[0]["ranks"])):
+        raise UserError(
+            f"{program} ran as {len(records)} MPI world(s) of {records[0]['ranks']} rank(s), but a profile "
+            "is of one world that holds every rank. Use the launcher of the program's own MPI library "
+            "(launcher.mpiexec, or launcher.mpi under Slurm), and one MPI program to a study."
+        )
     if outcome.failure:
         return None
     if not records:
@@ -67,12 +78,6 @@ def _record(outcome: Outcome) -> dict[str, int] | None:
             f"The profiler did not see {program} call MPI_Init and MPI_Finalize. A static binary cannot be "
             "profiled: link it to the shared MPI library. A script must pass LD_PRELOAD and LD_LIBRARY_PATH "
             "on to the program. For a program without MPI, remove `profile` from the study."
-        )
-    if len(records) > 1 or ranks not in (None, records[0]["ranks"]):
-        raise UserError(
-            f"{program} ran as {len(records)} MPI world(s) of {records[0]['ranks']} rank(s), but a profile "
-            "is of one world that holds every rank. Use the launcher of the program's own MPI library "
-            "(launcher.mpiexec, or launcher.mpi under Slurm), and one MPI program to a study."
         )
     if records[0]["ranks"] > 1 and not any(name.startswith("MPI_") for name in records[0]):
         raise UserError(

@@ -40,11 +40,12 @@ COMMUNICATION = {
 }
 # Ranks wait for one another in these too. They are not counted: how often a rank polls is chance, and the
 # rest send nothing of the program's.
+_POLLS = r"Test(all|any|some)?|Im?probe|Request_get_status\w*|Parrived|Win_test"
 ONLY_TIMED = (
-    r"Test(all|any|some)?|M?probe|Request_get_status\w*|Pready\w*|Parrived|Buffer_detach"
+    rf"{_POLLS}|M?probe|Pready\w*|Buffer_detach"
     r"|Comm_(i?dup(_with_info)?|split\w*|create(_group|_from_group)?|free|spawn\w*|accept|connect|disconnect)"
     r"|Intercomm_\w+|Cart_(create|sub)|(Dist_)?graph_create\w*"
-    r"|Win_(create(_dynamic)?|allocate\w*|free|test|sync)"
+    r"|Win_(create(_dynamic)?|allocate\w*|free|sync)"
     r"|File_(open|close|sync|set_(view|size|info|atomicity)|preallocate|seek_shared|i?read\w*|i?write\w*)"
 )
 _BEFORE = {
@@ -65,8 +66,9 @@ def wrappers(header: str) -> str:
             continue
         arguments = _PARAMETER_NAME.findall(parameters)
         statements = f"{_BEFORE.get(kind, '')}, {after}"
+        number, is_poll = kinds.setdefault(kind, len(kinds)), bool(re.fullmatch(f"MPI_(?:{_POLLS})", kind))
         lines.append(
-            f"WRAP({name}, {kinds.setdefault(kind, len(kinds))}, ({parameters}), ({', '.join(arguments)}), "
+            f"WRAP({name}, {number}, {is_poll:d}, ({parameters}), ({', '.join(arguments)}), "
             f"{statements.format(*arguments, last=arguments[-1])})"
         )
     names = ", ".join(f'"{kind}"' for kind in kinds)

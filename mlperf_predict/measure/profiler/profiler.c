@@ -31,6 +31,9 @@ static atomic_int threads_in_mpi;
 static _Atomic int64_t busy;  /* the time for which at least one thread was in MPI */
 static _Atomic int64_t calls, bytes;
 static int64_t initialised;
+/* A rank that spins on MPI_Test waits, though half of that time passes between the calls. */
+static _Atomic int64_t polled;  /* when MPI was last left, if by a poll */
+enum { LONGEST_SPIN = 500 };
 
 static int64_t now(void) {
     struct timespec time;
@@ -41,13 +44,15 @@ static int64_t now(void) {
 static int64_t enter(void) {
     depth++;
     int first = threads_in_mpi++ == 0;
-    int64_t start = now();
+    int64_t start = now(), since = polled;
+    if (first && start - since < LONGEST_SPIN) start = since;
     if (first) busy -= start;
     return start;
 }
 
-static int64_t leave(int64_t start) {
+static int64_t leave(int64_t start, int is_poll) {
     int64_t end = now();
+    atomic_store_explicit(&polled, is_poll ? end : 0, memory_order_relaxed);
     if (--threads_in_mpi == 0) busy += end;
     depth--;
     return end - start;
@@ -109,14 +114,14 @@ static int64_t carry_over(int count, const MPI_Request *before, const MPI_Reques
 
 /* The wrappers. `before` and `after` are statements, and the latter runs only if the call succeeds. */
 
-#define WRAP(name, kind, parameters, arguments, before, after) \
+#define WRAP(name, kind, is_poll, parameters, arguments, before, after) \
     int P##name parameters { \
         if (depth) return REAL(P##name) arguments; \
         int64_t start_ = enter(); \
         before; \
         int status_ = REAL(P##name) arguments; \
         if (status_ == MPI_SUCCESS) { after; } \
-        time_in[kind] += leave(start_); \
+        time_in[kind] += leave(start_, is_poll); \
         return status_; \
     } \
     ALSO_AS(name, P##name)
@@ -170,7 +175,7 @@ WRAP_INIT(MPI_Init_thread, (int *argc, char ***argv, int wanted, int *given), (a
 
 int PMPI_Finalize(void) {
     if (depth++) return REAL(PMPI_Finalize)();
-    double elapsed = now() - initialised, computing = elapsed - busy;
+    double elapsed = now() - initialised, computing = elapsed > busy ? elapsed - busy : 0;
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
 

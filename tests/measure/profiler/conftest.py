@@ -31,16 +31,15 @@ class Mpi:
         return str(program)
 
     def run(self, ranks, *argv, **environment):
-        job = Job("test", argv, {}, ranks, environment)
+        job = Job("test", argv, {}, ranks, environment, profile="mpi_by_call")
         command = [self.tool("mpiexec"), *self.options, "-n", str(ranks), *profiler.prefix(job), *argv]
         run = run_process(command, environment=environment, timeout=120)
-        return Outcome(job, run.stdout, run.stderr, run.wall_time, run.failure)
+        return profiler.with_profile(Outcome(job, run.stdout, run.stderr, run.wall_time, run.failure))
 
     def profile(self, ranks, *argv, **environment):
         outcome = self.run(ranks, *argv, **environment)
-        found = profiler.columns(outcome)
-        assert found, outcome.stderr
-        return found | {"stdout": outcome.stdout}
+        assert outcome.columns, outcome.stderr
+        return outcome.columns | {"stdout": outcome.stdout}
 
 
 @pytest.fixture(scope="package", autouse=True)

@@ -3,10 +3,10 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure import profiler
 from mlperf_predict.resources import WORKLOADS
 
 both = pytest.mark.parametrize("mpi", ["mpich", "open_mpi"], indirect=True)
@@ -14,6 +14,11 @@ both = pytest.mark.parametrize("mpi", ["mpich", "open_mpi"], indirect=True)
 
 def counts(profile):
     return [profile["mpi_calls"], profile["mpi_bytes"]]
+
+
+def own_clocks(profile):
+    """Each rank's seconds of work and of waiting, as timed.c saw them."""
+    return np.loadtxt(profile["stdout"].splitlines(), unpack=True)
 
 
 @pytest.mark.parametrize(("mpi", "compiler"), [("mpich", "mpicc"), ("open_mpi", "mpicxx")], indirect=["mpi"])
@@ -44,16 +49,29 @@ def test_mpi4py_is_counted(mpi, library):
 @both
 def test_waiting_is_communication_and_the_times_add_up_to_the_longest_rank(mpi):
     profile = mpi.profile(2, mpi.build("timed.c"), "wait")
-    planted = {"comp_time": 0.8, "comm_time": 0.6, "MPI_Barrier_time": 0.4, "MPI_Finalize_time": 0.2}
-    assert {name: profile[name] for name in planted} == pytest.approx(planted, abs=0.05)
-    assert profile["imbalance"] == pytest.approx(1.0 / 0.8 - 1, abs=0.06)
+    work, waited = own_clocks(profile)
+    span = max(work + waited)
+    planted = {
+        "comp_time": work.mean(),
+        "comm_time": span - work.mean(),
+        "MPI_Barrier_time": waited.mean(),
+        "MPI_Finalize_time": span - (work + waited).mean(),
+        "imbalance": work.max() / work.mean() - 1,
+    }
+    assert work.mean() >= 0.8
+    assert {name: profile[name] for name in planted} == pytest.approx(planted, rel=0.05)
+
+
+def test_spinning_on_a_request_is_waiting_but_work_between_polls_is_not(mpich):
+    profile = mpich.profile(1, mpich.build("polling.c", "-rdynamic"))
+    assert [profile["comp_time"], profile["comm_time"]] == pytest.approx([0.02, 0.01], rel=0.05)
 
 
 def test_threads_that_wait_together_count_once(mpich):
     profile = mpich.profile(2, mpich.build("timed.c"), "threads")
     assert counts(profile) == [3000, 6000]
-    # One of the two ranks computes for 0.4 s, and the other waits throughout, in three threads.
-    assert profile["comp_time"] == pytest.approx(0.2, abs=0.05)
+    # Rank 0 waits in three threads at once. Summed, they would leave it less than no computation.
+    assert profile["MPI_Recv_time"] == pytest.approx(own_clocks(profile)[1].max() / 2, rel=0.05)
     kinds = sum(seconds for name, seconds in profile.items() if name.startswith("MPI_"))
     assert kinds == pytest.approx(profile["comm_time"])
 
@@ -76,9 +94,9 @@ def test_a_job_script_may_redirect_all_output(mpich, tmp_path):
     assert mpich.profile(2, "sh", str(script))["mpi_calls"] == 2
 
 
-def test_a_program_that_fails_has_no_profile_and_keeps_its_status(mpich):
-    outcome = mpich.run(1, "sh", "-c", "exit 7")
-    assert (outcome.failure, profiler.columns(outcome)) == ("exit status 7", {})
+def test_a_program_that_fails_has_no_profile_and_keeps_its_status_and_last_words(mpich):
+    outcome = mpich.run(1, "sh", "-c", f"echo oh >&2; {mpich.build('timed.c')} nothing; exit 7")
+    assert (outcome.failure, outcome.columns, outcome.stderr.split()[-1]) == ("exit status 7", {}, "oh")
 
 
 def test_a_static_binary_is_refused(mpich, tmp_path):
