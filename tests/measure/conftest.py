@@ -2,6 +2,7 @@ import csv
 import getpass
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -225,5 +226,14 @@ def cluster(running_cluster, monkeypatch):
     monkeypatch.setenv("OMPI_MCA_btl", "tcp,self")
     monkeypatch.setenv("OMPI_MCA_btl_tcp_if_include", "lo")
     monkeypatch.setenv("OMPI_MCA_mpi_yield_when_idle", "1")
+
+    def give_up(*_):
+        pytest.fail(f"Still waiting for {running_cluster.ask('squeue', '--noheader', '--format=%i:%T:%r')}")
+
+    # A collector waits as long as its jobs do, so a job that is stuck would hang the whole suite.
+    earlier = signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(300)
     yield running_cluster
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, earlier)
     running_cluster.clear()

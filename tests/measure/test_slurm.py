@@ -42,7 +42,7 @@ def started_job(bench):
 
 def wrap(bench, monkeypatch, command, script):
     """Put `script` before one of Slurm's commands."""
-    (bench.folder / "bin").mkdir()
+    (bench.folder / "bin").mkdir(exist_ok=True)
     bench.program(f"bin/{command}", f'{script}\nexec {shutil.which(command)} "$@"')
     monkeypatch.setenv("PATH", str(bench.folder / "bin"), prepend=os.pathsep)
 
@@ -72,6 +72,8 @@ def test_ranks_fill_the_fewest_nodes_evenly_and_alike_in_each_repetition(bench, 
         ("launcher.nodes=4", {"ppn": [3]}, [3, 3, 2]),
         ("launcher.nodes=null", {"threads": [2]}, [4, 4]),
         ("launcher.sbatch.cpus_per_task=2", {}, [4, 4]),
+        ("launcher.sbatch.nodes=3-4", {}, [3, 3, 2]),
+        ("launcher.sbatch.nodelist='n[2-3]'", {}, [4, 4]),
     ],
 )
 def test_ranks_lie_as_they_are_asked_to(bench, cluster, setting, axes, layout):
@@ -81,8 +83,19 @@ def test_ranks_lie_as_they_are_asked_to(bench, cluster, setting, axes, layout):
 
 
 def test_where_nodes_differ_the_largest_are_tried_first():
-    layouts = fewest_nodes(Job("", [], {"threads": 2}, ranks=20), cores={8, 16, 64})
-    assert [layout.ranks for layout in layouts] == [[20], [7, 7, 6], [4] * 5]
+    layouts = fewest_nodes(Job("", [], {"threads": 2}, ranks=20), cores={8, 16, 64}, least=1, most=4)
+    assert [layout.ranks for layout in layouts] == [[20], [7, 7, 6], [5] * 4]
+
+
+def test_a_script_that_starts_its_own_steps_gets_what_sbatchs_options_ask_for(bench, cluster, monkeypatch):
+    """--clusters needs an accounting database, so it is noted and taken off."""
+    for command in ("sbatch", "squeue"):
+        drop = 'for word; do shift; [ "$word" = --clusters=far ] || set -- "$@" "$word"; done'
+        wrap(bench, monkeypatch, command, f'case "$*" in *--clusters=far*) ;; *) exit 1;; esac; {drop}')
+    bench.study("echo $SLURM_NNODES $SLURM_NTASKS > given", command="./prog", **ONCE)
+    options = ["nodes=2", "ntasks=6", "job-name=mine", "wait=true", "clusters=far"]
+    result = bench.collect(*cluster.launcher, *(f"launcher.sbatch.{option}" for option in options))
+    assert (result.status, bench.lines("given")) == (0, ["2 6"]), result.err
 
 
 def test_a_layout_that_cannot_be_is_refused_before_anything_is_sent(bench, cluster):

@@ -1,6 +1,7 @@
 """How a job's ranks lie on its nodes. Left to itself, Slurm takes whichever CPUs are free at the moment."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Self
@@ -58,8 +59,12 @@ def requested_layout(job: Job, nodes: int | None, per_node: int | None) -> Layou
     return Layout.spread(job.ranks, min(nodes, job.ranks)) if nodes else None
 
 
-def fewest_nodes(job: Job, cores: set[int]) -> list[Layout]:
-    """An even layout for each size of node, that of the largest nodes first."""
+def fewest_nodes(job: Job, cores: Iterable[int], least: int, most: int) -> list[Layout]:
+    """An even layout for each size of node, that of the largest nodes first.
+
+    If `most` nodes have too few cores, sbatch decides: it may have hardware threads, or leave to overcommit.
+    """
     ranks = job.ranks or 1
-    counts = {math.ceil(ranks / max(size // job.threads, 1)) for size in cores}
+    needed = (math.ceil(ranks / max(size // job.threads, 1)) for size in cores)
+    counts = {min(max(nodes, least), most, ranks) for nodes in needed}
     return [Layout.spread(ranks, nodes) for nodes in sorted(counts)]

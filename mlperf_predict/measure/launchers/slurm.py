@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,12 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers import slurm_job
 from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome
 from mlperf_predict.measure.launchers.layout import Layout, fewest_nodes, requested_layout
-from mlperf_predict.measure.launchers.slurm_commands import cores_of_nodes, ignored_variables, slurm
+from mlperf_predict.measure.launchers.slurm_commands import (
+    count_hosts,
+    ignored_variables,
+    nodes_by_cores,
+    slurm,
+)
 from mlperf_predict.measure.launchers.slurm_queue import LOG, JobQueue, TooLargeError
 from mlperf_predict.measure.written import texts, whole
 from mlperf_predict.messages import warn
@@ -29,7 +35,7 @@ _HARMLESS_OPTIONS = re.compile(
     r"|mail-\w+|mem|(no-)?requeue|output|error"
 )
 # With these a job would be lost to us.
-_RESERVED_OPTIONS = ("array", "clusters", "job-name", "test-only", "wait", "wrap")
+_RESERVED_OPTIONS = ("array", "quiet", "test-only", "wrap")
 
 # Not `set -e`, which would also act inside `module` and sourced files, where failures are routine.
 _SCRIPT = """#!/bin/bash
@@ -69,6 +75,10 @@ class SlurmLauncher(Launcher):
         }
         for name in self.sbatch.keys() & _RESERVED_OPTIONS:
             raise UserError(f"collect could not follow a job with --{name}. Drop launcher.sbatch.{name}.")
+        if self.sbatch.pop("job-name", None):
+            warn("Ignoring launcher.sbatch.job-name: collect finds its jobs by a name of its own.")
+        if self.sbatch.pop("wait", None):  # which would keep us from watching the job
+            self.max_queued = 1
         for name, count in zip(("nodes", "tasks_per_node"), self._spread, strict=True):
             if count is not None:
                 whole(f"launcher.{name}", count, 1)
@@ -107,11 +117,11 @@ class SlurmLauncher(Launcher):
         return min(super().longest_run(job), _seconds(self.sbatch.get("time", self.time_limit)))
 
     def left_running(self) -> str | None:
-        return f"Submitted jobs go on meanwhile. To cancel them: scancel --name={self.job_name}"
+        return f"Submitted jobs go on meanwhile. To cancel them: scancel {shlex.join(self._selection)}"
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         queue = JobQueue(
-            name=self.job_name,
+            selection=self._selection,
             folder=self._folder,
             submit=self._submit,
             max_queued=self.max_queued,
@@ -125,16 +135,42 @@ class SlurmLauncher(Launcher):
                 self.workspace.rmdir()
 
     @property
+    def _cluster(self) -> list[str]:
+        return [f"--clusters={self.sbatch['clusters']}"] if "clusters" in self.sbatch else []
+
+    @property
+    def _selection(self) -> list[str]:
+        return [*self._cluster, f"--name={self.job_name}"]
+
+    @property
+    def _node_range(self) -> tuple[int, int] | None:
+        written = re.fullmatch(r"(\d+)-([1-9]\d*)", str(self.sbatch.get("nodes")))
+        return (int(written[1]), int(written[2])) if written else None
+
+    @property
     def _spread(self) -> tuple[int | None, int | None]:
         """The nodes and the ranks a node, whichever way they were set."""
-        return self.sbatch.get("nodes", self.nodes), self.sbatch.get("ntasks-per-node", self.tasks_per_node)
+        nodes = None if self._node_range else self.sbatch.get("nodes", self.nodes)
+        return nodes, self.sbatch.get("ntasks-per-node", self.tasks_per_node)
 
     @cached_property
-    def _cores(self) -> set[int]:
-        """How many a node may be able to give us. Memory or GPUs for each rank can run out first."""
-        cores = cores_of_nodes(self.sbatch.get("partition", self.partition), min(self.poll_seconds, 2))
+    def _nodes(self) -> Counter[int]:
+        partitions = str(self.sbatch.get("partition", self.partition) or "")
+        return nodes_by_cores(self._cluster, partitions, min(self.poll_seconds, 2))
+
+    def _layouts(self, job: Job) -> list[Layout]:
+        """To be tried in turn, since only sbatch knows which kinds of node meet the job's constraints."""
+        least, most = self._node_range or (1, self._spread[0])
+        if requested := requested_layout(job, *self._spread):
+            if most and len(requested.ranks) > most and "nodes" not in job.point:
+                raise TooLargeError(f"it needs {len(requested.ranks)} nodes, and launcher.nodes is {most}")
+            return [requested]
+        if "nodelist" in self.sbatch:  # a job must have them all
+            least = max(least, count_hosts(str(self.sbatch["nodelist"])))
+        # Memory or GPUs for each rank can run out before the cores do.
         is_scarce = any(name.endswith(("-per-task", "-per-cpu")) for name in self.sbatch)
-        return set(range(1, max(cores, default=0) + 1)) if is_scarce else cores
+        cores = range(1, max(self._nodes, default=0) + 1) if is_scarce else self._nodes
+        return fewest_nodes(job, cores, least, most or self._nodes.total())
 
     def _folder(self, job: Job) -> Path:
         """Whoever changes how or where programs are started must not be handed outcomes from before."""
@@ -146,12 +182,8 @@ class SlurmLauncher(Launcher):
 
     def _submit(self, job: Job) -> str:
         """A point that is too large fails alone. Any other refusal would meet every job."""
-        requested, limit = requested_layout(job, *self._spread), self._spread[0]
-        if requested and limit and len(requested.ranks) > limit and "nodes" not in job.point:
-            raise TooLargeError(f"it needs {len(requested.ranks)} nodes, and launcher.nodes is {limit}")
         said = "sinfo lists no nodes"
-        # Only sbatch knows which kinds of node meet the job's constraints.
-        for layout in [requested] if requested else fewest_nodes(job, self._cores):
+        for layout in self._layouts(job):
             folder = self._folder(job)
             slurm_job.Request(job, layout, self.mpi, self.check_world).save(folder)
             answer = slurm("sbatch", *self._options(job, layout, folder), script=self._script(folder))
@@ -166,6 +198,9 @@ class SlurmLauncher(Launcher):
         raise TooLargeError(said)
 
     def _options(self, job: Job, layout: Layout, folder: Path) -> list[str]:
+        # A script that starts its own steps has a layout only if the study's axes give it one.
+        is_placed = job.ranks or job.placement("nodes") or job.placement("ppn")
+        is_users = not is_placed and self.sbatch.keys() & {*layout.allocation, "nodelist"}
         options = {
             "parsable": True,
             "job-name": self.job_name,
@@ -177,7 +212,7 @@ class SlurmLauncher(Launcher):
             "export": "ALL",
             "no-requeue": True,  # we submit it again ourselves, and count the times
             **self.sbatch,
-            **layout.allocation,
+            **({} if is_users else layout.allocation),
         }
         return [
             f"--{name}" if value is True else f"--{name}={value}"

@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import time
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlperf_predict.errors import UserError
@@ -66,18 +68,25 @@ def slurm(*argv: str, script: str = "") -> subprocess.CompletedProcess[str]:
     )
 
 
-def statuses(job_name: str, patience: float) -> dict[str, Status]:
+def statuses(selection: Sequence[str], patience: float) -> dict[str, Status]:
     """By job id. Not from `sacct`, which needs an accounting database."""
-    rows = _listing(patience, "squeue", "--states=all", f"--name={job_name}", "--format=%i|%T|%r")
+    rows = _listing(patience, "squeue", "--states=all", *selection, "--format=%i|%T|%r")
     return {number: Status(state, reason) for number, state, reason, *_ in rows}
 
 
-def cores_of_nodes(partitions: str | None, patience: float) -> set[int]:
-    """Of each kind of node in these partitions, or in the default one. Hardware threads do not count."""
-    rows = _listing(patience, "sinfo", "--exact", "--format=%P|%c|%X|%Y")
-    names = (partitions or "").split(",")
+def nodes_by_cores(cluster: Sequence[str], partitions: str, patience: float) -> Counter[int]:
+    """The nodes of each size in these partitions, or in the default one. Hardware threads do not count."""
+    rows = _listing(patience, "sinfo", *cluster, "--exact", "--format=%P|%c|%X|%Y|%D")
+    names = partitions.split(",")
     own = [row for row in rows if (row[0].rstrip("*") in names if partitions else row[0].endswith("*"))]
-    return {min(int(cpus), int(sockets) * int(cores)) for _, cpus, sockets, cores in own or rows} - {0}
+    nodes: Counter[int] = Counter()
+    for _, cpus, sockets, cores, count in own or rows:
+        nodes[min(int(cpus), int(sockets) * int(cores))] += int(count)
+    return +nodes
+
+
+def count_hosts(node_list: str) -> int:
+    return len(set(slurm("scontrol", "show", "hostnames", node_list).stdout.split()))
 
 
 def _listing(patience: float, command: str, *options: str) -> list[list[str]]:

@@ -33,7 +33,7 @@ class TooLargeError(Exception):
 
 @dataclass(kw_only=True)
 class JobQueue:
-    name: str  # of all our jobs
+    selection: list[str]  # the options of squeue and scancel that find our jobs
     folder: Callable[[Job], Path]
     submit: Callable[[Job], str]  # gives Slurm's id
     max_queued: int
@@ -57,7 +57,7 @@ class JobQueue:
         self._inherited = set(self._sent)
         pause, last_hope = _FIRST_PAUSE, time.monotonic()
         while self._unsent or self._sent:
-            queue, before = statuses(self.name, min(self.poll_seconds, 2)), set(self._sent)
+            queue, before = statuses(self.selection, min(self.poll_seconds, 2)), set(self._sent)
             yield from self._gather(queue)
             active = {n: status for n, status in queue.items() if not (status.ended or status.never_starts)}
             self._watch(active)
@@ -116,13 +116,13 @@ class JobQueue:
                         self._unsent.appendleft(job)
                 shutil.rmtree(self.folder(job), ignore_errors=True)
         if error:
-            slurm("scancel", "--state=PENDING", f"--name={self.name}")
+            slurm("scancel", "--state=PENDING", *self.selection)
             raise error
 
     def _outcome(self, job: Job, number: str, status: Status) -> Outcome | None:
         """None if the job is to be run again."""
         if status.never_starts:
-            slurm("scancel", number)
+            slurm("scancel", *self.selection, number)
             failure = f"Slurm would never start job {number} ({status.reason}): check its size and time limit"
             return Outcome(job, "", "", 0.0, failure)
         folder = self.folder(job)
