@@ -88,7 +88,7 @@ def _checked_start(x0: Tensor | ArrayLike) -> Tensor:
 
 
 def _cost(residuals: Tensor) -> float:
-    return float(residuals @ residuals) / 2
+    return float((residuals @ residuals).detach()) / 2
 
 
 class _Function:
