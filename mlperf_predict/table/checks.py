@@ -10,11 +10,17 @@ from scipy.special import ndtr
 from mlperf_predict.table.clock import coarse_tick
 from mlperf_predict.table.configurations import medians, number_configurations
 from mlperf_predict.table.measurements import TIME, Measurements
-from mlperf_predict.table.neighbours import SIGMA_PER_MAD, neighbours_expectations, order_follows_inputs
+from mlperf_predict.table.neighbours import (
+    SIGMA_PER_MAD,
+    continued_curves,
+    neighbours_expectations,
+    order_follows_inputs,
+)
 
 _OUTLIER_SIGMAS = 5.0  # normal noise goes this far once in 1.7 million runs
 _LEAST_FROM_REPETITIONS = np.log(1.1)  # however quiet the machine, a smaller difference is no outlier
 _LEAST_FROM_NEIGHBOURS = np.log(1.5)
+_SHARPEST_BEND = 0.5  # in ln(time); at its minimum, 1/p + p leaves its line by 0.45 in one doubling
 _FEWEST_RESIDUALS = 15  # for the runs test's normal approximation
 _SIGNIFICANCE = 0.01
 _NOISY_PERCENT = 10.0
@@ -141,7 +147,11 @@ def check_measurements(measurements: Measurements) -> DataChecks:
     opinions = neighbours_expectations(inputs.iloc[first_run], log_medians) if by_neighbours else None
     if opinions is not None:
         consensus = np.median(opinions, axis=1)[configuration]
-        flagged |= (counts < 3) & _far_from_neighbours(log_times, opinions[configuration], deviations)
+        # Where an overhead takes over, the table bends away from its trend, most of all in a corner.
+        continued = continued_curves(inputs.iloc[first_run], log_medians)[configuration]
+        is_smooth = (np.abs(continued - log_times[:, None]) < _SHARPEST_BEND).any(axis=1)
+        is_far = _far_from_neighbours(log_times, opinions[configuration], deviations)
+        flagged |= (counts < 3) & is_far & ~is_smooth
         expected = np.where(counts < 3, consensus, expected)
         # In a sorted table, whatever the neighbours fail to explain would pass for drift.
         if np.mean(counts == 1) > 0.5 and not order_follows_inputs(inputs):

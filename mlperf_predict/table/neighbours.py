@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from mlperf_predict.table.configurations import number_configurations
 from mlperf_predict.table.logarithm import log_scale
 
 SIGMA_PER_MAD = 1.4826  # for normal noise
@@ -28,6 +29,24 @@ def neighbours_expectations(inputs: pd.DataFrame, log_times: np.ndarray) -> np.n
     nearest = candidates[KDTree(places[candidates]).query(places, k=min(_NEIGHBOURS + 1, count), eps=0.5)[1]]
     is_itself = nearest[:, :1] == np.arange(count)[:, None]
     return trend[:, None] + (log_times - trend)[np.where(is_itself, nearest[:, 1:], nearest[:, :-1])]
+
+
+def continued_curves(inputs: pd.DataFrame, log_times: np.ndarray) -> np.ndarray:
+    """A row a configuration: the ln(time) to which the two before or after it along each number lead.
+
+    They must share all its other inputs. NaN stands where there are no two.
+    """
+    numbers, labels = _coordinates(inputs)
+    continued = np.full((len(log_times), 2 * numbers.shape[1]), np.nan)
+    for axis, x in enumerate(numbers.T):
+        curve, _ = number_configurations(pd.DataFrame(np.hstack([np.delete(numbers, axis, 1), labels])))
+        rising = np.lexsort((x, curve))
+        for side, order in enumerate((rising, rising[::-1])):
+            on_one_curve = curve[order[:-2]] == curve[order[2:]]
+            far, near, row = np.column_stack([order[:-2], order[1:-1], order[2:]])[on_one_curve].T
+            exponent = (log_times[near] - log_times[far]) / (x[near] - x[far])
+            continued[row, 2 * axis + side] = log_times[near] + exponent * (x[row] - x[near])
+    return continued
 
 
 def order_follows_inputs(inputs: pd.DataFrame) -> bool:

@@ -43,6 +43,15 @@ def test_planted_outliers_are_reported_by_row_and_left_in_the_table(repetitions,
     assert frame.equals(before)
 
 
+@pytest.mark.parametrize("power", [1, 2, 3])
+@pytest.mark.parametrize("overhead", [0, 0.5, 1])
+@pytest.mark.parametrize("turn", [8, 16, 32])
+def test_the_corner_where_an_overhead_takes_over_is_no_outlier(power, overhead, turn):
+    frame = pd.DataFrame(product(2 ** np.arange(7), [1, 2, 4, 8]), columns=["p", "n"])
+    frame["time"] = frame.n**power / frame.p + (frame.p / turn) ** overhead / turn
+    assert check(frame).outliers == []
+
+
 def test_a_step_is_no_outlier():
     size = 2 ** np.arange(24)
     time = 1e-6 * np.select([size < 8192, size < 2**20], [1, 5], 400) + size / 1e10
