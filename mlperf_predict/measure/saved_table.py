@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -25,6 +26,9 @@ Row = Mapping[str, Any]
 
 _TRUTH_VALUES = ("True", "False")
 _ROUNDED_DIGITS = 8  # a spreadsheet that shows this many may have cut off more
+# A spreadsheet reads `1-2` or `1/4` as a date, and saves it with a month's name or a year.
+_LIKE_A_DATE = re.compile(r"\d+[-/:]\d+")
+_DATE = re.compile(r"\d+\W+[^\W\d]{3}|[^\W\d]{3}\W\d+|\d+([-/.:])\d+\1\d+.*")
 
 
 class SavedTable(NamedTuple):
@@ -89,7 +93,7 @@ def _as_collected(path: Path, cells: pd.DataFrame, provenance: Provenance) -> pd
     for name, column in cells.items():
         written, values = set(column), provenance.space.get(name, [])
         if name in labelled:
-            spellings = _text_spellings(written, values)
+            spellings = _text_spellings(path, name, written, values)
         elif name in (*provenance.space, REPETITION):
             spellings = {cell: _number_spelling(path, name, cell, values, decimal_commas) for cell in written}
         elif written <= {"TRUE", "FALSE", ""}:
@@ -104,9 +108,15 @@ def _with_point(cell: str) -> str:
     return pointed if _number(pointed := cell.replace(",", ".")) is not None else cell
 
 
-def _text_spellings(cells: set[str], values: list[Value]) -> dict[str, str]:
+def _text_spellings(path: Path, name: str, cells: set[str], values: list[Value]) -> dict[str, str]:
     """`TRUE` for `true`, or `7` for `007`, where the study's own spelling is gone from the table."""
     written = {str(value) for value in values}
+    dates = sorted(filter(_DATE.fullmatch, cells - written))
+    if dates and any(map(_LIKE_A_DATE.fullmatch, written - cells)):
+        raise UserError(
+            f"{path} has {dates[0]!r} for {name}: a spreadsheet has taken a label for a date. "
+            "Restore the table, or mend those cells."
+        )
 
     def meaning(text: str) -> object:
         return _number(_with_point(text)) or (text.lower() if text.title() in _TRUTH_VALUES else text)

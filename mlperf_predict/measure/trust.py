@@ -15,6 +15,7 @@ from mlperf_predict.table.provenance import Provenance
 _SHORTEST_PROCESS = 0.02
 _SHORTEST_MPI_JOB = 0.5
 _SHORTEST_PRINTED = 1e-5
+_SAME_SPAN = 0.1  # the share by which a profile's total may differ from `time` without a word
 
 
 def timing_warnings(rows: Sequence[Mapping[str, Any]], provenance: Provenance) -> list[str]:
@@ -29,7 +30,7 @@ def timing_warnings(rows: Sequence[Mapping[str, Any]], provenance: Provenance) -
     for axis in axes:
         if not has_text(provenance.space[axis]):
             frame[axis] = pd.to_numeric(frame[axis], errors="coerce")
-    own = [_too_short(frame, provenance), _oversubscribed(frame)]
+    own = [_too_short(frame, provenance), _oversubscribed(frame), _other_span(frame, provenance)]
     return [*check_measurements(Measurements(frame, axes)).warnings, *filter(None, own)]
 
 
@@ -53,5 +54,17 @@ def _oversubscribed(frame: pd.DataFrame) -> str | None:
             f"{crowded} of {len(frame)} runs had more ranks or threads than there are cores, and are marked "
             "`oversubscribed`. They took turns, so elapsed times there do not show how the program scales; "
             "CPU times do. Use a larger machine, or constrain the study."
+        )
+    return None
+
+
+def _other_span(frame: pd.DataFrame, provenance: Provenance) -> str | None:
+    if not provenance.study.get("profile"):
+        return None
+    parts = frame.reindex(columns=["comp_time", "comm_time"]).apply(pd.to_numeric, errors="coerce")
+    if abs((ratio := (parts.sum(axis=1) / frame[TIME]).median()) - 1) > _SAME_SPAN:
+        return (
+            f"comp_time and comm_time span MPI_Init to MPI_Finalize, typically {ratio:.3g} times the study's "
+            "own `time`. Their two models predict that span. To make the three agree, drop `time`."
         )
     return None

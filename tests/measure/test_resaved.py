@@ -89,6 +89,15 @@ def test_values_that_rounding_made_alike_are_not_guessed(bench):
     assert "too few digits" in bench.collect().err
 
 
+@pytest.mark.parametrize("date", ["02-Jan", "01. Feb", "1/2/2026"])
+def test_a_label_that_became_a_date_is_not_measured_again(bench, date):
+    bench.study(command="true {grid}", space={"grid": ["1-2", "cyclic"]}, repetitions=1)
+    bench.collect()
+    bench.table.write_text(saved := bench.table.read_text().replace("1-2,", f"{date},"))
+    assert "a label for a date" in bench.collect().err
+    assert bench.table.read_text() == saved
+
+
 def test_a_table_of_the_first_release_resumes_whole(bench):
     """It lacks its last two runs."""
     shutil.copytree(RELEASED, bench.folder, dirs_exist_ok=True)

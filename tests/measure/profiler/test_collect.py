@@ -29,3 +29,9 @@ def test_a_program_without_mpi_stops_the_study_at_its_first_run(bench):
     assert result.status != 0
     assert "remove `profile`" in " ".join(result.err.split())
     assert (bench.lines("runs"), bench.rows()) == (["run"], [])
+
+
+def test_a_time_that_covers_less_than_the_profile_gets_a_warning(bench, mpich):
+    script = f"{mpich.build('timed.c')} memory; echo took 1e-9"
+    bench.study(script, command="./prog", space={"processors": [1]}, profile="mpi", time=r"took (\S+)")
+    assert "span MPI_Init to MPI_Finalize" in " ".join(bench.collect("repetitions=1").err.split())
