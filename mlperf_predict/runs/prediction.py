@@ -10,6 +10,7 @@ import pandas as pd
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.messages import say, warn
+from mlperf_predict.runs.measured_counts import silent_points
 from mlperf_predict.runs.query_points import query_points
 from mlperf_predict.runs.trained_run import PARTS, TrainedRun, input_names
 from mlperf_predict.table.measurements import TIME
@@ -56,9 +57,11 @@ def predict(runs: Sequence[TrainedRun], points: pd.DataFrame, level: float) -> p
     for run in runs:
         points = run.predictor.complete(points)
     points = points.reset_index(drop=True)
-    middles, lows, highs = zip(
-        *(run.predictor.predict_with_interval(points, level) for run in runs), strict=True
-    )
+    estimates = np.array([run.predictor.predict_with_interval(points, level) for run in runs])
+    if "comm_time" in parts:
+        silent = [silent_points(run.measurements, run.roles.get("processors"), points) for run in runs]
+        estimates[parts.index("comm_time"), :, np.any(silent, axis=0)] = 0
+    middles, lows, highs = estimates.swapaxes(0, 1)
     outside = runs[0].predictor.extrapolated(points)
     for run in runs[1:]:
         more = run.predictor.extrapolated(points)

@@ -6,6 +6,7 @@ import pytest
 
 from mlperf_predict import train
 from mlperf_predict.runs.measured_counts import fit_law, with_counts
+from mlperf_predict.runs.prediction import predict
 from mlperf_predict.table.formulas import Formula
 from mlperf_predict.table.measurements import Measurements
 
@@ -77,3 +78,12 @@ def test_predict_fills_the_counts_in():
     answer, truth = run.predict(processors=16, size=80, link=50).iloc[0], all_to_all([16], [80], [50]).iloc[0]
     assert answer["mpi_bytes"] == pytest.approx(truth["mpi_bytes"], rel=0.01)
     assert answer["predicted"] == pytest.approx(truth["comm_time"], rel=0.1)
+
+
+def test_one_rank_that_never_communicated_gets_no_communication_in_a_total():
+    runs = all_to_all([1, 2, 4], links=(100,)).assign(comp_time=lambda at: at["size"] / at["processors"])
+    runs.loc[runs["processors"] == 1, "comm_time"] = 0
+    parts = [train(runs, model=part, method="log", data={"inputs": AXES[:2]}) for part in ("comp", "comm")]
+    table = predict([part._parts[0] for part in parts], pd.DataFrame({"processors": [1, 2], "size": 40}), 0.9)
+    assert list(table["predicted_comm_time"] > 0) == [False, True]
+    assert table["predicted"][0] == pytest.approx(40, rel=0.01)
