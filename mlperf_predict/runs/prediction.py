@@ -10,7 +10,7 @@ import pandas as pd
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.messages import say, warn
-from mlperf_predict.runs.measured_counts import silent_points
+from mlperf_predict.runs.measured_counts import COUNTS, silent_points
 from mlperf_predict.runs.query_points import query_points
 from mlperf_predict.runs.trained_run import PARTS, TrainedRun, input_names
 from mlperf_predict.table.measurements import TIME
@@ -55,7 +55,9 @@ def predict(runs: Sequence[TrainedRun], points: pd.DataFrame, level: float) -> p
     """
     parts = _parts_of_a_total(runs) if len(runs) > 1 else []
     for run in runs:
-        points = run.predictor.complete(points)
+        # A table of runs has counts too, but they are results: of other points, if these were moved.
+        counts = [name for name in COUNTS if name in (run.predictor.derived or {}) and name in points]
+        points = run.predictor.complete(points.drop(columns=counts))
     points = points.reset_index(drop=True)
     estimates = np.array([run.predictor.predict_with_interval(points, level) for run in runs])
     if "comm_time" in parts:

@@ -78,6 +78,8 @@ def test_predict_fills_the_counts_in():
     answer, truth = run.predict(processors=16, size=80, link=50).iloc[0], all_to_all([16], [80], [50]).iloc[0]
     assert answer["mpi_bytes"] == pytest.approx(truth["mpi_bytes"], rel=0.01)
     assert answer["predicted"] == pytest.approx(truth["comm_time"], rel=0.1)
+    moved = run.predict(all_to_all([16], [10], [50]), size=80).iloc[0]
+    assert moved["predicted"] == pytest.approx(answer["predicted"])
 
 
 def test_one_rank_that_never_communicated_gets_no_communication_in_a_total():
