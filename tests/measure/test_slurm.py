@@ -82,6 +82,14 @@ def test_ranks_lie_as_they_are_asked_to(bench, cluster, setting, axes, layout):
     assert placed(bench, 8, 1) == layout
 
 
+def test_overcommit_lets_a_node_take_more_ranks_than_it_has_cpus(bench, cluster):
+    bench.study(NOTE_NODE, command="./prog 9 1", space={"processors": [9]}, repetitions=1)
+    bench.collect(
+        *cluster.launcher, UNCHECKED, "launcher.sbatch.nodes=1-1", "launcher.sbatch.overcommit=true"
+    )
+    assert placed(bench, 9, 1) == [9]
+
+
 def test_where_nodes_differ_the_largest_are_tried_first():
     layouts = fewest_nodes(Job("", [], {"threads": 2}, ranks=20), cores={8, 16, 64}, least=1, most=4)
     assert [layout.ranks for layout in layouts] == [[20], [7, 7, 6], [5] * 4]
@@ -207,10 +215,18 @@ def test_a_study_s_own_time_out_is_a_lower_bound(bench, cluster):
 def test_a_failing_line_of_setup_fails_the_run(bench, cluster, line):
     (bench.folder / "modules.sh").write_text('false; module() { false; [ "$2" = gcc ]; }\n')
     bench.study("touch ran", command="./prog", **ONCE)
-    setup = json.dumps(["if false; then :", "else", "source modules.sh", "fi", "module load gcc", line])
+    sound = [
+        "if false; then :",
+        "else",
+        "source modules.sh",
+        "fi",
+        "[ -f site ] && . site",
+        "module load gcc",
+    ]
+    setup = json.dumps([*sound, line])
     assert bench.collect(*cluster.launcher, f"launcher.setup={setup}").status == 1
     assert "launcher.setup failed with status 1" in bench.failures()
-    assert "load gcc" not in bench.failures()
+    assert not re.search(r"load gcc|\. site", bench.failures())
     assert not (bench.folder / "ran").exists()
 
 

@@ -44,7 +44,9 @@ trap 'status=$?; [[ ${{#BASH_SOURCE[@]}} -gt 1 ]] || setup_failed $status "$BASH
 {setup}
 exec {run}
 """
-_AFTER_AND_LIST = "\nstatus=$?; [[ $status == 0 ]] || setup_failed $status {}"  # the trap misses `a && b`
+# The trap misses a failing `a` in `a && b`. That is right only where `a` is a condition.
+_AND_LIST = re.compile(r"(?!\s*(\[|test |command -v |type )).*&&", re.DOTALL)
+_AFTER_AND_LIST = "\nstatus=$?; [[ $status == 0 ]] || setup_failed $status {}"
 
 
 @dataclass(kw_only=True)
@@ -214,6 +216,8 @@ class SlurmLauncher(Launcher):
             **self.sbatch,
             **({} if is_users else layout.allocation),
         }
+        if "overcommit" in options and not is_users:  # sbatch holds this against a node's CPUs even so
+            options["ntasks-per-node"] = None
         return [
             f"--{name}" if value is True else f"--{name}={value}"
             for name, value in options.items()
@@ -221,7 +225,10 @@ class SlurmLauncher(Launcher):
         ]
 
     def _script(self, folder: Path) -> str:
-        setup = [line + _AFTER_AND_LIST.format(shlex.quote(line)) * ("&&" in line) for line in self.setup]
+        setup = [
+            line + _AFTER_AND_LIST.format(shlex.quote(line)) if _AND_LIST.match(line) else line
+            for line in self.setup
+        ]
         run = shlex.join([sys.executable, "-P", "-m", slurm_job.__name__, str(folder)])
         return _SCRIPT.format(setup="\n".join(setup), run=run)
 
