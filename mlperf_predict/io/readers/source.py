@@ -23,8 +23,8 @@ MAX_NESTING = 50
 
 _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
 # A table has too few words to tell more of them apart: with utf-16-be, its figures are taken for Chinese.
-# Without cp1250, a long table with one German or French word is taken for Cyrillic.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252", "cp1250", "cp1251"]
+# Without the two ISO pages, one German or French word above many figures is taken for Cyrillic.
+_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-32 cp1252 iso8859-1 iso8859-3 cp1251".split()  # noqa: SIM905
 _JSON_START = re.compile(r'\A\s*[{\[](?=\s*["{}\[\]])|^(?:\[\s*)?\{\s*"', re.MULTILINE)
 _COMMENTS_BEFORE_JSON = re.compile(r'(?:\s*+(?:(?:#|//).*+|/\*(?s:.*?)\*/))++(?=\s*+(?:\[\s*+)?\{\s*+")')
 
@@ -52,7 +52,9 @@ class Source:
     @cached_property
     def text(self) -> str:
         """With Unix line ends and composed accents; no colour codes, Markdown fence or JSON preamble."""
-        found = chardet.detect(self.content, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)
+        found = chardet.detect(
+            self.content, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES, prefer_superset=True
+        )
         # It names no encoding for plain text that holds colour codes, or that starts as an image does: BM.
         text = self.content.decode(found["encoding"] or "utf-8", errors="replace")
         if len(re.findall(r"[\x01-\x07\x0e-\x1a]", text[:2000])) > 20:
