@@ -153,6 +153,9 @@ def _skip_unusable(rows: Rows, lower_bounds: bool) -> None:
     # A run that was stopped bounds its time, but says nothing of a rate.
     if not lower_bounds or not quantity.is_time:
         rows.skip(rows.timed_out(), TIMED_OUT)
+    if rows.tables[0].target == "comm_time" and (silent := rows.frame[TIME] == 0).any() and not silent.all():
+        rows.notes.append(f"Runs that did not communicate are left out: {silent.sum():,}.")
+        rows.frame = rows.frame[~silent]
     noun = "time" if quantity.is_time else "target"
     rows.skip(rows.frame[TIME] == 0, f"the {noun} is zero; a {noun} must be positive")
     rows.skip(rows.frame[TIME] < 0, f"the {noun} is negative; a {noun} must be positive")

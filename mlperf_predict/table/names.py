@@ -16,21 +16,23 @@ def vocabulary(text: str) -> frozenset[str]:
 
 TIME_WORDS = vocabulary(
     "time times timing timings runtime runtimes walltime wallclock wtime exectime cputime realtime elapsed "
-    "duration makespan tiempo tempo temps durée zeit laufzeit dauer tijd tid czas время 时间"
+    "duration makespan tiempo tempo temps durée zeit laufzeit dauer tijd tid czas время 时间 "
+    "tiempos tempos zeiten"
 )
 TEXTBOOK_TIME = re.compile(r"(?:T_?p|[Tt]_[pP]|[Tt] ?\((?:[nN], ?)?[npNP]\))(?: ?[(\[]\w+[)\]])?$")
 LATENCY_WORDS = vocabulary("latency lat rtt")
 AVERAGE_WORDS = vocabulary("mean avg average median")
 _LOSS_WORDS = vocabulary("slowdown overhead karp")
 _SPEEDUP_WORDS = _LOSS_WORDS | vocabulary(
-    "speedup speedups efficiency eff beschleunigung effizienz eficiencia aceleracion"
+    "speedup speedups efficiency eff beschleunigung effizienz eficiencia aceleracion "
+    "eficiência aceleración accélération efficacité ускорение эффективность 加速比 效率"
 )
 SPREAD_WORDS = vocabulary(
     "sd std stdev stddev stderr sem dev deviation variance var cv iqr mad ci err error spread"
 )
 REPETITION_WORDS = vocabulary(
     "run rep repetition repeat replicate trial try attempt sample iter iteration measurement test exp "
-    "experiment execution exec round r lauf messung essai"
+    "experiment execution exec round r lauf messung wiederholung essai ejecución prueba"
 )
 REMARK_WORDS = vocabulary("note notes comment comments remark remarks description")
 # `time_limit` and `simulated_time` are chosen before a run, not measured by it.
@@ -41,7 +43,7 @@ _SETTING_WORDS = vocabulary(
 _WORK_WORDS = vocabulary(
     "b kb mb gb tb kib mib gib byte bytes mbytes bit bits gbit mbit flop gflop mflop flops gflops op ops "
     "tok tokens img images samples steps timesteps it cells events req requests queries frames updates "
-    "items messages msgs atoms particles"
+    "items messages msgs atoms particles throughput bandwidth"
 )
 _MEMORY_WORDS = vocabulary(
     "memory mem rss maxrss averss hwm vmhwm vms vmem maxvmsize uss pss ram heap speicher"
@@ -56,6 +58,11 @@ _AMOUNT_WORDS = vocabulary(
 )
 # Letters that more often mean something else: a dimension, a height, a minimum.
 _DOUBTFUL_UNITS = vocabulary("m h d min ps day days hour micro nano second")
+# `in seconds on Rome` states a unit, and `in second place` does not.
+_UNIT_IN_TITLE = re.compile(
+    r"(?i)(\bin |[(\[]|: ?)?(?<![\w/'\u2019-])([^\W\d_]+(?:/[^\W\d_]+)*)(?![\w-])"
+    r"(?=([)\].,;:]| \(| (?:per|for|on|of|with|and)\b)?)"
+)
 
 
 def words(name: object) -> list[str]:
@@ -102,7 +109,7 @@ def is_timing(name: str) -> bool:
             return False
     if is_rate(name) or says(name, vocabulary("speedup efficiency")):
         return False
-    is_named = any(part.endswith(("time", "zeit")) for part in parts) or says(
+    is_named = any(part.endswith(("time", "zeit", "时间", "耗时")) for part in parts) or says(
         name, TIME_WORDS | LATENCY_WORDS
     )
     return is_named or bool(TEXTBOOK_TIME.match(name) or time_unit(name))
@@ -111,7 +118,7 @@ def is_timing(name: str) -> bool:
 def is_speedup(name: str) -> bool:
     """Or an efficiency, or another figure that compares times, also as a textbook writes it: `S(p)`."""
     is_textbook = re.fullmatch(r"[SE](?:_?p| ?\((?:[np], ?)?[np]\))", name, re.IGNORECASE)
-    return bool(is_textbook) or says(name, _SPEEDUP_WORDS) or {"speed", "up"} <= set(words(name))
+    return bool(is_textbook) or says(name, _SPEEDUP_WORDS) or "speed up" in " ".join(words(name))
 
 
 def unit_named(name: str) -> str | None:
@@ -132,6 +139,28 @@ def unit_named(name: str) -> str | None:
         ):
             return _usual_spelling(piece)
     return bracketed[-1] if bracketed and (is_amount or says(name, _RATE_WORDS)) else None
+
+
+def units_stated(title: str) -> set[str]:
+    """The units that it gives a table's numbers. That of a figure, as in `100 Gb/s links`, is none."""
+    title = re.sub(r"(?<![\w.])\d[\d.,]* ?-?[^\W\d_]+(?:/\w+)?", " 0 ", title.replace(" per sec", "/sec"))
+    stated = set()
+    for lead, unit, end in _UNIT_IN_TITLE.findall(title + "."):
+        name = unit.casefold().partition("/")[0]
+        if seconds_per(unit):
+            is_plain = unit.startswith(("ms", "\u00b5s", "\u03bcs", "ns")) or name.endswith("seconds")
+            stated |= {name} if is_plain or (lead and end and name not in ("m", "d")) else set()
+        elif is_rate_unit(unit):
+            stated |= set() if re.search(r"(?i)hz$|/[mdh]$|^ops$", unit) else {unit}
+        elif lead and end and is_unit(unit) and len(unit) > 1:
+            stated.add(unit)
+    return stated
+
+
+def other_unit(titles: list[str]) -> str | None:
+    """The one unit that the titles state, if it is not one of time."""
+    units = {unit for title in titles for unit in units_stated(title)}
+    return units.pop() if len(units) == 1 and not any(map(seconds_per, units)) else None
 
 
 def quantity_named(name: str, unit: str | None = None) -> Quantity | None:
@@ -155,7 +184,10 @@ def _rate_unit(name: str) -> str | None:
         if unit not in SECONDS or (unit in ("m", "h", "d") and before != "per"):
             continue
         above = parts[at - 1] if before == "per" and at else before
-        is_work = SECONDS[unit] == 1 if before in _WORK_WORDS else before in ("ns", "ps") and unit == "day"
+        if before != "per" and re.search(rf"(?i)[(\[]{unit}[)\]]", name):
+            continue  # `Case B (s)` is no B/s
+        is_amount = not _WORK_WORDS.isdisjoint([before, re.sub("^[kmg](?=....)", "", before)])
+        is_work = SECONDS[unit] == 1 if is_amount else before in ("ns", "ps") and unit == "day"
         if (
             (is_work or before == "per")
             and not says(name, TIME_WORDS | LATENCY_WORDS)

@@ -14,11 +14,13 @@ Number = TypeVar("Number", float, pd.Series)
 # Spellings are case-folded, which turns the micro sign into a Greek mu.
 _TIME_SPELLINGS = {
     Fraction(1, 10**12): "ps picosecond",
-    Fraction(1, 10**9): "ns nsec nano nanosec nanosecond",
-    Fraction(1, 10**6): "us \u03bcs usec \u03bcsec micro microsec microsecond mikrosekunden",
-    Fraction(1, 10**3): "ms msec milli millisec millisecond milisecond millisekunden",
-    Fraction(1): "s sec second seg segundo sek sekunden seconde secondi",
-    Fraction(60): "m min minute minuten minuto",
+    Fraction(1, 10**9): "ns nsec nano nanosec nanosecond нс 纳秒",
+    Fraction(1, 10**6): "us \u03bcs usec \u03bcsec micro microsec microsecond mikrosekunden мкс 微秒",
+    Fraction(
+        1, 10**3
+    ): "ms msec milli millisec millisecond milisecond milisegundo milissegundo millisekunden мс 毫秒",
+    Fraction(1): "s sec second seg segundo sek sekunden seconde secondi \u0441 сек 秒",
+    Fraction(60): "m min minute minuten minuto мин 分钟",
     Fraction(3600): "h hr hour stunden hora",
     Fraction(86400): "d day",
 }
@@ -60,6 +62,21 @@ def is_rate_unit(unit: str) -> bool:
     """Work in a given time: `MB/s`, `ns/day`, `GFLOPS`."""
     _, slash, below = unit.casefold().rpartition("/")
     return bool(_RATE.fullmatch(unit) or (slash and below.strip() in SECONDS and not seconds_per(unit)))
+
+
+def factor_between(unit: str, wanted: str) -> float | None:
+    """What turns a size or a rate into the same with another prefix: `MB` into `GB`, `MB/s` into `GB/s`."""
+    if (size := bytes_in(unit)) and (base := bytes_in(wanted)):
+        return size / base
+    if unit.casefold() == wanted.casefold():
+        return 1.0
+    parts = (re.fullmatch(r"([kKMGT]i?)?(.+)", each) for each in (unit, wanted))
+    (prefix, rest), (wanted_prefix, wanted_rest) = (
+        found.groups("") if found else ("", "") for found in parts
+    )
+    if rest != wanted_rest or not is_rate_unit(unit):
+        return None
+    return (multiple(prefix, binary=False) or 1) / (multiple(wanted_prefix, binary=False) or 1)
 
 
 def is_unit(unit: str) -> bool:

@@ -123,3 +123,16 @@ def test_roles_are_guessed_from_usual_names_and_can_be_set():
 )
 def test_cores_multiply_processes_by_threads(point, expected):
     assert cores(pd.DataFrame([point]), guess_roles(point)).tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs"),
+    [
+        ("n,np,time,primes\n1000000,1,1.2,78498\n1000000,2,0.7,78498\n9000000,1,14.2,602489\n", ["n", "np"]),
+        ("np,time,atoms\n1,10.1,23558\n2,10.9,47116\n4,12.1,94232\n", ["np", "atoms"]),
+        ("n,mb,time\n1000,7.63,1.2\n2000,30.52,9.2\n4000,122.07,71.2\n5000,190.73,140.5\n", ["n"]),
+        ("np,time,link\n1,9,10 Gb/s\n2,5,10 Gb/s\n1,8,56 Gb/s\n2,4,56 Gb/s\n", ["np", "link"]),
+    ],
+)
+def test_what_a_run_counted_is_no_input_but_its_size_and_its_network_are(load, text, inputs):
+    assert load(text).inputs == inputs

@@ -225,3 +225,75 @@ def test_a_harness_gives_its_parameter_and_seconds(table, harness):
 )
 def test_a_harness_states_the_units_of_its_other_figures(load, harness, target, quantity):
     assert load(HARNESSES[harness], target=target).quantity == Quantity(*quantity)
+
+
+def test_runs_of_one_command_between_echoed_counts_are_refused_with_the_pattern_that_reads_them(table):
+    text = "".join(
+        f"OMP_NUM_THREADS={threads}\n Performance counter stats for './a':\n  {time} seconds time elapsed\n"
+        for threads, time in ((1, 8.25), (2, 4.5))
+    )
+    with pytest.raises(UserError) as refusal:
+        table(text)
+    pattern = str(refusal.value).partition('"data.pattern=')[2].removesuffix('".')
+    assert table(text, pattern=pattern) == {"OMP_NUM_THREADS": [1, 2], "time": [8.25, 4.5]}
+
+
+def test_a_timers_breakdown_of_one_run_is_no_table_of_runs(table):
+    text = "+--+--+--+\n|Section|wall time|% of total|\n+--+--+--+\n|setup|1.5s|25%|\n|solve|4.5s|75%|\n"
+    with pytest.raises(UserError, match=r"data\.pattern.*data\.table=1"):
+        table(text)
+    assert table(text, table=1)["time"] == [1.5, 4.5]
+
+
+def test_what_shortens_a_simulation_keeps_its_runs_apart(table):
+    start, end = "nsteps = 9000\nUsing 4 MPI processes\n", "Core t (s) Wall t (s)\nTime: 400.0 100.0\n"
+    stopped = "Received the TERM signal, stopping\nStatistics over 301 steps using 4 frames\n"
+    found = table(
+        start + end + start + stopped + end + start + "step 4500: resetting all time counters\n" + end
+    )
+    assert (found["steps"], found["untimed_steps"]) == ([9000, 301, 9000], [0, 0, 4500])
+
+    loop = "Loop time of 2.5 on 4 procs ({} OpenMP) for 100 steps with 500 atoms\n"
+    found = table(loop.format("2 MPI x 2") + "\nMinimization stats:\n" + loop.format("4 MPI x 1"))
+    assert (found["threads"], found["stage"]) == ([2, 1], ["Minimization", "none"])
+
+
+def test_zshs_time_names_its_command(table):
+    line = "./lu -t {}  70.01s user 0.02s system 99% cpu {} total\n"
+    found = table(line.format(1, "1:10.50") + line.format(2, "36.250"))
+    assert (found["t"], found["time"]) == ([1, 2], [70.5, 36.25])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2 items\n---- benchmark 'a': 1 tests ----\nName (time in us)   Min   Median   OPS (Kops/s)\n"
+        "--------\ntest_fft[256]   1,100.0000 (1.0)   1,250.0000 (1.0)   0.8000 (1.0)\n--------\n\n"
+        "---- benchmark 'b': 1 tests ----\nName (time in ms)   Median   Outliers\n--------\n"
+        "test_fft[1024]   5.5000 (>1000.0)   2;4\n--------\n\nLegend:\n  OPS: computed as 1 / Mean\n",
+        "name,min,max,mean,stddev,median,iqr,outliers,ops,rounds,iterations\n"
+        "test_fft[256],0.001,0.002,0.0013,0,0.00125,0,1;3,769,90,1\n"
+        "test_fft[1024],0.005,0.007,0.0056,0,0.0055,0,2;4,178,20,1\n",
+    ],
+)
+def test_pytest_benchmarks_console_and_csv_give_the_median(table, text):
+    assert table(text) == {"benchmark": ["test_fft"] * 2, "param1": [256, 1024], "time": [0.00125, 0.0055]}
+
+
+def test_google_benchmarks_csv_keeps_added_columns_and_counters(table):
+    text = (
+        "mode,name,iterations,real_time,cpu_time,time_unit,label,GFLOPS\n"
+        "new,BM_mm/64,510,2,2,ms,,1.5\nold,BM_mm/64,470,4,4,ms,,0.75\n,Total,980,6,6,,,\n"
+    )
+    inputs = {"benchmark": ["BM_mm"] * 2, "arg1": [64, 64], "mode": ["new", "old"]}
+    assert table(text) == table(text, target="real_time") == inputs | {"time": [0.002, 0.004]}
+    assert table(text, target="GFLOPS") == inputs | {"time": [1.5, 0.75]}
+
+
+def test_reframes_builds_and_thread_counts_stay_apart(table):
+    found = table(
+        "job_completion_time|info|num_tasks|solve_value|solve_unit|spack_spec|env_vars\n"
+        '2026-03-02T10:00:00|Heat|2|10.5|s|heat%gcc|{"OMP_NUM_THREADS": "1"}\n'
+        '2026-03-02T10:01:00|Heat|2|5.5|s|heat%intel|{"OMP_NUM_THREADS": "4"}\n'
+    )
+    assert (found["spack_spec"], found["omp_num_threads"]) == (["heat%gcc", "heat%intel"], [1, 4])

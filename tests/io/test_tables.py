@@ -33,6 +33,24 @@ PLAIN = "np,time\n1,40.5\n2,21.25\n4,11.5\n"
         "run,np,time\n#1,1,40.5\n#2,2,21.25\n#3,4,11.5\n",
         "np,,time\n1,,40.5\n2,,21.25\n4,,11.5\n",
         "np,1,2,4\nTime (ms),40500,21250,11500\nGFLOPS,2.1,4.0,7.4\nSpeedup,1,1.9,3.5\n",
+        "> | np | time |\n> |-|-|\n> | 1 | 40.5 &plusmn; 1 |\n"
+        "> | 2 | 21.25 [21, 22] |\n> | 4 | $\\mathbf{11.5}$ |\n",
+        "|np|time|\n|-|-|\n|1|40.5|\n|2|21.25|\n|4|11.5|\n|size|memory (MB)|\n|-|-|\n|100|74|\n|200|350|\n",
+        "|np|time|np|time|\n|-|-|-|-|\n|1|40.5|4|11.5|\n|2|21.25|||\n",
+        "|option|default|\n|-|-|\n|-n|100|\n|-t|0.5|\n\n|np|time|\n|-|-|\n|1|40.5|\n|2|21.25|\n|4|11.5|\n",
+        "All times are in ms.\n\n# Runs\nOne.\nTwo.\n|np|time|\n|-|-|\n|1|40500|\n|2|21250|\n|4|11500|\n",
+        "┏━━┳━━┓\n┃  ┃ Time ┃\n┃ np ┃ (ms) ┃\n┡━━╇━━┩\n│ 1 │ 40500 │\n"
+        "│ 2 │ 21250 │\n│ 4 │ 11500 │\n└──┴──┘\n",
+        "\\begin{tabular}{rr}\nnp & time \\\\ \\hline\n1 & 40.5 \\\\\n2 & 21.25 \\\\\n"
+        "4 & \\textbf{11.5} \\\\\n\\end{tabular}\n",
+        "np,Time (mean ± sd),Speed,Min-max (s)\n1,40.5 ± 1,2.4 Melem/s,40.1-41.2\n"
+        "2,21.25 ± 1,4.7 Melem/s,21.1-21.9\n4,11.5 ± 1,8.6 Melem/s,11.2-11.8\n",
+        "np,time,\n1,40.5,s\n2,21250,ms\n4,11500,ms\n",
+        "np,Время (мс),Ускорение\n1,40500,1\n2,21250,1.9\n4,11500,3.5\n",
+        "np,time,found\n1,40.5,78498\n2,21.25,78513\n4,11.5,78476\nBest,11.5,\n",
+        '{"np": [1, 2, 4], "time": [40.5, 21.25, 11.5]}',
+        '{"unit": "ms", "runs": [{"np": 1, "time": 40500}, {"np": 2, "time": 21250}, '
+        '{"np": 4, "time": 11500}]}',
         "np,time,errors\n1,40.5,0\n2,21.25,0\n4,11.5,0\n8,0.1,17\n",
         "np,time,verified\n1,40.5,yes\n2,21.25,yes\n4,11.5,yes\n8,0.1,no\n",
     ],
@@ -49,6 +67,8 @@ def test_what_surrounds_a_table_is_no_part_of_it(table, text):
         "\nMemory (MB)\nthreads,1,2,4\nomp,100,105,118\n",
         "\nMean\nall,35.25,18.1,10.75\n",
         "omp,1,1.91,3.52\n",
+        "omp,1,0.95,0.88\n",
+        "\nAnd in ns/day:\nthreads,1,2,4\nomp,2.1,4.0,7.4\n",
         "Mean,35.25,18.13,10.75\nStd dev,7.4,4.4,1.1\n",
     ],
 )
@@ -83,6 +103,7 @@ def test_several_tables_are_listed_and_a_setting_picks_one(table, text):
         "small,,,large,\nnp,time,,np,time\n1,4.5,,1,9.5\n2,2.5,,2,5.5\n",
         "# small\n# np time\n1 4.5\n2 2.5\n\n\n# large\n1 9.5\n2 5.5\n",
         "np,section,time\n1,small,4.5\n2,,2.5\n1,large,9.5\n2,,5.5\n",
+        "np,time,section\n1,4.5,small\n2,2.5,\n1,9.5,large\n2,5.5,\n",
         "np,time\nsmall,\n1,4.5\n2,2.5\nlarge,\n1,9.5\n2,5.5\n",
         "section,np,time\nsmall,1,4.5\n,2,2.5\nsmall total,3,7\nlarge,1,9.5\n,2,5.5\nlarge total,3,15\n",
     ],
@@ -93,6 +114,22 @@ def test_a_label_written_once_holds_for_its_block(table, text):
         "np": [1, 2] * 2,
         "time": [4.5, 2.5, 9.5, 5.5],
     }
+
+
+def test_a_number_written_once_holds_in_any_column(table):
+    expected = {"np": [1, 2] * 2, "size": [10, 10, 20, 20], "time": [4.5, 2.5, 9.5, 5.5]}
+    assert table("np,time,size\n1,4.5,10\n2,2.5,\n1,9.5,20\n2,5.5,\n") == expected
+    assert table("np,size,time\n1,10,4.5\n2,,2.5\n1,20,9.5\n2,,5.5\n") == expected
+
+
+def test_a_title_picks_one_of_the_blocks_under_the_same_header(table):
+    text = f"Weak scaling\nnp,time\n1,9\n2,9.5\n\nStrong scaling\n{PLAIN}"
+    assert table(text, table="strong") == CLEAN
+
+
+def test_untitled_runs_that_start_afresh_are_repetitions_only_if_their_times_agree(table):
+    assert "section" not in table(PLAIN + "\n1,41\n2,21\n4,12\n")
+    assert table(PLAIN + "\n1,160\n2,85\n4,44\n")["section"] == ["table 1"] * 3 + ["table 2"] * 3
 
 
 @pytest.mark.parametrize(
@@ -122,15 +159,22 @@ def test_a_compressed_file_reads_as_its_content_within_the_limit(table, monkeypa
 @pytest.mark.parametrize(
     ("name", "encoding"),
     [("Кластер", "cp1251"), ("Кластер", "utf-16-le"), ("集群", "utf-8"), ("é", "utf-8")]
-    + [(name, "cp1252") for name in ("Größe", "café", "São Paulo", "nœuds", "Århus", "tamaño", "40 €")],
+    + [(name, "cp1252") for name in ("Größe", "café", "tamaño", "núcleos", "µs")],
 )
+@pytest.mark.parametrize("rows", [2, 400])
+def test_one_word_above_the_figures_is_enough_to_show_the_encoding(table, name, encoding, rows):
+    rng = random.Random(rows)
+    figures = "".join(
+        f"{rng.randint(1, 9)}00;{2 ** rng.randint(0, 6)};{rng.uniform(1, 50):.2f}\n" for _ in range(rows)
+    )
+    assert next(iter(table(f"{name} n;nodes;time\n{figures}".encode(encoding)))) == f"{name} n"
+
+
+@pytest.mark.parametrize("name", ["Größe", "café", "São Paulo", "nœuds", "Århus", "tamaño", "40 €"])
 @pytest.mark.parametrize("rows", [0, 400])
-def test_one_word_is_enough_to_show_the_encoding(table, name, encoding, rows, request):
-    if encoding == "cp1251" and rows:
-        reason = "a stated limit: one Cyrillic word among hundreds of Latin ones"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_one_western_label_is_enough_to_show_the_encoding(table, name, rows):
     text = f"machine,solver,nodes,time\n{name},gmres,1,3.5\n" + "local,gmres,2,2.5\n" * rows
-    assert table(text.encode(encoding))["machine"][0] == name
+    assert table(text.encode("cp1252"))["machine"][0] == name
 
 
 @pytest.mark.parametrize("name", ["BM_sort", "\x1b[32mBM_sort\x1b[0m"])

@@ -205,3 +205,31 @@ def test_a_dataframe_is_read_as_a_file_is_and_left_as_it_was():
     assert memory.attrs == {"target": "rss_mb", "unit": "MB"}
     assert load_measurements(ReadSettings(memory)).quantity == Quantity("memory", "MB")
     pd.testing.assert_frame_equal(frame, before)
+
+
+@pytest.mark.parametrize(
+    ("columns", "doubt"),
+    [
+        (
+            {"date": ["2026-03-01"] * 4, "time": ["10:00:01", "10:02:07", "10:03:33", "10:04:10"]},
+            "time of day",
+        ),
+        ({"duration": [30.01, 30.02, 30, 30.03], "done": [12341, 23347, 43312, 73318]}, "all but the same"),
+        ({"Speed (s)": [1.19, 2.28, 4.24, 7.3]}, "reciprocal"),
+    ],
+)
+def test_the_numbers_may_show_that_a_time_is_none(load, columns, doubt):
+    with pytest.raises(UserError, match=rf"{doubt}.*data\.target=mine"):
+        load(sheet(**columns, mine=TIMES))
+
+
+def test_a_rates_cells_may_differ_in_their_prefix_and_hold_a_range(load):
+    measurements = load("np,speed\n1,640 MB/s\n2,1.25 GB/s (1.2-1.3)\n4,2.5 GB/s\n", target="speed")
+    assert measurements.quantity == Quantity("rate", "GB/s")
+    assert measurements.frame["time"].tolist() == [0.64, 1.25, 2.5]
+
+
+def test_a_run_that_did_not_communicate_is_nothing_to_mend(load):
+    measurements = load("np,comm_time,time\n1,0,9\n2,0.5,5\n", target="comm_time")
+    assert (measurements.frame["time"].tolist(), measurements.skipped) == ([0.5], [])
+    assert "did not communicate" in measurements.notes[-1]

@@ -5,11 +5,22 @@ import re
 import numpy as np
 import pandas as pd
 
+from mlperf_predict.io.parsing.cells import number_in
 from mlperf_predict.table.logarithm import log_scale
-from mlperf_predict.table.names import says, time_unit, vocabulary, words
-from mlperf_predict.table.units import SECONDS
+from mlperf_predict.table.names import (
+    SPREAD_WORDS,
+    is_timing,
+    quantity_named,
+    says,
+    time_unit,
+    vocabulary,
+    words,
+)
+from mlperf_predict.table.units import SECONDS, is_rate_unit
 
 SAMPLE_ROWS = 20_000
+RATE_GROWTH = 0.6  # few times grow so fast with the processes, and few rates more slowly
+ASK_FOR_UNIT = "Give the unit: data.unit=s for times, or such as data.unit=ops/s for a rate."
 MOMENT_WORDS = vocabulary(
     "date datetime timestamp stamp start started starttime end ended endtime begin finish finished submit "
     "submitted created when"
@@ -19,6 +30,7 @@ _DATE = re.compile(
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}"
     r"|(?:[A-Z][a-z]{2},? )?[A-Z][a-z]{2,8} +\d\d?,? (?:\d{4}|\d\d:\d\d))(?:[T _,:].*)?"
 )
+_FIGURE = re.compile(r"[~\u2248\u00b1<>]? ?(\d[\d.,]*) ?(\S*)")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d:\d\d( ?[AP]M)?|\d\d:\d\d( ?[AP]M)?")
 _DATE_IN_DIGITS = re.compile(r"20[0-3]\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?\.0")
 
@@ -68,11 +80,34 @@ def has_levels(column: pd.Series) -> bool:
     return bool(2 * column.nunique() <= column.count())
 
 
+def has_results_as_text(name: str, column: pd.Series) -> bool:
+    """Figures that are no plain numbers: `2.4 Melem/s`, or `4.6-4.8` under the name of a time."""
+    cells = [_FIGURE.match(str(cell)) for cell in column.iloc[:200] if cell != ""]
+    figures = [found for found in cells if found]
+    if 2 * len(figures) <= len(cells):
+        return False
+    if says(name, SPREAD_WORDS):
+        return True
+    is_named = is_timing(name) or quantity_named(name) or all(is_rate_unit(found[2]) for found in figures)
+    values = pd.Series([number_in(found[1]) for found in figures])
+    return bool(is_named) and not has_levels(values) and (has_fractions(values) or round_share(values) < 1)
+
+
 def jitters(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
     """Whether it differs a little between repetitions, as measurements do and settings do not."""
     values = frame[name].groupby([frame[other] for other in inputs] or np.zeros(len(frame)), dropna=False)
     spread = ((values.max() - values.min()) / values.max().abs())[values.count() > 1].dropna()
     return bool(len(spread) and (spread > 0).mean() > 0.5 and spread[spread > 0].median() < 0.15)
+
+
+def growth(values: pd.Series, counts: pd.Series, alike: list[np.ndarray]) -> float:
+    """The usual exponent with which the values follow a count, among rows that agree in each of `alike`."""
+    logs = pd.DataFrame({"value": values.to_numpy(), "count": counts.to_numpy()}, dtype=float)
+    logs = np.log(logs.where(logs > 0)).sort_values("count").dropna()
+    series = logs.groupby([key[logs.index] for key in alike] or np.zeros(len(logs)), dropna=False)
+    rise = series.last() - series.first()
+    slopes = (rise["value"] / rise["count"])[rise["count"] > 0]
+    return float(slopes.median()) if len(slopes) else 0.0
 
 
 def unexplained(values: pd.Series, frame: pd.DataFrame, inputs: list[str]) -> float:

@@ -14,6 +14,7 @@ from mlperf_predict.io.layout.bookkeeping import bookkeeping_reason, label_reaso
 from mlperf_predict.io.layout.evidence import (
     has_fractions,
     has_levels,
+    has_results_as_text,
     jitters,
     round_share,
     sample,
@@ -49,7 +50,7 @@ _PROFILE_COLUMNS = {"comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_me
 _SERIAL_WORDS = vocabulary("serial sequential seq secuencial seriell baseline")
 _TEXTBOOK_SERIAL = re.compile(r"T_?[1s]|T\((?:[nN], ?)?1\)")
 _ITERATION_WORDS = vocabulary(
-    "iterations iteration iters iter niter niters its nits restarts retries taken needed converge"
+    "iterations iteration iters iter niter niters its nits restarts retries newton cg taken needed converge"
 )
 
 
@@ -95,6 +96,17 @@ def _by_numbers(
     reasons = {
         name: "it follows from the time" for name in trailing if _follows_the_time(name, frame, leading)
     }
+    # A count of what the runs found or did, unless it describes a named case or a weak-scaled size.
+    labels = [name for name in leading if name not in numeric]
+    if all(name in labels or round_share(frame[name]) > 0.5 for name in leading):
+        for name in trailing:
+            is_count = round_share(frame[name], digits=3) <= 0.5 and not has_fractions(frame[name])
+            follows = _varies_alone(name, frame, labels) and not _varies_alone(name, frame, leading)
+            is_size = len(name) == 1 or (
+                all(guess_roles([each]) for each in leading) and np.ptp(frame[name]) > frame[name].min() / 2
+            )
+            if is_count and follows and not is_size:
+                reasons.setdefault(name, "a result of the run")
     for pair in combinations(later[:20], 2):
         if np.allclose(frame[pair[0]] + frame[pair[1]], frame[TIME], rtol=1e-3, atol=0):
             reasons |= dict.fromkeys(pair, "a part of the time")
@@ -118,7 +130,8 @@ def _by_name(name: str, frame: pd.DataFrame, after_target: bool) -> str | None:
     if column.dtype.kind != "f":
         is_factor = re.fullmatch(r"\d+(?:[.,]\d+)? ?[x\u00d7]|[x\u00d7] ?[\d.,]+", str(column.iloc[-1]))
         is_ratio = is_speedup(name) or (after_target and re.search("[.,]", str(column.iloc[-1])))
-        return "a result of the run" if is_factor and is_ratio else None
+        is_result = (is_factor and is_ratio) or (after_target and has_results_as_text(name, column))
+        return "a result of the run" if is_result else None
     if is_speedup(name):
         return "a result of the run"
     if is_timing(name) and says(name, LIMIT_WORDS):
@@ -126,7 +139,7 @@ def _by_name(name: str, frame: pd.DataFrame, after_target: bool) -> str | None:
     if is_timing(name) and (says(name, TIME_WORDS) or any(part.endswith(TIME) for part in parts)):
         return "a spread of the time" if says(name, SPREAD_WORDS) else "another timing"
     is_serial = (parts - {"t"} and parts - {"t"} <= _SERIAL_WORDS) or _TEXTBOOK_SERIAL.fullmatch(name)
-    if is_serial and has_fractions(column):
+    if is_serial and (has_fractions(column) or round_share(column, digits=1) < 0.5):
         return "another timing"
     statistic = parts - {"standard", "s", "ms", "us", "ns"}
     if statistic and statistic <= _STATISTIC_WORDS:
@@ -166,8 +179,8 @@ def _looks_measured(name: str, column: pd.Series, among_unnamed_times: bool) -> 
     if says(name, _ITERATION_WORDS):
         counts = column[column > 1]
         return not ((counts % 5 == 0).all() or (np.log2(counts) % 1 == 0).all())
-    if has_levels(column):
-        return False
+    if has_levels(column):  # a version that ignores an input repeats its time
+        return among_unnamed_times and has_fractions(column) and round_share(column, digits=1) < 0.4
     if among_unnamed_times:
         is_stepped = any((column.dropna() % step == 0).all() for step in (3, 4, 5))
         return has_fractions(column) or (round_share(column, digits=1) <= 0.5 and not is_stepped)
@@ -225,6 +238,16 @@ def _computed_from(name: str, frame: pd.DataFrame, others: list[str]) -> tuple[s
     ]
     for (first, a), (second, b) in permutations(columns.items(), 2):
         formulas += [((first, second), each) for each in (a * b, a / b, a**2 / b, a**3 / b)]
+    if (
+        has_fractions(head[name]) and len(set(own)) > 2 and round_share(head[name]) < 0.5
+    ):  # the same size in another unit, such as MB
+        powers = (
+            (other, a**power)
+            for other, a in columns.items()
+            for power in (1, 2, 3)
+            if not guess_roles([other])
+        )
+        formulas += [((other,), each * own.max() / each.max()) for other, each in powers]
     tolerance = 1e-3 * own + 0.999 * (own >= 20)  # a share may have been rounded
     return next((sources for sources, values in formulas if (np.abs(values - own) <= tolerance).all()), ())
 

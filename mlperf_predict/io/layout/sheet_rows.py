@@ -12,7 +12,7 @@ from mlperf_predict.table.names import is_timing
 _SUMMARY = re.compile(
     r"(?:[\w .-]{1,30} )?"
     r"(?:(?P<plain>(?:sub-?)?totals?|gesamt|summe|speed.?ups?|efficiency|geo.?mean|std\.? ?dev|deviation)"
-    r"|sum|mean|average|avg|median|min(?:imum)?|max(?:imum)?|overall|all|std|sd"
+    r"|sum|mean|average|avg|median|min(?:imum)?|max(?:imum)?|best|worst|overall|all|std|sd"
     r"|m[eé]dia|promedio|moyenne|mittelwert|durchschnitt|s[ou]mm?[ae])"
     r"(?: ?[(\[].*| \w+ ?\w*)?[.:]?",
     re.IGNORECASE,
@@ -51,7 +51,8 @@ def skip_other_rows(table: RawTable) -> None:
 def fill_down_labels(table: RawTable) -> None:
     """A label that heads a block of empty cells or ditto marks holds for the block."""
     is_leading, outer = True, None  # the rows in which the last such column has a label
-    for at, name in enumerate(table.frame.columns[:-1]):
+    is_timed = any(map(is_timing, table.frame.columns[:-1]))  # or the last column may be the time
+    for at, name in enumerate(table.frame.columns[: None if is_timed else -1]):
         column = table.frame[name]
         if column.dtype != TEXT or is_timing(name) or len(column) < 3:
             continue
@@ -65,10 +66,12 @@ def fill_down_labels(table: RawTable) -> None:
             repeats &= ~outer[filled][1:]
         if repeats.any() or (sizes > 1).mean() < 0.6:
             continue
-        # Further right, numbers with gaps may be times. A name needs blocks whose other cells come again.
-        beside = table.frame.iloc[:, at + 1 if is_leading else 0].to_numpy()
-        starts_afresh = (pd.Series(filled.cumsum()).groupby(beside).nunique() > 1).any()
-        if is_leading if looks_numeric(labels[0]) or len(labels) == 1 else starts_afresh:
+        # Further right, numbers with gaps may be times. A name needs blocks whose other cells come again,
+        # and a number needs each block to start as the first does.
+        beside = table.frame.iloc[:, at + 1 if is_leading and at + 1 < table.frame.shape[1] else 0].to_numpy()
+        comes_again = (pd.Series(filled.cumsum()).groupby(beside).nunique() > 1).any()
+        starts_afresh = len(labels) > 1 and np.array_equal(beside == beside[0], filled)
+        if (is_leading or starts_afresh) if looks_numeric(labels[0]) or len(labels) == 1 else comes_again:
             table.frame[name], outer = column.where(filled).ffill(), filled
             table.notes.append(f"Each {name} holds for the empty cells below it.")
 

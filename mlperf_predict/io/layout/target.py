@@ -1,21 +1,35 @@
 """The target of one table: its column, what it measures, and its values, as seconds if it is a time."""
 
+import re
 from fractions import Fraction
 
 import numpy as np
 import pandas as pd
 
 from mlperf_predict.errors import UserError
+from mlperf_predict.io.layout.evidence import ASK_FOR_UNIT, RATE_GROWTH, growth, round_share
 from mlperf_predict.io.layout.outcomes import TIMED_OUT
 from mlperf_predict.io.layout.time_column import choose_time, header_unit
+from mlperf_predict.io.parsing.cells import without_asides
 from mlperf_predict.io.parsing.typed_table import TypedTable, type_columns
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers.raw_table import TEXT, RawTable, as_text
 from mlperf_predict.io.row_filter import select_rows
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.names import is_timing, match, quantity_named, require, unit_named, words
+from mlperf_predict.table.names import (
+    TIME_WORDS,
+    is_timing,
+    match,
+    other_unit,
+    quantity_named,
+    require,
+    says,
+    unit_named,
+    words,
+)
 from mlperf_predict.table.quantity import Quantity
-from mlperf_predict.table.units import bytes_in, is_unit, scale, seconds_in, seconds_per
+from mlperf_predict.table.roles import guess_roles, resource_columns
+from mlperf_predict.table.units import bytes_in, factor_between, is_unit, scale, seconds_in, seconds_per
 
 _NUMBER_AND_UNIT = r"^(?P<number>[\d.,]+(?:[eE][-+]?\d+)?) ?(?P<unit>[A-Za-z][A-Za-z/-]*)$"
 
@@ -26,6 +40,8 @@ def take_target(table: RawTable, settings: ReadSettings) -> TypedTable:
         return TypedTable(table, table.frame)
     named = settings.target or table.target
     target = require(named, table.frame, "target") if named else None
+    if target and table.frame[target].dtype == TEXT and quantity_named(target, table.units.get(target)):
+        table.frame[target] = without_asides(table.frame[target])
     units = _take_units_off_cells(table, target) if target else None
     is_other = target and (units is not None or quantity_named(target, table.units.get(target)))
     typed = type_columns(table, settings, times=None if is_other else target)
@@ -73,7 +89,9 @@ def _unit_column(typed: TypedTable, settings: ReadSettings) -> pd.Series | None:
     """Each row's unit, from a column such as `unit` or `time_unit`. Of mixed kinds, the times are kept."""
     table, stated = typed.raw, quantity_named(typed.target)
     for name in sorted(typed.frame, key=lambda name: not set(words(name)[:-1]) <= set(words(typed.target))):
-        if words(name)[-1:] not in (["unit"], ["units"]) or typed.frame[name].dtype.kind in "fb":
+        is_next = list(typed.frame).index(name) == list(typed.frame).index(typed.target) + 1
+        is_named = words(name)[-1:] in (["unit"], ["units"])
+        if not (is_named or (is_next and name.startswith("unnamed"))) or typed.frame[name].dtype.kind in "fb":
             continue
         spellings = typed.frame[name].unique()
         times = [unit for unit in spellings if seconds_per(unit)]
@@ -101,9 +119,11 @@ def _other_quantity(typed: TypedTable, units: pd.Series | None, settings: ReadSe
     name, table = typed.target, typed.raw
     in_rows = None if units is None else next(iter(units[units != ""].mode()), None)
     stated = table.units.get(name, unit_named(name) or in_rows)
+    if stated is None and not (settings.unit or is_timing(name)):
+        stated = other_unit(table.titles)
     if name in typed.in_seconds or seconds_per(stated or settings.unit or ""):
         return None
-    if stated is None and is_timing(name):
+    if stated is None and is_timing(name) and not (settings.unit and _may_be_rate(name)):
         return None
     quantity = quantity_named(name, stated or settings.unit or stated)
     if stated and settings.unit and settings.unit.casefold() != stated.casefold():
@@ -113,15 +133,26 @@ def _other_quantity(typed: TypedTable, units: pd.Series | None, settings: ReadSe
     return quantity
 
 
+def _may_be_rate(name: str) -> bool:
+    """By a name that says nothing, or that may be short for so many a second: `evals_sec`."""
+    return not is_timing(name) or (bool(re.search(r"(?i)s_s(ec)?$", name)) and not says(name, TIME_WORDS))
+
+
+def _require_no_rate(values: pd.Series, typed: TypedTable) -> None:
+    frame = typed.frame
+    counts = [name for name in resource_columns(frame, guess_roles(frame)) if frame[name].dtype.kind == "f"]
+    others = [name for name in frame.columns[: list(frame).index(typed.target)] if name not in counts]
+    chosen = [name for name in others if frame[name].dtype.kind != "f" or round_share(frame[name]) > 0.5]
+    alike = [frame[name].to_numpy() for name in chosen if not quantity_named(name)]
+    for count in (name for name in counts if name != typed.target):
+        if growth(values, frame[count], alike) > RATE_GROWTH:
+            raise UserError(f"{typed.target!r} rises with {count} as a rate does. {ASK_FOR_UNIT}")
+
+
 def _in_unit(values: pd.Series, units: pd.Series, wanted: str) -> pd.Series:
-    factors = {}
-    for unit in units.unique():
-        size, base = bytes_in(unit), bytes_in(wanted)
-        if not (size and base) and unit.casefold() not in ("", wanted.casefold()):
-            raise UserError(
-                f"{values.name!r} mixes {wanted} and {unit}. Give it one unit, or set data.where."
-            )
-        factors[unit] = size / base if size and base else 1.0
+    factors = {unit: factor_between(unit or wanted, wanted) for unit in units.unique()}
+    for unit in (unit for unit, factor in factors.items() if factor is None):
+        raise UserError(f"{values.name!r} mixes {wanted} and {unit}. Give it one unit, or set data.where.")
     return values * units.map(factors).to_numpy(dtype=float)
 
 
@@ -136,6 +167,8 @@ def _in_seconds(
         return times * units.map(factors).to_numpy(dtype=float)
     is_fixed = table.inputs is not None and table.unit is not None
     spelling = table.unit if is_fixed else settings.unit or table.unit
+    if spelling is None and table.inputs is None and _may_be_rate(target):
+        _require_no_rate(times, typed)
     if unit is None and spelling is None:
         table.notes.append(f"{target!r} states no unit, so seconds are assumed. Otherwise set data.unit.")
     elif unit is None and not is_fixed and settings.unit is None:

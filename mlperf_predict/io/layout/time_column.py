@@ -2,8 +2,8 @@
 
 import re
 import shlex
+from collections import Counter
 from fractions import Fraction
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from mlperf_predict.io.layout.evidence import (
     MOMENT_WORDS,
     has_fractions,
     has_levels,
+    has_results_as_text,
     is_timestamp,
     round_share,
     sample,
@@ -47,8 +48,9 @@ LIMIT_WORDS = vocabulary("req requested reserved allocated allotted")
 # No run took that long: `ideal time`, `time (%)`, `node-hours`, `steps per time`, `queue_time`.
 _NO_RUN_TIME = re.compile(
     r"\b(?:ideal|theoretical|expected|predicted|estimated|relative|normali[sz]ed|saved|ratio|faster|percent)\b"
-    r"|\bqueued?\b|%|\b(?:node|core|gpu) (?:hours?|hrs?|h)\b|\bper (?:unit )?time$"
+    r"|\b(?:queued?|gain|savings?)\b|%|\b(?:node|core|gpu) (?:hours?|hrs?|h)\b|\bper (?:unit )?time$"
 )
+_WITH_SPREAD = re.compile(r"(?:\u00b1|\+/-) ?\w+\.?(?: ?dev)?")  # Time (mean ± sd) is the time
 
 
 def is_plain_time(name: str) -> bool:
@@ -58,6 +60,10 @@ def is_plain_time(name: str) -> bool:
 
 def may_be_time(name: str) -> bool:
     return _rank(name) is not None
+
+
+def is_spread(name: str) -> bool:
+    return says(_WITH_SPREAD.sub("", name), SPREAD_WORDS)
 
 
 def choose_time(table: TypedTable) -> str:
@@ -73,7 +79,7 @@ def choose_time(table: TypedTable) -> str:
         )
     best = min(numeric, key=numeric.__getitem__)
     plain = [name for name in numeric if name != best and numeric[name] <= _WALL]
-    if doubt := _doubt(best, frame, plain):
+    if doubt := _time_of_day(best, table) or _doubt(best, frame, plain):
         plain = [name for name in plain if not _doubt(name, frame, [])]
         if len(plain) != 1:
             raise UserError(f"{best!r} is named like the time, but {doubt}. {_remedy(table, [best])}")
@@ -108,10 +114,11 @@ def _candidates(table: TypedTable) -> dict[str, int]:
     """The columns whose names, cells or units are those of times."""
     frame = table.frame
     by_cells = [name for name in frame if name in table.in_seconds and is_timing(f"{name} time")]
-    for name, unit in pairwise(frame):
-        if words(name) in (["value"], ["score"], ["result"]) and words(unit) in (["unit"], ["units"]):
-            by_cells += [name] * any(map(seconds_per, frame[unit].iloc[:1000].unique()))
-    ranks: dict[str, int] = {name: _BY_CELLS for name in by_cells if not says(name, SPREAD_WORDS)}
+    units = [name for name in frame if words(name) in (["unit"], ["units"])]
+    if units and any(map(seconds_per, frame[units[0]].iloc[:1000].unique())):
+        beside = list(frame)[: list(frame).index(units[0])][-2:]  # an error may stand between them
+        by_cells += [name for name in beside if words(name) in (["value"], ["score"], ["result"])]
+    ranks: dict[str, int] = {name: _BY_CELLS for name in by_cells if not is_spread(name)}
     ranks |= {name: rank for name in frame if (rank := _rank(name)) is not None}
     return {name: ranks[name] for name in frame if name in ranks and not is_timestamp(name, frame[name])}
 
@@ -119,10 +126,11 @@ def _candidates(table: TypedTable) -> dict[str, int]:
 def _rank(name: str) -> int | None:
     if TEXTBOOK_TIME.match(name):
         return _WHOLE_RUN
+    name = _WITH_SPREAD.sub("", name)
     rest = {word for word in words(name) if word not in TIME_WORDS and (word not in SECONDS or word == "min")}
     if time_unit(name) == SECONDS["min"]:
         rest.discard("min")
-    if says(name, SPREAD_WORDS | LIMIT_WORDS) or _is_no_run_time(name):
+    if is_spread(name) or says(name, LIMIT_WORDS) or _is_no_run_time(name):
         return None
     if not is_timing(name):
         if (rest & {"wall", "real"} and rest <= {"t", "wall", "real", "clock"}) or rest == {"t", "total"}:
@@ -150,15 +158,25 @@ def _doubt(name: str, frame: pd.DataFrame, plain_times: list[str]) -> str | None
     """What the numbers have against this column, if another could be the target instead."""
     values, rivals = frame[name].dropna(), [other for other in _measured(frame) if other != name]
     clocks = _clocks(frame)
-    if len(values) < 3 or not (rivals or plain_times or clocks):
+    if len(values) < 3:
+        return None
+    # A load test runs for a set time, and counts the work that was done.
+    is_set = values.min() >= 5 and (values / (5 * round(values.median() / 5)) - 1).abs().max() < 0.005
+    later = [other for other in frame.loc[:, name:].columns[1:] if frame[other].dtype.kind == "f"]
+    if is_set and any(
+        _is_uneven(frame[other]) and frame[other].max() > 2 * frame[other].min() for other in later
+    ):
+        return "it is all but the same in every row"
+    if not (rivals or plain_times or clocks):
         return None
     if values.nunique() == 1:
         return "it is the same in every row"
     for other in rivals:
         is_reciprocal = np.ptp(product := (frame[name] * frame[other]).dropna()) < 0.02 * product.mean()
-        is_relative = values.iloc[0] == 1 and values.max() > 1.5 and frame[other].iloc[0] != 1
+        starts_low = values.iloc[0] == 1 or not says(name, TIME_WORDS | LATENCY_WORDS)
+        is_relative = starts_low and values.max() > 1.5 * values.iloc[0] and frame[other].iloc[0] != 1
         if is_relative and is_reciprocal and not quantity_named(other):
-            return f"it starts at 1 and is the reciprocal of {other!r}, as a speed-up is"
+            return f"it rises as the reciprocal of {other!r}, like a speed-up"
         is_nameless = has_fractions(frame[other]) and not may_be_time(other) and not quantity_named(other)
         is_larger = (frame[other] > frame[name]).all() and _go_together(frame, name, other)
         if is_nameless and is_larger and _rank(name) in (_PART, _EXTREME):
@@ -174,6 +192,21 @@ def _doubt(name: str, frame: pd.DataFrame, plain_times: list[str]) -> str | None
     if _looks_chosen(name, values, is_contradicted or not set(plain_times).isdisjoint(rivals)):
         return "its values look chosen, not measured"
     return None
+
+
+def _time_of_day(name: str, table: TypedTable) -> str | None:
+    """By the hours of a working day, beside a date or one after another."""
+    values, is_clock = table.frame[name], re.fullmatch(r"\d\d?:\d\d:\d\d", str(table.raw.frame[name].iloc[0]))
+    if not is_clock or _rank(name) != _BARE or values.median() < 6 * 3600 or values.max() >= 86400:
+        return None
+    others = table.frame.drop(columns=name)
+    is_dated = any(is_timestamp(other, column) for other, column in others.items())
+    is_in_order = is_dated or (len(values) > 2 and values.is_monotonic_increasing)
+    return "it may be the time of day" if is_in_order and _measured(others) + _clocks(others) else None
+
+
+def _is_uneven(column: pd.Series) -> bool:
+    return round_share(column) <= 0.5 and not has_levels(column)
 
 
 def _looks_chosen(name: str, values: pd.Series, has_plain_rival: bool) -> bool:
@@ -224,12 +257,20 @@ def _clocks(frame: pd.DataFrame) -> list[str]:
 def _remedy(table: TypedTable, doubted: list[str]) -> str:
     frame = sample(table.frame)
     numeric = [name for name in frame if frame[name].dtype.kind == "f"]
-    measured = [name for name in _measured(frame) + _clocks(frame) if name not in doubted] or numeric[1:]
-    measured = [name for name in measured if not is_speedup(name) and not says(name, SPREAD_WORDS)]
+    with_units = [name for name in frame if name not in numeric and has_results_as_text(name, frame[name])]
+    measured = [name for name in _measured(frame) + _clocks(frame) + with_units if name not in doubted]
+    measured = [
+        name
+        for name in measured or numeric[1:]
+        if name not in doubted and not is_speedup(name) and not is_spread(name)
+    ]
     measured = [name for name in measured if not _is_no_run_time(name)] or measured
     choices = [shlex.quote(f"data.target={name}") for name in dict.fromkeys([*measured[:6], *doubted])]
     remedy = f"Name the column to predict: {' or '.join(choices) or 'data.target'}."
-    if not doubted and sum(not quantity_named(name) for name in numeric if name != frame.columns[0]) > 1:
-        remedy += " If each value of an input has a column of times, name that input with data.across."
+    series = Counter(
+        quantity_named(name) for name in numeric[numeric[:1] == [frame.columns[0]] :] if not is_speedup(name)
+    )
+    if not doubted and table.raw.inputs is None and max(series.values(), default=0) > 1:
+        remedy += " If each value of an input has a column of its own, name that input with data.across."
     may_be_log = table.raw.may_be_log or not numeric
     return remedy + " If the file is a program's log, set data.pattern." * may_be_log

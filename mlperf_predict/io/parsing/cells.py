@@ -52,6 +52,11 @@ def split_quantity(cell: str) -> tuple[str, str] | None:
     return (re.sub(r"[ '\u2019_]", "", found[1]), found[2]) if found else None
 
 
+def without_asides(text: pd.Series) -> pd.Series:
+    """A spread, a range or a speed-up may follow a result in brackets."""
+    return text.str.replace(r"^(\d[^(\[]*?) ?[(\[](?:\+/-|[±x])? ?\d[^()]*[)\]]$", r"\1", regex=True)
+
+
 def _undecorated(cell: str) -> str:
     cell = cell.strip(_EMPHASIS)
     if power := re.fullmatch(r"(2|10)\^\{?(\d\d?)\}?", cell):

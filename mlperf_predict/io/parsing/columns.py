@@ -17,6 +17,7 @@ from mlperf_predict.io.parsing.cells import (
     plain_numbers,
     split_quantity,
     to_float,
+    without_asides,
 )
 from mlperf_predict.table.names import is_timing, says, time_unit, vocabulary, words
 from mlperf_predict.table.safe_csv import unguard
@@ -65,8 +66,8 @@ class ColumnReader:
             if plain is not None and self._decimal_mark(name, text) == ",":
                 return plain
         holds_times = holds_times or is_timing(name) or name.casefold() in ("real", "user", "sys", "wall")
-        if holds_times:  # a spread or a speed-up may follow in brackets
-            text = text.str.replace(r"^(\d[^()]*?) ?\((?:\+/-|[±x])? ?\d[^()]*\)$", r"\1", regex=True)
+        if holds_times:
+            text = without_asides(text)
         elif _has_remarks(text):
             text = text.str.replace(_REMARK, "", regex=True)
         codes, distinct = text.factorize()

@@ -21,6 +21,7 @@ from mlperf_predict.io.sheets.blocks import COMMENT, key
 from mlperf_predict.io.sheets.body import under_header
 from mlperf_predict.io.sheets.header import HEAD_ROWS, RULE, Row, find_header
 from mlperf_predict.io.sheets.tables import Table, choose_table, find_tables, read_table, tables_in
+from mlperf_predict.table.roles import guess_roles
 
 _DELIMITERS = ("\t", ";", "|", ",")
 _WIDE_GAP = re.compile(r"\s{2,}|\t")
@@ -44,8 +45,11 @@ def recognises(source: Source) -> bool:
 def read(source: Source, settings: ReadSettings) -> RawTable:
     sample = source.text[:_SAMPLE_CHARACTERS]
     if drawn.is_drawn(sample):
-        tables = tables_in([drawn.passages(source.text)], settings)
-        return read_table(choose_table(tables, settings), tables, "|")
+        tables = tables_in(drawn.strips(source.text, settings), settings)
+        table = choose_table(tables, settings)
+        if settings.table is None and _is_breakdown(table):
+            raise _log_error(table, tables)
+        return read_table(table, tables, "|")
     splits = {
         delimiter: list(islice(_split(sample, delimiter), HEAD_ROWS))
         for delimiter in (*(each for each in _DELIMITERS if each in sample), *_ALIGNED)
@@ -68,13 +72,26 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
             f"{error}" + "\nIf the file is a program's log, set data.pattern." * (may_be_log or not tables)
         ) from None
     is_vouched_for = settings.table is not None or settings.columns
-    if may_be_log and not is_vouched_for and _is_log(rows, table):
-        raise NoMeasurementsError(
-            r"a log that no known program wrote. Pick out its numbers with data.pattern, as in "
-            r"data.pattern='(?P<ranks>\d+) ranks took (?P<time>\S+)'. If the lines under line "
-            f"{table.first.header.last_line} are a table of runs, set data.table={tables.index(table) + 1}."
-        )
+    if may_be_log and not is_vouched_for and (_is_log(rows, table) or _is_breakdown(table)):
+        raise _log_error(table, tables)
     return replace(read_table(table, tables, delimiter), may_be_log=may_be_log)
+
+
+def _log_error(table: Table, tables: list[Table]) -> NoMeasurementsError:
+    return NoMeasurementsError(
+        r"a log that no known program wrote. Pick out its numbers with data.pattern, as in "
+        r"data.pattern='(?P<ranks>\d+) ranks took (?P<time>\S+)'. If the lines under line "
+        f"{table.first.header.last_line} are a table of runs, set data.table={tables.index(table) + 1}."
+    )
+
+
+def _is_breakdown(table: Table) -> bool:
+    """A timer's report of one run: the names of its parts, and their shares of the total."""
+    names = table.first.header.names
+    has_shares = any(re.fullmatch(r"(?i)% ?(of )?(total|time)", name) for name in names)
+    return (
+        has_shares and not guess_roles(names) and not any(looks_numeric(row.cells[0]) for row in table.rows)
+    )
 
 
 def _is_log(rows: list[Row], table: Table) -> bool:

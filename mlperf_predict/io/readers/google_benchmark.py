@@ -1,6 +1,7 @@
 """Google Benchmark's reports: JSON, CSV, and the table on the console."""
 
 import re
+from itertools import dropwhile, islice, takewhile
 from typing import Any
 
 from mlperf_predict.io.parsing.typed_table import type_columns
@@ -16,7 +17,8 @@ _AGGREGATE = re.compile(r"_(mean|median|stddev|cv|BigO|RMS)$")
 _SETTING = re.compile(r"(?:iterations|repeats|min_time|min_warmup_time):.*|(?:real|manual|process)_time")
 _ARGUMENT = re.compile(r"(?:([^:]+):)?(-?\d+(?:\.\d+)?[kMG]?)")
 _COUNTS = ("iterations", "bytes_per_second", "items_per_second")
-_RESULTS = ("cpu_time", *_COUNTS, TIME)
+_RESULTS = ("real_time", "cpu_time", *_COUNTS, TIME)
+_OWN = re.compile(r".*_index|repetitions|threads|.*_coefficient|rms")
 _CONSOLE_HEADER = re.compile(r"(?m)^Benchmark +Time +CPU +Iterations")
 _CONSOLE_ROW = re.compile(
     r"(?P<name>\S.*?) +(?:(?P<real_time>[\d.e+]+) (?P<time_unit>[num]?s) +(?P<cpu_time>[\d.e+]+) [num]?s +"
@@ -33,7 +35,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
-    rows, notes = [], []
+    rows, notes, measured = [], [], set[str]()
     with expecting("Google Benchmark output"):
         lines, entries, skipped = _entries(source, settings)
         names = [_name_and_aggregate(entry) for entry in entries]
@@ -45,7 +47,12 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
                 message = entry.get("error_message") or entry.get("skip_message") or "no reason given"
                 skipped.append((line, f"{name} failed or was skipped: {message}"))
             elif aggregate == wanted:
-                rows.append((line, _arguments(name) | _results(entry)))
+                results = _results(entry)
+                measured.update(results.keys() - _arguments(name).keys())
+                # Some libraries put columns of their own before the name.
+                added = takewhile(lambda key: key not in ("name", "time_unit", *_RESULTS), entry)
+                labels = {key: entry[key] for key in added if not source.document}
+                rows.append((line, results | _arguments(name) | labels))
                 notes += (
                     [f"The report holds only aggregates, so their {aggregate} is read."] if aggregate else []
                 )
@@ -56,7 +63,7 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
                 "count: do not mix threaded results from either side of it."
             )
     frame = frame_of(rows, names=("benchmark", "clock"))
-    inputs = [name for name in frame if name not in _RESULTS]
+    inputs = [name for name in frame if name not in measured]
     absent = {name: float(name == "threads") for name in inputs if name != "benchmark"}
     return RawTable(frame, inputs, TIME, "s", details=["clock"], absent=absent, skipped=skipped, notes=notes)
 
@@ -75,6 +82,8 @@ def _entries(
         return list(found), [{key: cell for key, cell in row.items() if cell} for row in found.values()], []
     table = delimited.read(source, settings)
     frame = type_columns(table, settings).frame.rename(columns=str.casefold)
+    if {"time_unit", "real_time"} <= set(frame):  # a row without a unit is a total that someone added
+        frame["real_time"] = frame["real_time"].where(frame["time_unit"] != "")
     entries = [
         {key: cell for key, cell in row.items() if cell == cell and cell != ""}
         for row in frame.to_dict("records")
@@ -116,8 +125,11 @@ def _arguments(name: str) -> dict[str, Any]:
 
 def _results(entry: dict[str, Any]) -> dict[str, float]:
     unit = seconds_in(entry.get("time_unit", "ns"))
-    real, cpu = (entry.get(key) for key in ("real_time", "cpu_time"))
     times = {
-        name: scale(float(time), unit) for name, time in ((TIME, real), ("cpu_time", cpu)) if time is not None
+        key: scale(float(entry[key]), unit) for key in ("real_time", "cpu_time") if entry.get(key) is not None
     }
-    return {TIME: float("nan")} | {name: float(entry[name]) for name in _COUNTS if name in entry} | times
+    # What follows the times includes the program's own counters.
+    later = islice(dropwhile("time_unit".__ne__, entry), 1, None)
+    counters = [key for key in later if type(entry[key]) in (int, float) and not _OWN.fullmatch(key)]
+    counts = {key: float(entry[key]) for key in (*_COUNTS, *counters) if key in entry}
+    return counts | times | {TIME: times.get("real_time", float("nan"))}

@@ -81,6 +81,8 @@ def _from_text(source: Source) -> RawTable:
 
 def _seconds(score: float, unit: str) -> float:
     """For one operation, from `us/op` or `ops/ms`."""
+    if not unit:  # a total that someone added
+        return float("nan")
     if not unit.startswith("ops/"):
         return scale(float(score), seconds_in(unit))
     return float(SECONDS[unit[4:]]) / score if score else float("nan")

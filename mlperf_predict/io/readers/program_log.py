@@ -1,9 +1,11 @@
 """A program's log, by `data.pattern` or by the patterns of a program that is known here."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from mlperf_predict.errors import UserError
 from mlperf_predict.io.patterns import LogPattern, join_matches
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers.commands import split_command
@@ -29,6 +31,8 @@ _SAME_COMMAND = (
     "Runs of the same command are read as repetitions. If other lines say how they differ, pick those out "
     "with data.pattern."
 )
+_COUNT = r"(?:threads|procs|processes|ranks|cores|nodes|np)"
+_ECHOED_COUNT = re.compile(rf"(?i)(?P<before>\b[a-z_]*{_COUNT} ?[=:] ?)\d+|\b\d+(?P<after> {_COUNT}\b)")
 # A program's own clock comes before that of a tool that ran it.
 PROGRAMS = {
     "HPL": _Program(
@@ -48,9 +52,11 @@ PROGRAMS = {
             r"^Loop time of (?P<time>\S+) on (?P<cores>\d+) procs.*? for (?P<steps>[1-9]\d*) steps with "
             r"(?P<atoms>\d+) atoms(?:\s+Performance: (?:(?P<ns_per_day>\S+) ns/day)?.*?(?P<steps_per_s>\S+) "
             r"timesteps/s.*)?(?:\s+\S+ CPU use with \d+ MPI tasks x (?P<threads>\d+))?"
+            r"(?:\s+(?P<stage>Minimization) stats)?",
+            r" procs \(\d+ MPI x (?P<threads>\d+) OpenMP\)",
         ],
         ["cores", "steps", "atoms"],
-        ["threads"],
+        ["threads", "stage"],
         r"\ALAMMPS \(\d+ \w+ \d{4}",
     ),
     "GROMACS": _Program(
@@ -62,11 +68,14 @@ PROGRAMS = {
             r"^Using (?P<threads>\d+) OpenMP thread",
             r"^There are: (?P<atoms>\d+) Atoms",
             r"^(?:On host \S+ )?(?P<gpus>\d+) GPUs? (?:auto-|user-)?selected",
+            r"^step (?P<untimed_steps>\d+): resetting all time",
+            r"(?:^Received the .{1,20} signal|Run time exceeded)"  # so nsteps is not what was run
+            r"(?s:.{1,20000}?)^Statistics over (?P<steps>\d+)",
             r"^Time: +[\d.]+ +(?P<time>[\d.]+)",
             r"^Performance: +(?P<ns_per_day>[\d.]+)",
         ],
         ["processors", "threads"],
-        ["steps", "atoms", "gpus"],
+        ["steps", "untimed_steps", "atoms", "gpus"],
         r"^GROMACS: +gmx\S* mdrun",
     ),
     "perf stat": _Program(
@@ -94,6 +103,9 @@ PROGRAMS = {
             r"(?:.* (?P<max_rss>\d+)maxresident)?.*(?:\s+\d+inputs.*)?"
         ],
     ),
+    "zsh's time": _Program(
+        "% cpu ", [r"^(?P<command>.+?) +\S+s user \S+s system \d+% cpu (?P<time>\S+) total$"], ["command"]
+    ),
     "time": _Program("\nuser", [_EXIT + r"^real\s+(?P<time>\d\S*)\s+user\s.*\s+sys\s.*"]),
 }
 
@@ -107,9 +119,12 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         raise NoMeasurementsError(
             f"a {_banner(source)} log in which no run ended. Check that the job finished."
         )
-    rows: list[tuple[int, dict[str, Any]]] = [*_records(program.patterns, _bare_text(source))]
+    text = _bare_text(source)
+    rows: list[tuple[int, dict[str, Any]]] = [*_records(program.patterns, text)]
     columns = {name for pattern in program.patterns for name in LogPattern(pattern).columns}
     commands = [row["command"] for _, row in rows if "command" in row]
+    if len(set(commands)) == 1 < len(commands):
+        _require_repetitions(program, text)
     for _, row in rows:
         row |= split_command(row["command"], columns) if "command" in row else {}
     frame = frame_of(rows, names=("command", "variant"))
@@ -125,6 +140,22 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         absent=dict.fromkeys(details, 0.0) | {"threads": 1.0},
         notes=[_SAME_COMMAND] * (len(set(commands)) < len(commands)),
     )
+
+
+def _require_repetitions(program: _Program, text: str) -> None:
+    """Runs of one command are no repetitions if a script echoed a different count before each."""
+    counts: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    for found in _ECHOED_COUNT.finditer(re.sub(program.patterns[0], "", text, flags=re.MULTILINE)):
+        counts[found["before"] or "", found["after"] or ""].add(found[0])
+    for (before, after), echoes in counts.items():
+        if len(echoes) > 1:
+            name = re.sub(r"\W", "", before + after)
+            count = rf"{before}(?P<{name}>\d+){after}"
+            timing = next(pattern for pattern in program.patterns if "<time>" in pattern).removeprefix("^")
+            raise UserError(
+                f"one command ran several times, but {' and '.join(sorted(echoes)[:2])} stand between its "
+                f"runs. Read them apart with \"data.pattern=['{count}', '{timing}']\"."
+            )
 
 
 def read_by_pattern(source: Source, settings: ReadSettings) -> RawTable:

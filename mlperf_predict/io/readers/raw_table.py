@@ -30,6 +30,7 @@ class RawTable:
     target: str | None = None
     unit: str | None = None  # of times that state none
     units: dict[str, str] = field(default_factory=dict)  # column: its unit, if it is no time; "" for a count
+    titles: list[str] = field(default_factory=list)  # what stands above a sheet's table
     details: list[str] = field(default_factory=list)  # inputs that count only where they tell runs apart
     outcomes: list[str] = field(default_factory=list)  # the columns that say how a run ended
     timed_out: list[int] = field(default_factory=list)  # the lines of runs that were stopped at a limit

@@ -8,7 +8,8 @@ from typing import Any
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers.raw_table import RawTable, frame_of
 from mlperf_predict.io.readers.source import MAX_NESTING, NoMeasurementsError, Source, parse_json, too_deep
-from mlperf_predict.table.names import is_timing
+from mlperf_predict.table.names import is_timing, words
+from mlperf_predict.table.roles import guess_roles
 
 
 def recognises(source: Source) -> bool:
@@ -21,7 +22,9 @@ def recognises(source: Source) -> bool:
 def read(source: Source, settings: ReadSettings) -> RawTable:
     skipped: list[tuple[int, str]] = []
     records = _from_lines(source, skipped) if source.document is None else _from_document(source.document)
-    rows = [(line, run) for line, record in records for run in _runs(dict(_flatten(record)))]
+    rows = [
+        (line, run) for line, record in records for run in _runs(dict(_flatten(record)), len(records) == 1)
+    ]
     return RawTable(frame_of(rows), skipped=skipped)
 
 
@@ -29,7 +32,8 @@ def _from_document(document: Any) -> list[tuple[int, dict[str, Any]]]:
     """Records have no lines of their own here, so they are numbered instead."""
     if isinstance(document, dict):
         lists = [value for value in document.values() if _are_records(value)]
-        document = lists[0] if len(lists) == 1 else [document]
+        units = {key: value for key, value in document.items() if words(key)[-1:] in (["unit"], ["units"])}
+        document = [units | record for record in lists[0]] if len(lists) == 1 else [document]
     if not _are_records(document):
         raise NoMeasurementsError("this JSON holds no list of records. Write one object for each run.")
     return list(enumerate(document, start=1))
@@ -70,7 +74,13 @@ def _flatten(record: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterat
             yield prefix + key.strip(), value
 
 
-def _runs(record: dict[str, Any]) -> list[dict[str, Any]]:
-    """A list of times is so many repetitions."""
-    lists = [key for key, value in record.items() if isinstance(value, list) and value and is_timing(key)]
-    return [record | {lists[0]: time} for time in record[lists[0]]] if len(lists) == 1 else [record]
+def _runs(record: dict[str, Any], is_only: bool) -> list[dict[str, Any]]:
+    """A list of times is so many runs. Where lists of the same length stand beside it, each is a column."""
+    lists = {key: value for key, value in record.items() if isinstance(value, list) and value}
+    times = [key for key in lists if is_timing(key)]
+    if not times or (len(times) > 1 and not is_only):
+        return [record]
+    columns = {key: value for key, value in lists.items() if len(value) == len(lists[times[0]])}
+    if not is_only:  # a run's own list, such as its grid, may be as long by chance
+        columns = {key: value for key, value in columns.items() if key in times or guess_roles([key])}
+    return [record | dict(zip(columns, run, strict=True)) for run in zip(*columns.values(), strict=True)]

@@ -14,7 +14,7 @@ _INFO = re.compile(
     r"(?P<test>[^\s%]+)"
     r"(?:.* (?:@|on )(?P<system>[^\s:]+):(?P<partition>[^\s+]+)(?:\+| using )(?P<environ>\S+))?"
 )
-_LABELS = ("test", "system", "partition", "environ")
+_LABELS = ("test", "system", "partition", "environ", "spack_spec")
 # ReFrame's own numbers. Any other is one of the test's variables.
 _OWN = re.compile(
     r"job|.*(?:time|retries|version|hash|jobid|exitcode)|(?:perf_|p)?(?:val|ref|lower|upper)|.*_(?:value|ref|thres)$"
@@ -78,6 +78,8 @@ def _inputs(record: Record) -> Record:
         for name, cell in record.items()
         if name in (*_LABELS, "result") or (is_number(cell) and not _OWN.match(name))
     }
+    if threads := re.search(r"OMP_NUM_THREADS\W+(\d+)", record.get("env_vars", "")):
+        inputs["omp_num_threads"] = threads[1]
     # A test's parameters follow its name: `Heat %size=8`, and earlier `Heat_8`.
     parameters = dict(re.findall(r"%([\w.]+)=(\S+)", info))
     if not parameters and (numbers := re.search(r"(_\d+)+$", inputs.get("test", ""))):

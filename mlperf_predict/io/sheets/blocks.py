@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import compress, pairwise
 
 from mlperf_predict.io.parsing.cells import NO_NUMBER, looks_numeric, number_in
 from mlperf_predict.io.read_settings import ReadSettings
@@ -69,6 +69,7 @@ def passages(rows: list[Row]) -> list[Passage]:
     found = [Passage(has_header=True)]
     header: Row | None = None
     above: Row | None = None  # the passage's last row of data
+    first_label, is_titled = next((row.cells[0] for row in compress(rows, is_data)), None), False
     for at, row in enumerate(rows):
         is_header = is_title = False
         after_gap = at > 0 and row.line > rows[at - 1].line + 1
@@ -77,7 +78,10 @@ def passages(rows: list[Row]) -> list[Passage]:
             if below and (below is rows[at + 1] or is_units(rows[at + 1].cells)):
                 is_header = _is_header(row, below, header, after_gap or not above)
             is_title = not is_header and _is_title(row, below or above, labels)
-        if above and (is_header or is_title):
+        # As gnuplot's data sets do, untitled runs may start afresh below an empty line.
+        is_afresh = after_gap and is_data[at] and not is_titled and row.cells[0] == first_label
+        is_titled |= is_title
+        if above and (is_header or is_title or is_afresh):
             found.append(Passage(after_gap=after_gap))
             above = None
         found[-1].rows.append(row)

@@ -11,13 +11,10 @@ from mlperf_predict.io.readers.raw_table import NAME, NO_CATEGORY, TEXT, RawTabl
 from mlperf_predict.io.readers.source import NoMeasurementsError, check_size
 from mlperf_predict.io.sheets.blocks import COMMENT, Block
 from mlperf_predict.io.sheets.header import HEAD_ROWS
-from mlperf_predict.table.names import REPETITION_WORDS, is_timing, match, says, words
+from mlperf_predict.table.names import REPETITION_WORDS, is_timing, match, says, units_stated, words
 from mlperf_predict.table.units import SECONDS
 
 SECTION = "section"
-_UNIT_IN_TITLE = re.compile(
-    r"(?:\bin |[(\[]|: ?)([^\W\d_]+)(?=[)\].,;]|$| \(| (?:per|for|on|of|with|and)\b|/)"
-)
 
 
 def read_blocks(blocks: list[Block], delimiter: str) -> RawTable:
@@ -66,12 +63,11 @@ def under_header(block: Block, body: pd.DataFrame, delimiter: str) -> RawTable:
     names = block.header.names
     used = [at for at, name in enumerate(names) if name or (body[at] != "").any()]
     frame = body[used].set_axis(_distinct([names[at] or f"unnamed {at + 1}" for at in used]), axis=1)
-    return RawTable(frame, unit=_unit_in_titles(block), delimiter=delimiter)
+    return RawTable(frame, unit=_unit_in_titles(block), titles=block.titles, delimiter=delimiter)
 
 
 def _unit_in_titles(block: Block) -> str | None:
-    stated = [unit.casefold() for title in block.titles for unit in _UNIT_IN_TITLE.findall(title)]
-    units = {SECONDS[unit]: unit for unit in stated if unit in SECONDS and unit not in ("m", "d")}
+    units = {SECONDS[unit]: unit for title in block.titles for unit in units_stated(title) if unit in SECONDS}
     return units.popitem()[1] if len(units) == 1 else None
 
 

@@ -1,16 +1,23 @@
-"""Tables drawn with bars and rules among other text: Markdown, psql's, and box-drawn ones."""
+"""Tables drawn with bars and rules among other text: Markdown, LaTeX, psql's, and box-drawn ones."""
 
+import html
 import re
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby, pairwise
 
+from mlperf_predict.io.parsing.cells import looks_numeric
+from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.sheets import blocks
-from mlperf_predict.io.sheets.blocks import Passage
+from mlperf_predict.io.sheets.blocks import Passage, key
 from mlperf_predict.io.sheets.header import Row
-from mlperf_predict.table.names import TIME_WORDS, says
+from mlperf_predict.table.names import TIME_WORDS, says, units_stated
 
 _BOX = {code: "|" if chr(code) in "│┃║┆┊" else "+" for code in range(0x2500, 0x2580)}
 _RULE = re.compile(r"(?=.*[-=+]{2}|\| ?:?-)(?=.*[|+])[-=+:| ]{3,}")
+_FOR_ALL = re.compile(r"(?i)\b(?:all (?:\w+ )?(?:times|timings|results)|(?:times|timings) are)\b.{0,30} in ")
+_LATEX = "\\begin{tabular"
 _BAR = re.compile(r"(?<!\\)\|")
 _MARKUP = re.compile(
     r"(\*\*|__|`|\*|^[_$](?=\d))(?=\S)(.+?)(?<=\S)\1|\[([^\[\]]*)\]\([^()]*\)|</?(?:b|i|em|strong|code)>"
@@ -22,28 +29,35 @@ _ORNAMENT = re.compile(
 
 
 def is_drawn(text: str) -> bool:
-    lines = [line.strip() for line in text.translate(_BOX).split("\n")]
-    return any(
+    return _LATEX in text or any(
         "|" in line and not _RULE.fullmatch(line) and _RULE.fullmatch(under)
-        for line, under in pairwise(lines)
+        for line, under in pairwise(_lines(text))
     )
 
 
-def passages(text: str) -> list[Passage]:
-    """One for each table, under the heading or else the line that stands above it."""
+def strips(text: str, settings: ReadSettings) -> list[list[Passage]]:
+    """The passages of the tables, and of those that are drawn in one frame to the right of them."""
+    found: list[list[Passage]] = []
+    for table in _tables(text):
+        for at, rows in enumerate(blocks.side_by_side(table.rows, settings)):
+            found += [[]] * (at == len(found))
+            found[at] += _cut_at_labels(replace(table, rows=rows))
+    return found
+
+
+def _tables(text: str) -> list[Passage]:
+    """Each under the heading or else the line that stands above it."""
     found: list[Passage] = []
     prose: list[Row] = []
-    lines = enumerate((line.strip() for line in text.translate(_BOX).split("\n")), start=1)
-    for has_bars, group in groupby(lines, key=lambda each: "|" in each[1] or bool(_RULE.fullmatch(each[1]))):
-        run = list(group)
-        rows = [
-            row
-            for number, line in run
-            if not _RULE.fullmatch(line) and any((row := Row(number, _cells(line))).cells)
-        ]
+    everywhere: list[Row] = []
+    for has_bars, run in _runs(text):
+        rows = _rows(run)
         if has_bars and any(_RULE.fullmatch(line) for _, line in run):
             headings = [row for row in prose if row.cells[0].startswith("#")]
             titles = [*prose[-2:], *headings[-1:]] or [Row(0, [f"table {len(found) + 1}"])]
+            everywhere = [row for row in prose if _FOR_ALL.search(row.cells[0])][-1:] or everywhere
+            if not any(units_stated(title.cells[0]) for title in titles):
+                titles[:0] = everywhere
             if found and len(prose) > 2:
                 _add_footnote(found[-1], prose[0])
             found.append(Passage(rows, titles, has_header=True))
@@ -55,7 +69,60 @@ def passages(text: str) -> list[Passage]:
     if found and prose:
         _add_footnote(found[-1], prose[0])
     _number_namesakes(found)
-    return [part for table in found for part in _cut_at_labels(table)]
+    return found
+
+
+def _lines(text: str) -> list[str]:
+    """Every kind of table as Markdown draws it."""
+    lines = [line.strip() for line in text.translate(_BOX).split("\n")]
+    if _LATEX in text:
+        lines = [_from_latex(line) for line in lines]
+    return [line.removeprefix("> ") if line.startswith("> |") else line for line in lines]
+
+
+def _from_latex(line: str) -> str:
+    line, is_ruled = re.subn(r"\\(?:hline|(?:top|mid|bottom)rule|cline\{.*?\})", "", line)
+    if not line.strip():
+        return "+--+" * bool(is_ruled)
+    if line.startswith(_LATEX):
+        return "+--+"
+    return (
+        "|" + re.sub(r"(?<!\\)&", "|", line.partition("\\\\")[0]).replace("\\%", "%") + "|"
+        if "&" in line
+        else line
+    )
+
+
+def _runs(text: str) -> Iterator[tuple[bool, list[tuple[int, str]]]]:
+    """Prose and tables in turn. A further header and its rule start another table, even without a gap."""
+    numbered = enumerate(_lines(text), start=1)
+    for has_bars, group in groupby(
+        numbered, key=lambda each: "|" in each[1] or bool(_RULE.fullmatch(each[1]))
+    ):
+        run = list(group)
+        rules = [at for at, (_, line) in enumerate(run[:-1]) if "+" not in line and _RULE.fullmatch(line)]
+        starts = [
+            at - 1
+            for at in rules[1:]
+            if {at - 1, at - 2}.isdisjoint(rules) and _are_names(_cells(run[at - 1][1]))
+        ]
+        for start, end in pairwise([0, *starts, len(run)]):
+            yield has_bars, run[start:end]
+
+
+def _are_names(cells: list[str]) -> bool:
+    return len(cells) > 1 and all(cell[:1].isalpha() for cell in cells[1:]) and not looks_numeric(cells[0])
+
+
+def _rows(run: list[tuple[int, str]]) -> list[Row]:
+    """In a box, the lines above the first rule are one header whose names were wrapped."""
+    rows = [Row(number, _cells(line)) for number, line in run if not _RULE.fullmatch(line)]
+    rules = [number for number, line in run if _RULE.fullmatch(line)]
+    head = [row.cells for row in rows if len(rules) > 2 and rules[0] == run[0][0] and row.line < rules[1]]
+    if len(head) > 1 and len(set(map(len, head))) == 1 and not all(map(all, head)) and all(head[-1]):
+        names = [" ".join(filter(None, parts)) for parts in zip(*head, strict=True)]
+        rows[: len(head)] = [Row(rows[len(head) - 1].line, names)]
+    return [row for row in rows if any(row.cells)]
 
 
 def _add_footnote(table: Passage, below: Row) -> None:
@@ -69,7 +136,7 @@ def _number_namesakes(tables: list[Passage]) -> None:
     seen = Counter[tuple[str, ...]]()
     for table in filter(lambda table: table.rows, tables):
         line, (title,) = table.titles[-1]
-        seen[name := (title, *blocks.key(table.rows[0].cells))] += 1
+        seen[name := (title, *key(table.rows[0].cells))] += 1
         if seen[name] > 1:
             table.titles[-1] = Row(line, [f"{title} ({seen[name]})"])
 
@@ -88,6 +155,9 @@ def _cells(line: str) -> list[str]:
 
 
 def _plain(text: str) -> str:
+    text = re.sub(
+        r"\\(?:text|math)(?:bf|it|tt|rm)?\{([^{}]*)\}", r"\1", html.unescape(text) if ";" in text else text
+    )
     text = text.strip().replace("\\|", "|").replace("\\_", "_").replace("<br>", " ")
     text = _ORNAMENT.sub("", re.sub(r"(?<=\d)<sup>(\d+)</sup>", r"^\1", text)).replace("\\pm", "\u00b1")
     # Markup wraps whole words: 2*n*n is arithmetic.

@@ -98,7 +98,8 @@ def heads_a_wide_table(cells: list[str]) -> bool:
         return False
     if all(re.fullmatch(r"[0-9]+([.,]0{0,2}|\.0+)?", cell) for cell in numbers):
         values = [float(cell.replace(",", ".")) for cell in numbers]
-        return values == sorted(set(values))
+        rising = sorted(set(values))  # once, or under each of several titles: Time, Speed-up
+        return len(rising) > 1 and values == rising * (len(values) // len(rising))
     return all(re.fullmatch(r"\d+ ?(?:[KMG]i?)?B?", cell, re.IGNORECASE) for cell in numbers)
 
 
@@ -125,7 +126,6 @@ def _names(rows: list[Row], at: int) -> list[str]:
         repeated, group = {name for name, count in Counter(names).items() if count > 1}, ""
         for position, name in enumerate(names):
             group = above[position] or group
-            names[position] = (
-                f"{group} {name}".strip() if name and name in repeated else name or above[position]
-            )
+            within = f"{group} {'@' * looks_numeric(name)}{name}".strip()  # `Time 1` would be a repetition
+            names[position] = within if name and name in repeated else name or above[position]
     return names

@@ -20,6 +20,7 @@ from mlperf_predict.table.names import (
     is_speedup,
     is_timing,
     match,
+    other_unit,
     quantity_named,
     unit_named,
     vocabulary,
@@ -39,6 +40,14 @@ class Table:
     @property
     def first(self) -> Block:
         return self.strips[0][0]
+
+    @property
+    def titles(self) -> list[str]:
+        return list(dict.fromkeys(block.title for strip in self.strips for block in strip if block.title))
+
+    def under(self, title: str) -> "Table":
+        strips = ([block for block in strip if block.title == title] for strip in self.strips)
+        return replace(self, strips=list(filter(None, strips)))
 
     @property
     def rows(self) -> list[Row]:
@@ -85,7 +94,7 @@ def choose_table(tables: list[Table], settings: ReadSettings) -> Table:
 def read_table(table: Table, tables: list[Table], delimiter: str = "") -> RawTable:
     strips = [read_blocks(strip, delimiter) for strip in table.strips]
     raw = strips[0] if len(strips) == 1 else _joined(strips, [strip[0].title for strip in table.strips])
-    if len(tables) > 1:
+    if len(tables) > 1 and table in tables:
         number = tables.index(table) + 1
         raw.notes.append(f"Table {number} of these is read. For another, set data.table.\n{_listing(tables)}")
     return raw
@@ -95,6 +104,8 @@ def _summary_title(block: Block) -> str:
     """The title, or a wide table's corner, if it says that the numbers below it are no runs' times."""
     names = block.header.names
     is_wide = any(map(looks_numeric, names))
+    if not any(map(is_timing, names)) and (unit := other_unit(block.titles)):
+        return unit
     for title in (block.title, *names[:is_wide]):
         parts = set(words(re.sub(r"[(\[].*", "", title)))
         if parts & _STATISTIC_WORDS and parts <= _STATISTIC_WORDS | TIME_WORDS:
@@ -113,10 +124,13 @@ def _may_hold_times(table: Table) -> bool:
     """By its header, or by fractions that nothing shows to be something else."""
     names = table.first.header.names
     open_columns = [at for at, name in enumerate(names) if not quantity_named(name)]
-    cells = (row.cells[at] for row in table.rows[:50] for at in open_columns if at < len(row.cells))
-    has_fractions = len(table.rows) > 1 and any(
-        re.match(r"\d+[.,]\d", cell) and looks_numeric(cell) for cell in cells
+    rows = [row.cells for row in table.rows[:50]]
+    columns = ([cells[at] for cells in rows if at < len(cells)] for at in open_columns)
+    fractions = (
+        sum(bool(re.match(r"\d+[.,]\d", cell)) and looks_numeric(cell) for cell in column)
+        for column in columns
     )
+    has_fractions = any(count > max(1, len(rows) / 3) for count in fractions)
     return table.first.header.names_a_time or has_fractions
 
 
@@ -124,7 +138,13 @@ def _named(tables: list[Table], wanted: str) -> Table:
     numbers = [str(number) for number in range(1, len(tables) + 1)]
     if wanted in numbers:
         return tables[int(wanted) - 1]
-    titled = [table for table in tables if wanted.casefold() in table.first.title.casefold()]
+    # Blocks under the same header are one table, but a title picks its own block.
+    titled = [
+        table.under(title)
+        for table in tables
+        for title in table.titles
+        if wanted.casefold() in title.casefold()
+    ]
     exact = [table for table in titled if wanted.casefold() == table.first.title.casefold()]
     if len(exact or titled) != 1:
         raise UserError(f"data.table={wanted} names no single table. Choose by number:\n{_listing(tables)}")
@@ -135,7 +155,7 @@ def _listing(tables: list[Table]) -> str:
     lines = []
     for number, table in enumerate(tables[:20], start=1):
         block = table.first
-        title = f"{block.title[:60]!r}, " if block.title else ""
+        title = "".join(f"{each[:60]!r}, " for each in table.titles[:4])
         names = ", ".join(filter(None, block.header.names))[:100]
         lines.append(f"  {number}: {title}from line {(block.body or [Row(1, [])])[0].line}: {names}")
     return "\n".join(lines)
@@ -151,7 +171,9 @@ def _joined(strips: list[RawTable], titles: list[str]) -> RawTable:
     ]
     frame = pd.concat(frames)
     chosen = [
-        name for name in frame if not is_timing(name) and not frame[name].str.contains(r"\d[.,]\d").any()
+        name
+        for name in frame
+        if not is_timing(name) and not frame[name].str.contains(r"\d[.,]\d*[1-9]").any()
     ]
     distinct = pd.concat([each.reindex(columns=chosen).drop_duplicates() for each in frames])
     is_titled = len(set(titles)) == len(titles) and all(titles)
