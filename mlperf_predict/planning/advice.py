@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.parsing.cells import duration
@@ -98,8 +99,8 @@ def _plan(
     if (regions := regions_of(runs[0])) and planned[regions].nunique() == space.measured[regions].nunique():
         whole = {regions: planned[regions].iloc[0]}
         planned = planned[planned[regions] == whole[regions]]
-    points = planned = planned.reset_index(drop=True)
-    planned = planned.drop(columns=list(whole))
+    points = _with_dependent_inputs(runs, planned.reset_index(drop=True))
+    planned = points.drop(columns=list(whole))
     for run in runs:
         points = run.predictor.complete(points)
     price = Price.read(settings.price, space.measured)
@@ -110,7 +111,7 @@ def _plan(
     )
     _describe(options, memory, choosing=False)
     found = figures(options, slice(None), memory).drop(columns="efficiency", errors="ignore")
-    if not options.quantity.is_time:
+    if options.quantity.kind in ("memory", "rate"):  # they do not add up over runs
         return side_by_side(["planned"] * len(planned), planned, found)
     counts = read_counts(runs, planned)
     planned = pd.concat(
@@ -119,6 +120,26 @@ def _plan(
     )
     return side_by_side(
         [*["planned"] * len(counts), "total"], planned, with_total(found, options, counts.to_numpy(float))
+    )
+
+
+def _with_dependent_inputs(runs: Sequence[TrainedRun], planned: pd.DataFrame) -> pd.DataFrame:
+    """A plan need not repeat what its columns decide, such as a machine's cores a node."""
+    space = space_of(runs, list(planned))
+    for name, dependence in space.dependent.items():
+        sources = list(dependence.determinants)
+        if set(sources) <= set(planned) and _are_known(planned[sources], space.measured[sources]):
+            planned = planned.assign(**{name: dependence.values_at(planned)})
+            say(f"{name} follows {', '.join(sources)}, as it does in the measurements.")
+    return planned
+
+
+def _are_known(values: pd.DataFrame, measured: pd.DataFrame) -> bool:
+    """Positive numbers and measured categories. What is wrong with any others, the model will say."""
+    numbers = measured.select_dtypes("number").columns
+    labels = measured.columns.difference(numbers)
+    return all(values[name].isin(measured[name]).all() for name in labels) and all(
+        is_numeric_dtype(values[name]) and (values[name] > 0).all() for name in numbers
     )
 
 

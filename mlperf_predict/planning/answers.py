@@ -1,10 +1,11 @@
 """The pick among a problem's options for each thing that a user may want."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from mlperf_predict.messages import say
 from mlperf_predict.planning.options import Options
 from mlperf_predict.planning.requests import slurm_time
 from mlperf_predict.runs.parts import find_parts
@@ -123,10 +124,16 @@ def efficient(options: Options) -> Answer:
 
 
 def _crossover(options: Options) -> Answer:
-    if (parts := find_parts(options.runs)) is None:
+    # A run of format 1 kept no models of its parts. Power laws are fitted now, as they need no torch.
+    runs = [replace(run, recipe=replace(run.recipe, method="log", options={})) for run in options.runs]
+    if (parts := find_parts(runs)) is None:
         remedy = "Measure comp_time and comm_time, or give the runs of both: run=COMP,COMM."
         return Answer(
             "crossover", options, None, f"Computation and communication are not known apart. {remedy}"
+        )
+    if len(runs) == 1 and runs[0].parts is None:
+        say(
+            "`crossover` rests on power laws, as this run kept no models of its parts. Train again for those."
         )
     ladder, count = options.ladder, options.count
     (comp, comp_low, comp_high), (comm, comm_low, comm_high) = (

@@ -38,27 +38,26 @@ def with_total(figures: pd.DataFrame, options: Options, counts: np.ndarray) -> p
     """A row's times stay those of one run, while its hours and its cost become those of all its runs."""
     deviations, repetitions = _repetition_noise(options.runs)
     weights = counts * np.exp(deviations).mean()  # a sum follows the mean time, which slow runs raise
-    amounts, billed = options.costs.mul(weights, axis="index"), str(options.costs.columns[-1])
-    figures = figures.assign(**{str(name): values for name, values in amounts.items()})
+    noise = float(np.quantile(np.abs(deviations), options.goals.level))
+    sums = weights * options.predicted
+    low, high = _bounds(options, sums, counts, noise, repetitions)
+    total: dict[Any, Any] = {"predicted": sums.sum(), "low": low, "high": high}
+    amount, unit, columns = total["predicted"], options.quantity.unit, list(figures)
+    if options.quantity.is_time:
+        amounts, billed = options.costs.mul(weights, axis="index"), str(options.costs.columns[-1])
+        figures = figures.assign(**{str(name): values for name, values in amounts.items()})
+        low, high = _bounds(options, amounts[billed].to_numpy(), counts, noise, repetitions)
+        total |= {**amounts.sum(), f"{billed}_low": low, f"{billed}_high": high}
+        amount, unit = total[billed], "at this price" if billed == "cost" else billed.replace("_", "-")
+        place = columns.index(billed) + 1
+        columns[place:place] = f"{billed}_low", f"{billed}_high"
     if (deadline := options.goals.deadline) is not None:
         late = enumerate(options.limit > deadline, start=1)
         figures["note"] = [f"Row {row} may miss the deadline." if is_late else "" for row, is_late in late]
-    noise = float(np.quantile(np.abs(deviations), options.goals.level))
-    seconds, (low, high) = (
-        weights * options.predicted,
-        _bounds(options, amounts[billed].to_numpy(), counts, noise, repetitions),
-    )
-    total: dict[Any, Any] = dict(
-        zip(("low", "high"), _bounds(options, seconds, counts, noise, repetitions), strict=True)
-    )
-    total |= {"predicted": seconds.sum(), **amounts.sum(), f"{billed}_low": low, f"{billed}_high": high}
     total["note"] = (
-        f"{format_cell(counts.sum())} runs should come to {format_cell(total[billed])} "
-        f"{'at this price' if billed == 'cost' else billed.replace('_', '-')}: from {format_cell(low)} "
-        f"to {format_cell(high)}, with {100 * options.goals.level:g}% probability."
+        f"{format_cell(counts.sum())} runs should come to {f'{format_cell(amount)} {unit}'.strip()}: from "
+        f"{format_cell(low)} to {format_cell(high)}, with {100 * options.goals.level:g}% probability."
     )
-    columns, place = list(figures), list(figures).index(billed) + 1
-    columns[place:place] = f"{billed}_low", f"{billed}_high"
     return pd.concat([figures, pd.DataFrame([total])], ignore_index=True)[columns]
 
 

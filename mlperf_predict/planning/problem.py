@@ -10,6 +10,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict.errors import UserError, did_you_mean
+from mlperf_predict.messages import say
 from mlperf_predict.planning.candidates import (
     allowed_grid,
     among_measured,
@@ -25,6 +26,8 @@ from mlperf_predict.table.formulas import Formula
 from mlperf_predict.table.input_space import InputSpace
 from mlperf_predict.table.roles import RESOURCES, guess_roles, resource_columns, workers
 from mlperf_predict.table.scaling import STRONG, ScalingMode, find_scaling
+
+_ROUND = 50  # rounding a smaller size could change the work by over 1%
 
 
 @dataclass(kw_only=True)
@@ -51,10 +54,11 @@ class Problem:
     def choices(self) -> list[str]:
         """The inputs that an answer should name."""
         resources = resource_columns(self.points, self.roles)
+        telling = [*self.space.free, self.scaling and self.scaling.size]
         return [
             name
             for name in self.points
-            if name in resources or (name in self.space.free and self.points[name].nunique() > 1)
+            if name in resources or (name in telling and self.points[name].nunique() > 1)
         ]
 
     @classmethod
@@ -67,8 +71,19 @@ class Problem:
             *spelt_as(input_names(runs), dict.fromkeys(settings.choose)),
             *(price.inputs if price else ()),
         ]
-        leading = [] if at.keys() & set(resources) else resources[:1]
-        space = space_of(runs, [*at, *choose, *leading], settings.constraints)
+        whole = min(runs, key=lambda run: run.measurements.target == "comm_time")
+        scaling = find_scaling(whole.measurements, roles, settings.scaling or whole.recipe.scaling)
+        if scaling and scaling.size in at and not scaling.size_is_free and not at.keys() & set(resources):
+            at |= _in_step(runs, at, resources[0])
+        free = [*at, *choose, *([] if at.keys() & set(resources) else resources[:1])]
+        space = space_of(runs, free, settings.constraints)
+        # More ranks must not turn GPUs into CPUs, say: those are two problems.
+        if labels := [
+            name
+            for name in space.dependent
+            if not is_numeric_dtype(space.measured[name]) and set(space.sources(name)) & set(resources)
+        ]:
+            space = space_of(runs, [*free, *labels], settings.constraints)
         _check_names(space, choose, settings.constraints)
 
         given = read_values("at", at, space.measured)
@@ -88,14 +103,17 @@ class Problem:
             )
         if as_measured:
             points = _like_measured(space, points, roles, chosen, list(given))
+            if scaling and scaling.size in space.free and scaling.size_factor(2) == 1:
+                points = _large_enough(space, points, roles, scaling.size, list(given))
         if price:
             points = points[np.isfinite(price.at(points))].reset_index(drop=True)
             if points.empty:
                 raise UserError(f"No price is given for this {' and '.join(price.inputs)}. Add one to price.")
-        whole = min(runs, key=lambda run: run.measurements.target == "comm_time")
-        scaling = find_scaling(whole.measurements, roles, settings.scaling or whole.recipe.scaling)
         problem = cls(space, roles, points, assumed, scaling, price)
-        return problem.as_scaled(scaling) if scaling and scaling.size in assumed else problem._at_fixed_size()
+        asked_for_both = settings.scaling and scaling and len(given.get(str(scaling.size), ())) == 1
+        if scaling and (scaling.size in assumed or (asked_for_both and scaling.size in space.free)):
+            return problem.as_scaled(scaling)
+        return problem._at_fixed_size()
 
     def as_scaled(self, scaling: ScalingMode) -> Self:
         """With the size, which must be free and the same at all points, set as that scaling has it."""
@@ -103,11 +121,12 @@ class Problem:
         factor = scaling.size_factor(count / count.min())
         if np.ptp(factor) == 0:
             return replace(self, scaling=scaling)
-        if (
-            scaling.size in self.assumed
-        ):  # it is about the largest that was measured, so none should exceed it
-            factor /= factor.max()
-        return replace(self.with_size(self.points, self.points[scaling.size] * factor), scaling=scaling)
+        size = self.points[scaling.size] * factor
+        if scaling.size in self.assumed:  # about the largest that was measured, so none should exceed it
+            size /= factor.max()
+        if (self.space.measured[scaling.size] % 1 == 0).all() and size.min() > _ROUND * scaling.dimension:
+            size = size.round().astype(int)
+        return replace(self.with_size(self.points, size), scaling=scaling)
 
     def with_size(self, points: pd.DataFrame, size: Any) -> Self:
         """At these points with another size, and with the inputs that follow from it."""
@@ -148,6 +167,32 @@ def _like_measured(
     ]
     pairs = [pair for pair in combinations(limiting, 2) if set(pair) & set(chosen)]
     return preferring(points, among_measured(space, points, pairs), given)
+
+
+def _large_enough(
+    space: InputSpace, points: pd.DataFrame, roles: Mapping[str, str], size: str, given: list[str]
+) -> pd.DataFrame:
+    """Large problems that were kept off the smaller counts may not fit there. Larger counts stay open."""
+    measured = space.measured
+    counts = pd.Series(workers(measured, roles)).groupby(measured[size])
+    if counts.nunique().median() < 2:  # a sampled design, in which a size's count is a matter of chance
+        return points
+    fewest = counts.min()[::-1].cummin()[::-1]  # on which this size or a larger one was run
+    no_larger = (np.searchsorted(fewest.index, points[size], side="right") - 1).clip(min=0)
+    kept = preferring(points, workers(points, roles) >= fewest.to_numpy()[no_larger], given)
+    if len(kept) < len(points):
+        say(f"Counts below any on which so large a {size} ran are left out; any_layout=true offers them.")
+    return kept
+
+
+def _in_step(runs: Sequence[TrainedRun], at: Mapping[str, Any], count: str) -> dict[str, Any]:
+    """The count that goes with a size, where the two were only raised together. Others are unknown."""
+    space = space_of(runs, list(at))
+    given = read_values("at", at, space.measured)
+    if count not in space.dependent or any(len(given.get(name, ())) != 1 for name in space.sources(count)):
+        return {}
+    point = pd.DataFrame({name: given[name] for name in space.sources(count)})
+    return {count: max(round(space.dependent[count].values_at(point)[0]), 1)}
 
 
 def _own_sources(space: InputSpace, name: str) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from mlperf_predict.planning.options import Options
 from mlperf_predict.table.scaling import ScalingMode
 
 _REACH = 16  # times the largest measured size, up to which one that keeps the efficiency is sought
+_BELOW = 4  # times smaller than the smallest measured size, to which the other view may go
 _STEPS = 500
 
 
@@ -18,17 +19,17 @@ def answers_on_size(options: Options) -> list[Answer]:
     problem, scaling = options.problem, options.problem.scaling
     if not scaling or not (other := scaling.other_view) or (name := scaling.size) not in problem.space.free:
         return []
-    if len(options.ladder) == 1 or (name not in problem.assumed and name in problem.choices):
-        return []
     assert name is not None
-    size = problem.assumed.get(name, problem.points[name].iloc[0])
-    view = efficient(
-        Options(
-            options.runs,
-            problem.with_size(problem.points.iloc[options.ladder], size).as_scaled(other),
-            options.goals,
-        )
-    )
+    if len(options.ladder) == 1 or problem.points[name].groupby(options.workers).nunique().max() > 1:
+        return []
+    size = problem.assumed.get(name, problem.points[name].iloc[options.ladder[0]])
+    ladder, measured = options.ladder, problem.space.measured[name]
+    if name in problem.assumed:  # nobody asked about sizes far from the measured ones
+        factor = other.size_factor(options.workers[ladder] / options.workers[ladder[0]])
+        near = np.abs(np.log(factor)) <= np.log(_BELOW * size / measured.min())
+        ladder = ladder[: max(near.sum(), 2)]
+    scaled = problem.with_size(problem.points.iloc[ladder], size).as_scaled(other)
+    view = efficient(Options(options.runs, scaled, options.goals))
     note = f"With {name} following the workers, to {format_cell(view.inputs[name])}. {view.note}"
     if other.size_factor(2) == 1:
         note = f"With {name} held at {format_cell(size)}. {view.note}"
@@ -52,7 +53,8 @@ def _isoefficient(options: Options, name: str, scaling: ScalingMode) -> Answer:
     top.efficiency = scaling.efficiency(top.predicted, base.predicted, ratio)
     goal = f"{goals.efficiency:.0%} efficiency on {options.count(most)} against {options.count(fewest)}"
     if not (kept := top.efficiency >= goals.efficiency).any():
-        return Answer("size", top, None, f"No {name} up to {format_cell(sizes[-1])} keeps {goal}.")
+        reach = f"{format_cell(sizes[-1])}, which is {_REACH} times the largest measured,"
+        return Answer("size", top, None, f"No {name} up to {reach} is predicted to keep {goal}.")
     first = kept.argmax()
     note = f"{name} of {format_cell(sizes[first])} keeps {goal}"
     note += "; no smaller one was measured." if first == 0 else ", and no smaller one does."

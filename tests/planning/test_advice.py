@@ -1,6 +1,9 @@
 """Scaling, cost and other targets in advice, on tables whose true law is known."""
 
+import subprocess
+import sys
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -180,3 +183,51 @@ def test_inputs_named_like_answers_keep_their_names():
     run = run_of("high / low", low=[1, 2, 4], high=[100, 200, 400])
     fastest = run.advise(choose=["low", "high"]).iloc[0]
     assert fastest[["low", "high", "predicted_high"]].tolist() == pytest.approx([4, 100, 25], rel=0.05)
+
+
+def test_a_plan_need_not_repeat_what_follows_from_its_columns():
+    run = run_of("3600 / nodes", nodes=COUNTS, tied={"ranks": "128 * nodes"})
+    total = run.advise({"nodes": [4, 16], "count": [3, 7]}).iloc[-1]
+    assert total[["node_hours", "core_hours"]].tolist() == pytest.approx([10, 1280], rel=0.02)
+
+
+def test_a_campaigns_energy_adds_up():
+    total = run_of("50 * p", "energy_kj", p=COUNTS).advise({"p": [2, 8], "count": [10, 1]}).iloc[-1]
+    assert total["low"] < 1400 < total["high"] < 1450
+    assert " kJ" in total["note"]
+
+
+def test_a_size_that_was_only_raised_with_the_count_brings_its_count():
+    found = run_of("10 * p**0.05", p=COUNTS, tied={"size": "1000 * p"}).advise(size=200_001)
+    assert found[["question", "p"]].to_numpy().tolist() == [["wall-time", 200]]
+
+
+def test_a_large_problem_is_not_put_on_counts_that_it_was_kept_off():
+    table = table_of("size / nodes**0.9", nodes=COUNTS, size=[100, 200, 400, 800])
+    run = train(table.query("size <= 100 * nodes"), method="log")
+
+    def cheapest(**settings):
+        return rows(run.advise(**settings)).loc["cheapest", "nodes"]
+
+    assert [cheapest(size=size) for size in (50, 300, 800, 5000)] == [1, 2, 8, 8]
+    assert cheapest(size=800, any_layout=True) == cheapest(size=800, nodes=[1, 8]) == 1
+
+
+def test_weak_scaling_that_is_asked_for_starts_from_the_given_size():
+    found = rows(run_of("size / p**0.95", p=COUNTS, size=[100, 1000]).advise(size=100, scaling="weak"))
+    assert found.loc["efficient", ["p", "size"]].tolist() == [64, 6400]
+    assert found.loc["efficient", "efficiency"] == pytest.approx(64**-0.05, rel=0.02)
+
+
+def test_more_ranks_do_not_turn_gpus_into_cpus():
+    table = table_of("1000 * size / p**0.9", p=[2, 4, 8, 64, 128, 256], size=[1, 2, 3, 4])
+    is_gpu = table["p"] < 64
+    table = table.assign(device=np.where(is_gpu, "gpu", "cpu"), time=table["time"] * np.where(is_gpu, 1, 40))
+    found = rows(train(table, method="log").advise(size=4))
+    assert found.loc[["cheapest", "fastest"], "p"].tolist() == [64, 256]  # the longest problem is on CPUs
+
+
+def test_advice_on_a_run_of_format_1_needs_no_torch():
+    code = "import sys, mlperf_predict as m; m.Run.load(sys.argv[1]).advise(); exit('torch' in sys.modules)"
+    folder = Path(__file__).parents[1] / "fixtures" / "run-v1-parts"
+    assert subprocess.run([sys.executable, "-c", code, folder], check=False).returncode == 0
