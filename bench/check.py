@@ -17,7 +17,7 @@ import pandas as pd
 
 from mlperf_predict.config import configure
 from mlperf_predict.io.reading import ReadSettings, load_measurements
-from mlperf_predict.planning.regression import CheckSettings, check
+from mlperf_predict.planning.regression import UNCONFIRMED, CheckSettings, check
 from mlperf_predict.report.terminal import show
 from mlperf_predict.runs.metrics import Trial
 from mlperf_predict.runs.recipe import Recipe
@@ -58,7 +58,10 @@ def alarms(run: TrainedRun, new: pd.DataFrame, rng: np.random.Generator) -> Outc
     outcome: Outcome = {}
     for name, rows in slowed.items():
         SETTINGS.data.path = new.assign(time=new["time"] * np.where(rows, SLOW_DOWN, 1))
-        outcome[name] = 100.0 * check([run], SETTINGS).attrs["regression"]
+        found = check([run], SETTINGS)
+        outcome[name] = 100.0 * found.attrs["regression"]
+        if name == "false alarms":
+            outcome["measure again"] = 100.0 * (found.iloc[:, 0] == UNCONFIRMED).any()
     return outcome
 
 

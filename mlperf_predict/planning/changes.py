@@ -11,7 +11,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from mlperf_predict.planning.noise import NORMAL_TAIL, QUIETEST, Noise, Stragglers, robust_deviation
+from mlperf_predict.planning.noise import (
+    NORMAL_TAIL,
+    QUIETEST,
+    Noise,
+    against_fellows,
+    has_stragglers,
+    robust_deviation,
+)
 from mlperf_predict.runs.metrics import LEVEL
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.clock import coarse_tick
@@ -78,7 +85,7 @@ class Comparison:
     measured: np.ndarray  # their geometric mean
     single: Changes  # the sharper of the two comparisons
     joint: Changes  # for judging configurations together: against the old runs wherever there are any
-    stragglers: Stragglers
+    stragglers: np.ndarray  # the old runs' p-values, if some of them straggled; else empty
 
 
 def compare(run: TrainedRun, new: pd.DataFrame) -> Comparison:
@@ -101,10 +108,10 @@ def compare(run: TrainedRun, new: pd.DataFrame) -> Comparison:
 
     change, by_model = today - baseline, _against_model(run, points, today)
     squares, freedom = ((before[name] + now[name]).to_numpy() for name in ("squares", "freedom"))
-    stragglers = Stragglers()
+    witnesses = []
     if freedom.any():
         noise = Noise.fit(squares, freedom, before["mean"].fillna(pd.Series(today)).to_numpy())
-        stragglers = Stragglers.fit(old_logs, in_old, noise)
+        witnesses.append(against_fellows(old_logs, in_old, noise))
         sd, sd_freedom = noise.at(np.arange(count), squares[:count], freedom[:count])
         unshared = sd
     else:
@@ -121,6 +128,13 @@ def compare(run: TrainedRun, new: pd.DataFrame) -> Comparison:
     # The model's width is right on average only, so it never overrules noise that was well measured.
     sharper = (freedom.sum() >= _HEAVIEST_TAIL) | (alone.margin(0.99) < by_model.margin(0.99))
     single, joint = alone.where(paired & sharper, by_model), by_runs.where(paired, by_model)
+    # An old run without fellows shows as a straggler only against the new ones.
+    if (lone := paired & (old_runs == 1)).sum() >= _FEWEST_PAIRS:
+        slower = np.median(change[paired]) - change
+        p_value = stdtr(alone.freedom, -slower / alone.error)
+        witnesses.append(pd.DataFrame({"change": slower, "sd": sd, "p_value": p_value})[lone])
+    unsteady = any(map(has_stragglers, witnesses))
+    stragglers = pd.concat(witnesses)["p_value"].to_numpy() if unsteady else np.empty(0)
     return Comparison(points, runs, np.bincount(in_new, stopped), np.exp(today), single, joint, stragglers)
 
 

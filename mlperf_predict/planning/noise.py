@@ -11,8 +11,8 @@ QUIETEST = 1e-3  # runs that agree more closely show only a clock's resolution
 NORMAL_TAIL = 200  # degrees of freedom that are as good as endless
 _FEWEST_VARIANCES = 4  # to tell how the noise differs between configurations
 _FEWEST_FOR_A_TREND = 12
-_RARE = 0.01  # the p-value from which a run counts as a straggler
-_ORDINARY_STRAGGLERS = 2  # imagined ones, just as Student's t has them, which steady the fit to the real ones
+_BY_CHANCE = 0.05  # the probability with which a steady machine seems to have a straggler
+_UNSTEADY = 0.08  # in ln(time): such noise, or such a jump, takes other jobs on the machine
 _MOST_VALUES = 1000  # whose pairs are compared
 
 
@@ -54,38 +54,23 @@ class Noise:
         return np.sqrt(squares / freedom), np.minimum(freedom, self.total_freedom)
 
 
-@dataclass(frozen=True)
-class Stragglers:
-    """How much more often than Student's t allows a single run is far off.
+def against_fellows(logs: np.ndarray, configuration: np.ndarray, noise: Noise) -> pd.DataFrame:
+    """Each repeated run against the others of its configuration: `change`, `sd`, and `p_value` for slow."""
+    repeated = np.bincount(configuration)[configuration] > 1
+    logs, configuration = logs[repeated], configuration[repeated]
+    runs = np.bincount(configuration)[configuration]
+    deviation = logs - pd.Series(logs).groupby(configuration).transform("mean").to_numpy()
+    change = deviation * runs / (runs - 1)
+    others = np.bincount(configuration, deviation**2)[configuration] - deviation * change
+    sd, freedom = noise.at(configuration, others, runs - 2)
+    p_value = stdtr(freedom, -change / sd / np.sqrt(runs / (runs - 1)))
+    return pd.DataFrame({"change": change, "sd": sd, "p_value": p_value})
 
-    Each old run is tested against the others of its configuration. If t held, -ln p would exceed a high
-    threshold by an exponential amount of mean 1. The rate and the mean that are found take their place.
-    """
 
-    rate: float = _RARE
-    mean_excess: float = 1
-
-    @classmethod
-    def fit(cls, logs: np.ndarray, configuration: np.ndarray, noise: Noise) -> Self:
-        repeated = np.bincount(configuration)[configuration] > 1
-        logs, configuration = logs[repeated], configuration[repeated]
-        runs = np.bincount(configuration)[configuration]
-        deviation = logs - pd.Series(logs).groupby(configuration).transform("mean").to_numpy()
-        own = deviation**2 * runs / (runs - 1)
-        others = np.bincount(configuration, deviation**2)[configuration] - own
-        sd, freedom = noise.at(configuration, others, runs - 2)
-        p_values = stdtr(freedom, -np.sign(deviation) * np.sqrt(own) / sd).clip(min=1e-300)
-        excess = np.log(_RARE / p_values[p_values < _RARE])
-        count = len(excess) + _ORDINARY_STRAGGLERS
-        return cls(
-            count / (len(logs) + _ORDINARY_STRAGGLERS / _RARE), (excess.sum() + _ORDINARY_STRAGGLERS) / count
-        )
-
-    def allow_for(self, p_values: np.ndarray) -> np.ndarray:
-        """The p-values of single runs, raised to what the old runs bear out."""
-        return np.maximum(
-            p_values, self.rate * (np.minimum(p_values, _RARE) / _RARE) ** (1 / self.mean_excess)
-        )
+def has_stragglers(runs: pd.DataFrame) -> bool:
+    """Whether these runs are noisy, or one of them is slower than Student's t allows among so many."""
+    straggles = (runs["p_value"] * len(runs) < _BY_CHANCE) & (runs["change"] > _UNSTEADY)
+    return bool(straggles.any() or (runs["sd"] > _UNSTEADY).sum() > len(runs) / 2)
 
 
 def robust_deviation(values: np.ndarray) -> float:

@@ -23,8 +23,11 @@ from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.configurations import number_configurations
 from mlperf_predict.table.quantity import Quantity
 
-UNCHANGED = "no change found"
+UNCHANGED, UNCONFIRMED = "no change found", "measure again"
 _SHARES = {"all": 0.25, "group": 0.15, "configuration": 0.6}  # of the false alarms
+_FEW_RUNS = 5  # stragglers come in spells, so that fewer runs may all be of one
+_REPEATED = 3  # runs of a configuration that show by their own scatter whether they straggled
+_LONGEST_STRAGGLER = 10  # times the usual; the public tables have none above 7.4
 _UNIT_SLIP = 50  # times too slow or too fast: the least that a wrong unit of time would make it
 
 
@@ -56,9 +59,10 @@ def check(runs: Sequence[TrainedRun], settings: CheckSettings) -> pd.DataFrame:
     shown = regions if regions.any() else found["scope"] == "configuration"
     shown |= ~verdicts.isin([UNCHANGED, verdicts[0]])
     rest = found.assign(
-        fine=verdicts != worse, same=verdicts == UNCHANGED, size=-found["change_percent"].abs()
+        urgency=verdicts.map({worse: 0, UNCONFIRMED: 1, UNCHANGED: 3}).fillna(2),
+        size=-found["change_percent"].abs(),
     )
-    order = [0, *rest[shown].drop(index=0, errors="ignore").sort_values(["fine", "same", "size"]).index]
+    order = [0, *rest[shown].drop(index=0, errors="ignore").sort_values(["urgency", "size"]).index]
 
     summary = _summary(found.loc[order], worse)
     _remark(run, found.iloc[0], summary)
@@ -99,9 +103,16 @@ def _test_all(
     found = pd.concat(outcomes, ignore_index=True)
     shares = pd.Series(_SHARES)[found["scope"].unique()]
     allowance = found["scope"].map(shares / shares.sum() / found["scope"].value_counts())
-    found["p_value"] = (found["p_value"] / allowance).clip(upper=1)
+    # The runs of a whole table are no one spell, and their median already speaks for them.
+    is_few = found.pop("is_few") & ((found["scope"] != "all") | (len(points) == 1))
+    if not is_sum:  # a short region can straggle by any factor
+        is_few &= found["change_percent"].between(
+            100 / _LONGEST_STRAGGLER - 100, 100 * _LONGEST_STRAGGLER - 100
+        )
+    plain = found["p_value"] / allowance
+    found["p_value"] = (_among_stragglers(found, is_few, comparison.stragglers) / allowance).clip(upper=1)
     found.insert(0, "scope", found.pop("scope"))
-    found.insert(0, "verdict", _verdicts(found, run.measurements.quantity, settings))
+    found.insert(0, "verdict", _verdicts(found, plain, run.measurements.quantity, settings))
     if not found["timed_out"].any():
         del found["timed_out"]
     return pd.concat(inputs, ignore_index=True).reindex(columns=list(points)), found
@@ -109,7 +120,7 @@ def _test_all(
 
 def _outcome(comparison: Comparison, changes: Changes, group: np.ndarray, first: np.ndarray) -> pd.DataFrame:
     measured = np.where(np.bincount(group) == 1, comparison.measured[first], np.nan)
-    margin, p_values = changes.margin((1 + LEVEL) / 2), changes.p_value()
+    margin = changes.margin((1 + LEVEL) / 2)
     runs = np.bincount(group, comparison.runs)
     return pd.DataFrame(
         {
@@ -120,18 +131,35 @@ def _outcome(comparison: Comparison, changes: Changes, group: np.ndarray, first:
             "change_percent": 100 * np.expm1(changes.change),
             "low_percent": 100 * np.expm1(changes.change - margin),
             "high_percent": 100 * np.expm1(changes.change + margin),
-            "p_value": np.where(runs == 1, comparison.stragglers.allow_for(p_values), p_values),
+            "p_value": changes.p_value(),
+            "is_few": (runs < _FEW_RUNS) & (runs < _REPEATED * np.bincount(group)),
         }
     )
 
 
-def _verdicts(found: pd.DataFrame, quantity: Quantity, settings: CheckSettings) -> np.ndarray:
+def _among_stragglers(found: pd.DataFrame, is_few: pd.Series, old: np.ndarray) -> pd.Series:
+    """No law bounds a straggler, so a few runs are only as rare as their rank among the old ones."""
+    if not len(old):
+        return found["p_value"]
+    rank = (1 + np.searchsorted(np.sort(old), found["p_value"], side="right")) / (1 + len(old))
+    return found["p_value"].mask(is_few, np.maximum(found["p_value"], rank))
+
+
+def _verdicts(
+    found: pd.DataFrame, plain: pd.Series, quantity: Quantity, settings: CheckSettings
+) -> np.ndarray:
+    """`plain` has the p-values that would hold without stragglers."""
     worsening = found["change_percent"] / (-100 if quantity.kind == "rate" else 100)
-    sure, stopped = found["p_value"] <= settings.false_alarms, found["timed_out"] > 0
+    sure, is_worse = found["p_value"] <= settings.false_alarms, worsening > settings.threshold
     worse, better = _words(quantity)
-    # A run that timed out may have taken any time beyond its limit, so it can show only a slow-down.
-    cases = [sure & (worsening > settings.threshold), stopped, sure & (worsening < -settings.threshold)]
-    return np.select(cases, [worse, "timed out", better], UNCHANGED)
+    cases = {
+        worse: sure & is_worse,
+        UNCONFIRMED: (plain <= settings.false_alarms) & is_worse,
+        # A run that timed out may have taken any time beyond its limit, so it can show only a slow-down.
+        "timed out": found["timed_out"] > 0,
+        better: sure & (worsening < -settings.threshold),
+    }
+    return np.select(list(cases.values()), list(cases), UNCHANGED)
 
 
 def _words(quantity: Quantity) -> tuple[str, str]:
@@ -144,6 +172,9 @@ def _summary(found: pd.DataFrame, worse: str) -> str:
     head = (
         f"Regression: {worse} in {regressions} of {len(found)} rows" if regressions else "No regression found"
     )
+    if not regressions and (unconfirmed := (found["verdict"] == UNCONFIRMED).sum()):
+        head = f"No sure regression, but {unconfirmed} of {len(found)} rows are {worse} in a few runs"
+        head += ", as stragglers were before: measure those again"
     change, low, high = (f"{overall[name + '_percent']:+.1f}%" for name in ("change", "low", "high"))
     return f"{head}. Over all runs the change is {change} ({LEVEL:.0%} interval: {low} to {high})."
 

@@ -68,9 +68,22 @@ def test_the_models_misfit_is_no_change():
 def test_a_straggler_passes_where_the_old_runs_had_them_too():
     old = pd.concat([GRID] * 5)
     run = train(measure(old, 0, np.where(np.arange(len(old)) % 19 == 0, 1.5, 1)), method="log")
-    straggler = np.where(GRID.index == 7, 1.4, 1)
-    assert not run.check(measure(GRID, 1, straggler)).attrs["regression"]
-    assert run.check(measure(pd.concat([GRID] * 3), 1, np.tile(straggler, 3))).attrs["regression"]
+
+    def outcome(factor, repetitions=1):
+        slowed = np.tile(np.where(GRID.index == 7, factor, 1), repetitions)
+        found = run.check(measure(pd.concat([GRID] * repetitions), 1, slowed))
+        return found.attrs["regression"], found["verdict"][1]
+
+    assert outcome(4) == outcome(4, repetitions=2) == (False, "measure again")  # worse than any old one
+    assert outcome(1.4, repetitions=3) == outcome(20) == (True, "slower")
+    assert run.check(measure(GRID[:3], 1, 1.4)).attrs["regression"]
+    assert run.check(measure(GRID[2:3], 1, 4)).attrs["regression"]  # rarer than 1 in 150, and the only test
+
+
+def test_old_single_runs_show_their_stragglers_against_the_new_ones():
+    today = measure(GRID, 1, np.where(GRID.index == 7, 1.5, 1))
+    for old, regression in (1, True), (np.where(GRID.index == 20, 1.5, 1), False):
+        assert train(measure(GRID, 0, old), method="log").check(today).attrs["regression"] == regression
 
 
 def test_a_run_that_timed_out_took_at_least_that_long(run, caplog):
