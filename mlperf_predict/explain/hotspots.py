@@ -39,20 +39,31 @@ def hotspots(runs: Sequence[TrainedRun], settings: HotspotsSettings) -> pd.DataF
         raise UserError(f"Hotspots are found in one run. Name one, as in run={runs[0].folder}.")
     regions = Regions(runs[0], settings.at)
     table = ranking(regions, settings)
-    unit, total = regions.measurements.quantity.unit, table.attrs["total"]
-    predicted, low, high = (format_cell(value) for value in total.values())
-    say(f"Total of all {len(regions.names):,} regions: {predicted} {unit}".strip() + f" ({low} to {high}).")
-    if settings.match is not None:
-        say(f"Those that match take {table['share'].sum():.1%} of it.")
+    if regions.are_parts:
+        _remark_on_shares(regions, table, settings)
+    else:
+        del table["share"], table["measured_share"], table.attrs["total"]
+        say(
+            f"The values of {regions.by} are not taken for the parts of one run, so they get no shares and "
+            "no total. If they are, call that column region."
+        )
     say(f"`measured` is at {_in_words(regions.base)}.")
     if regions.mode and regions.counts_workers:
         say(f"`scales_badly` is judged by {regions.mode.kind} scaling: {regions.mode.reason}.")
-    if (doubtful := table.loc[table["note"] != "", "share"].sum()) > 0.01:
-        warn(f"{doubtful:.0%} of the total is in rows with a `note`, whose predictions rest on little.")
     if regions.scale > regions.scales[-1]:
         reach = regions.scale / regions.scales[-1]
         say(f"That {regions.axis} is {reach:.3g} times the largest measured; `evaluate` tests such a step.")
     return table
+
+
+def _remark_on_shares(regions: Regions, table: pd.DataFrame, settings: HotspotsSettings) -> None:
+    predicted, low, high = (format_cell(value) for value in table.attrs["total"].values())
+    total = f"{predicted} {regions.measurements.quantity.unit}".strip()
+    say(f"Total of all {len(regions.names):,} regions: {total} ({low} to {high}).")
+    if settings.match is not None:
+        say(f"Those that match take {table['share'].sum():.1%} of it.")
+    if (doubtful := table.loc[table["note"] != "", "share"].sum()) > 0.01:
+        warn(f"{doubtful:.0%} of the total is in rows with a `note`, whose predictions rest on little.")
 
 
 def ranking(regions: Regions, settings: HotspotsSettings) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """A run's regions between two points: the largest that was measured, and the one asked about."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +13,9 @@ from mlperf_predict.models.points import as_labels
 from mlperf_predict.runs.call_regions import as_regions
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.runs.values import read_values
-from mlperf_predict.table.call_paths import INCLUSIVE
+from mlperf_predict.table.call_paths import REGION
 from mlperf_predict.table.measurements import TIME, Measurements
+from mlperf_predict.table.regions import adds_up, regions_of
 from mlperf_predict.table.roles import resource_columns
 from mlperf_predict.table.scaling import find_scaling
 
@@ -24,20 +24,14 @@ DEFAULT_REACH = 16  # times the largest measured scale, where no point is asked 
 Point = dict[str, Any]
 
 
-def has_regions(run: TrainedRun) -> bool:
-    """Whether the run has parts that add up to a program."""
-    if not run.recipe.by:
-        return as_regions(run.measurements) is not None
-    return run.measurements.quantity.kind != "rate" and not run.measurements.target.startswith(INCLUSIVE)
-
-
 class Regions:
     """Inputs that `at` leaves out keep their values in `base`, but for a size that grows with the workers."""
 
     def __init__(self, run: TrainedRun, at: Mapping[str, Any]) -> None:
         self.measurements, self.model = _by_region(run)
         self.by = self.model.by
-        self.mode = find_scaling(replace(self.measurements, by=self.by), run.roles, run.recipe.scaling)
+        self.are_parts = regions_of(self.measurements) is not None  # else they are machines, say
+        self.mode = find_scaling(self.measurements, run.roles, run.recipe.scaling)
         table = self.measurements.configurations()
         codes, labels = as_labels(table[self.by])
         self._table, self.names = table.assign(**{self.by: np.array(labels, dtype=object)[codes]}), labels
@@ -80,14 +74,13 @@ class Regions:
 def _by_region(run: TrainedRun) -> tuple[Measurements, ByGroup]:
     measurements, model = run.measurements, run.predictor
     if not isinstance(model, ByGroup) and (calls := as_regions(measurements)):
-        recipe = replace(run.recipe, by=calls.by, method="ensemble", options={}, device="cpu")
-        measurements, model = calls, recipe.fit(calls)
+        measurements, model = calls, (run.parts or {}).get(REGION, model)
     if not isinstance(model, ByGroup):
         raise UserError(
             "This run has no regions. Train on profiles, on a table with by=COLUMN, or on a study that "
             "was collected with profile: mpi."
         )
-    if not has_regions(run):
+    if not adds_up(measurements):
         raise UserError(
             f"The regions' {measurements.target} does not add up to a total. Train on an exclusive metric; "
             "depth= then adds callees to their callers."

@@ -15,15 +15,17 @@ from mlperf_predict.messages import format_cell, say, warn
 from mlperf_predict.planning.advice_table import answer_table, figures, side_by_side
 from mlperf_predict.planning.answers import find_answers
 from mlperf_predict.planning.campaign_cost import read_counts, with_total
-from mlperf_predict.planning.candidates import regions_of, space_of
+from mlperf_predict.planning.candidates import space_of
 from mlperf_predict.planning.cost import Price
 from mlperf_predict.planning.options import Goals, Options
 from mlperf_predict.planning.problem import Problem, ProblemSettings, cast_roles
 from mlperf_predict.planning.problem_size import answers_on_size
 from mlperf_predict.planning.requests import MemoryUse
 from mlperf_predict.runs.parts import with_all_inputs
+from mlperf_predict.runs.prediction import introduce
 from mlperf_predict.runs.query_points import query_points
-from mlperf_predict.runs.trained_run import PARTS, TrainedRun
+from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.regions import summed_regions
 from mlperf_predict.table.roles import cores, nodes
 
 
@@ -55,13 +57,7 @@ def advise(runs: Sequence[TrainedRun], settings: AdviceSettings) -> pd.DataFrame
     memory = MemoryUse.of(first, settings.memory_of) if quantity.kind == "memory" else None
     table = (_choose if settings.data.path is None else _plan)(runs, settings, goals, memory)
 
-    if len(runs) == 1 and first.target in PARTS:
-        warn(f"This is {first.target} alone. For the total, give both runs: run=COMP,COMM.")
-    subject = (
-        "Seconds" if quantity.is_time else first.label + (f", in {quantity.unit}" if quantity.unit else "")
-    )
-    kinds = " and ".join(sorted({run.provenance.kind for run in runs}))
-    say(f"Learnt from {kinds} {'times' if quantity.is_time else f'values of {subject}'}.")
+    subject = introduce(runs, caution=warn)
     if any(table.iloc[:, -2].dropna()):
         warn("Some answers lie beyond the measurements; `extrapolated` says along which inputs.")
     request = "slurm_time" if quantity.is_time else "slurm_mem" if memory else None
@@ -96,7 +92,9 @@ def _plan(
         raise UserError("The table of planned runs has no rows. Give a row for each kind of run.")
     whole = {}
     # A run that names no region has been given a row for each, and is still one run.
-    if (regions := regions_of(runs[0])) and planned[regions].nunique() == space.measured[regions].nunique():
+    if (regions := summed_regions(runs[0].measurements)) and planned[regions].nunique() == space.measured[
+        regions
+    ].nunique():
         whole = {regions: planned[regions].iloc[0]}
         planned = planned[planned[regions] == whole[regions]]
     points = _with_dependent_inputs(runs, planned.reset_index(drop=True))
@@ -145,7 +143,7 @@ def _are_known(values: pd.DataFrame, measured: pd.DataFrame) -> bool:
 
 def _describe(options: Options, memory: MemoryUse | None, choosing: bool) -> None:
     problem, roles = options.problem, options.problem.roles
-    regions = regions_of(options.runs[0])
+    regions = summed_regions(options.runs[0].measurements)
     if assumed := {name: value for name, value in problem.assumed.items() if name != regions}:
         values = shlex.join(f"at.{name}={format_cell(value)}" for name, value in assumed.items())
         most = "longest" if options.quantity.is_time else "most demanding"

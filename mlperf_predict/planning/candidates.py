@@ -11,9 +11,6 @@ from pandas.api.types import is_numeric_dtype
 from mlperf_predict.runs.trained_run import TrainedRun, input_names
 from mlperf_predict.runs.values import Values
 from mlperf_predict.table.input_space import InputSpace
-from mlperf_predict.table.names import words
-
-_PART_NAMES = {"region", "callpath", "path", "function", "routine", "phase", "timer", "section"}
 
 
 def space_of(
@@ -29,14 +26,6 @@ def space_of(
         [*(text for run in runs for text in run.provenance.constraints), *constraints],
         [*keep_free, *(axis for run in runs for axis in run.provenance.space)],
     )
-
-
-def regions_of(run: TrainedRun) -> str | None:
-    """The input whose values are the parts of one program, and so add up. Machines or job names do not."""
-    if (by := run.measurements.by) is None:
-        return None
-    is_path = run.configurations[by].astype(str).str.contains("->").any()
-    return by if is_path or _PART_NAMES & set(words(by)) else None
 
 
 def usual_values(runs: Sequence[TrainedRun], space: InputSpace, name: str) -> list[Any]:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.planning.candidates import regions_of
 from mlperf_predict.planning.cost import costs
 from mlperf_predict.planning.problem import Problem
 from mlperf_predict.runs.prediction import predict
 from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.regions import summed_regions
 from mlperf_predict.table.roles import cores, gpus, nodes, ranks, workers
 
 
@@ -87,7 +87,7 @@ class Options:
         )[0]
 
     def _predict(self, level: float) -> list[np.ndarray]:
-        regions = regions_of(self.runs[0])
+        regions = summed_regions(self.runs[0].measurements)
         return predict_summed(
             self.runs, self.problem.points, level, regions if regions in self.problem.assumed else None
         )

@@ -13,7 +13,6 @@ import pandas as pd
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.messages import say, warn
-from mlperf_predict.planning.candidates import regions_of
 from mlperf_predict.planning.changes import Changes, Comparison, compare
 from mlperf_predict.planning.new_runs import read_new_runs
 from mlperf_predict.planning.regression_markdown import as_markdown
@@ -22,6 +21,7 @@ from mlperf_predict.runs.prediction import distinct_names
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.configurations import number_configurations
 from mlperf_predict.table.quantity import Quantity
+from mlperf_predict.table.regions import regions_of
 
 UNCHANGED, UNCONFIRMED = "no change found", "measure again"
 _SHARES = {"all": 0.25, "group": 0.15, "configuration": 0.6}  # of the false alarms
@@ -80,7 +80,7 @@ def _test_all(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """For each test, the overall one first: the inputs that its runs share, and its outcome."""
     points, joint = comparison.points, comparison.joint
-    precision, is_sum = joint.error**-2, regions_of(run) is not None
+    precision, is_sum = joint.error**-2, regions_of(run.measurements) is not None
     tests: list[tuple[str, list[str], Changes, np.ndarray]]
     if len(points) == 1:
         tests = [("all", list(points), comparison.single, precision)]

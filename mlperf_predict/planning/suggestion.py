@@ -16,7 +16,6 @@ from mlperf_predict.planning.candidates import (
     allowed_grid,
     among_measured,
     preferring,
-    regions_of,
     space_of,
     usual_values,
 )
@@ -27,6 +26,7 @@ from mlperf_predict.runs.trained_run import TrainedRun, input_names
 from mlperf_predict.runs.values import read_values, spelt_as
 from mlperf_predict.table.input_space import InputSpace
 from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.regions import regions_of
 from mlperf_predict.table.roles import cores
 
 _DEFAULT_BUDGET = 0.25  # of what the table has cost so far
@@ -48,7 +48,7 @@ def suggest(runs: Sequence[TrainedRun], settings: SuggestSettings) -> pd.DataFra
     if most < 1 or not (budget is None or budget > 0):
         raise UserError("count and budget must be above 0.")
     first, roles = runs[0], {role: name for run in runs for role, name in run.roles.items()}
-    quantity, regions = first.measurements.quantity, regions_of(first)
+    quantity, regions = first.measurements.quantity, regions_of(first.measurements)
     if budget is not None and not quantity.is_time:
         raise UserError(
             f"A budget counts core-seconds, but this run predicts {first.measurements.label}. Give count=."
@@ -155,7 +155,12 @@ def _grid(runs: Sequence[TrainedRun], space: InputSpace, values: Values, given: 
     stated = {axis for run in runs for axis in run.provenance.space}  # their limits are the constraints
     unstated = [name for name in space.free if name not in stated and name not in given]
     points = allowed_grid(space, values, _MOST_POINTS)
-    return preferring(points, among_measured(space, points, combinations(unstated, 2)))
+    good = among_measured(space, points, combinations(unstated, 2))
+    ranks = runs[0].roles.get("processors")
+    # One rank sends nothing, so its runs were skipped, and would look unmeasured for ever.
+    if [run.measurements.target for run in runs] == ["comm_time"] and ranks and ranks in points:
+        good &= (points[ranks] != 1).to_numpy() | (space.measured[ranks] == 1).any()
+    return preferring(points, good)
 
 
 def _with_midpoints(values: list[Any]) -> list[Any]:

@@ -11,8 +11,7 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.explain.contributions import Contributions
 from mlperf_predict.explain.curves import Curves, find_curves
 from mlperf_predict.explain.explanation import contributions_of
-from mlperf_predict.explain.hotspots_regions import Regions, has_regions
-from mlperf_predict.planning.candidates import regions_of
+from mlperf_predict.explain.hotspots_regions import Regions
 from mlperf_predict.report.figures import accuracy, along_inputs, diagnostics, message_times, regions
 from mlperf_predict.report.figures.canvas import Picture, house_style
 from mlperf_predict.report.settings import ReportSettings
@@ -20,6 +19,7 @@ from mlperf_predict.runs.evaluation import SCALE_ROLES, Evaluation
 from mlperf_predict.runs.parts import PARTS, find_parts, with_all_inputs
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.runs.values import Values, read_values
+from mlperf_predict.table.regions import regions_of
 
 _MOST_AXES = 4
 _SMALLEST_SHARE = 1e-4  # of the variation, that earns a further input its curves
@@ -59,10 +59,10 @@ class Gallery:
     def regions(self) -> Regions | None:
         """Of a profile. The groups of any other `by`, such as machines, are no parts of one total."""
         run = self.run
-        if not has_regions(run) or (run.recipe.by and not regions_of(run)):
+        if run.recipe.by and not regions_of(run.measurements):
             return None
         at = {name: values[-1] for name, values in self._at.items() if name != run.recipe.by}
-        with suppress(UserError):  # measured at one scale only
+        with suppress(UserError):  # there are none, or they were measured at one scale only
             return Regions(run, at)
         return None
 

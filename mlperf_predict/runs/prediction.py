@@ -1,6 +1,6 @@
 """The prediction at new points, from one run or from the runs of a program's parts."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,15 +28,7 @@ def prediction_table(runs: Sequence[TrainedRun], settings: PredictSettings) -> p
     table = predict(runs, query_points(runs, settings.at, settings.data), settings.level)
     if isinstance(given := settings.data.path, pd.DataFrame) and len(given) == len(table):
         table.index = given.index  # so that a column can be assigned back to the caller's frame
-    first = runs[0].measurements
-    unit = first.quantity.unit
-    subject = "Seconds" if first.quantity.is_time else first.label + (f", in {unit}" if unit else "")
-    table.attrs["title"] = f"{subject}, with {100 * settings.level:g}% intervals"
-    if runs[0].has_measurements:
-        kinds = " and ".join(sorted({run.provenance.kind for run in runs}))
-        say(f"Learnt from {kinds} {'times' if first.quantity.is_time else f'values of {subject}'}.")
-    if len(runs) == 1 and first.target in PARTS:
-        say(f"This is {first.target} alone. For the total, give both runs: run=COMP,COMM.")
+    table.attrs["title"] = f"{introduce(runs)}, with {100 * settings.level:g}% intervals"
     if outside := int((table.iloc[:, -1] != "").sum()):
         warn(
             f"Points away from the measurements: {outside} of {len(table)}; `extrapolated` says along which "
@@ -45,6 +37,19 @@ def prediction_table(runs: Sequence[TrainedRun], settings: PredictSettings) -> p
     for name in _below_zero(runs, table):
         warn(f"{name} is 0 or less at some points, but was always positive. Do not rely on those rows.")
     return table
+
+
+def introduce(runs: Sequence[TrainedRun], caution: Callable[[str], None] = say) -> str:
+    """Say what the runs have learnt from, and return what they predict, for a table's title."""
+    first = runs[0].measurements
+    unit = first.quantity.unit
+    subject = "Seconds" if first.quantity.is_time else first.label + (f", in {unit}" if unit else "")
+    if runs[0].has_measurements:
+        kinds = " and ".join(sorted({run.provenance.kind for run in runs}))
+        say(f"Learnt from {kinds} {'times' if first.quantity.is_time else f'values of {subject}'}.")
+    if len(runs) == 1 and first.target in PARTS:
+        caution(f"This is {first.target} alone. For the total, give both runs: run=COMP,COMM.")
+    return subject
 
 
 def predict(runs: Sequence[TrainedRun], points: pd.DataFrame, level: float) -> pd.DataFrame:

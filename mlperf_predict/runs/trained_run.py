@@ -19,6 +19,7 @@ from mlperf_predict.models.schema import CategoryInput
 from mlperf_predict.models.storage import MODEL_FILE
 from mlperf_predict.runs.metrics import Trial
 from mlperf_predict.runs.recipe import Recipe
+from mlperf_predict.table.call_paths import REGION
 from mlperf_predict.table.measurements import TIME, Measurements, SkippedRow
 from mlperf_predict.table.provenance import Provenance
 from mlperf_predict.table.quantity import Quantity
@@ -41,7 +42,8 @@ class TrainedRun:
     history: list[TrainingStep]  # of the scored model; of its first fold under cross-validation
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
     folder: Path | None = None  # where it is kept
-    # The models of the `PARTS` other than the target; None in a run of format 1, which kept none.
+    # The models of the `PARTS` other than the target, and under `REGION` that of the kinds of MPI call.
+    # None in a run of format 1, which kept none.
     parts: dict[str, Model] | None = field(default_factory=dict)
 
     @cached_property
@@ -102,7 +104,8 @@ class TrainedRun:
         trial = Trial(recipe.method, predictions)
         parts = None
         if (kept := record.get("parts")) is not None:
-            parts = {part: Model.load(folder / f"{part}.safetensors") for part in PARTS if part in kept}
+            names = [part for part in (*PARTS, REGION) if part in kept]
+            parts = {part: Model.load(folder / f"{part}.safetensors") for part in names}
         return cls(recipe, measurements, predictor, trial, history, record["created"], folder, parts)
 
     @classmethod

@@ -18,6 +18,7 @@ import pandas as pd
 from mlperf_predict.errors import UserError
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.names import words
+from mlperf_predict.table.regions import regions_of
 from mlperf_predict.table.roles import resource_columns, workers
 
 WEAK, STRONG = "weak", "strong"
@@ -195,7 +196,7 @@ def _whole_runs(measurements: Measurements) -> pd.DataFrame:
         if (computation > 0).all():
             measurements = replace(measurements, frame=frame.assign(**{TIME: computation}))
     table = measurements.configurations()
-    if measurements.by and (inputs := [name for name in measurements.inputs if name != measurements.by]):
+    if (by := regions_of(measurements)) and (inputs := [name for name in measurements.inputs if name != by]):
         table = table.groupby(inputs, observed=True, dropna=False)[TIME].sum().reset_index()
     return table[table[TIME] > 0]
 

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlperf_predict import train
+from mlperf_predict import Run, train
 from mlperf_predict.errors import UserError
 from mlperf_predict.explain.hotspots_regions import Regions
+from mlperf_predict.models.by_group.model import ByGroup
 from mlperf_predict.report.figures.canvas import house_style
 from mlperf_predict.report.figures.regions import call_trees, shares_with_scale
 
@@ -70,10 +71,25 @@ def test_under_strong_scaling_a_constant_is_marked():
     }
 
 
-def test_kinds_of_mpi_call_are_regions():
+def test_machines_are_no_shares_of_a_total():
+    runs = profile({"old": lambda p: 9000 / p, "new": lambda p: 3000 / p})
+    table = train(runs.rename(columns={"region": "machine"}), by="machine").hotspots(p=1000)
+    assert list(table["predicted"]) == pytest.approx([9, 3], rel=0.05)
+    assert not {"share", "measured_share", "total"} & {*table, *table.attrs}
+
+
+def test_inclusive_times_are_not_added_up():
+    runs = profile({"main": lambda p: 9000 / p, "main->solve": lambda p: 8000 / p})
+    run = train(runs.rename(columns={"time": "inclusive_time"}), by="region", method="log")
+    assert run.advise(p=100)["predicted"][0] == pytest.approx(90, rel=0.02)
+
+
+def test_kinds_of_mpi_call_are_regions(tmp_path, monkeypatch):
     parts = {"comp_time": noisy(20.0 + 0 * P), "MPI_Alltoall_time": noisy(0.01 * P), "MPI_Send_time": 1.0}
     runs = pd.DataFrame({"processors": P, **parts, "time": sum(parts.values())})
-    table = train(runs, method="log", data={"inputs": ["processors"]}).hotspots(processors=4096)
+    train(runs, method="log", data={"inputs": ["processors"]}, out=tmp_path / "run")
+    monkeypatch.setattr(ByGroup, "fit", None)  # which would need torch
+    table = Run.load(tmp_path / "run").hotspots(processors=4096)
     assert list(table["region"]) == ["MPI_Alltoall", "computation", "MPI_Send"]
     assert list(table["predicted"]) == pytest.approx([41, 20, 1], rel=0.1)
     assert table["law"][0].endswith(" processors")

@@ -231,3 +231,8 @@ def test_advice_on_a_run_of_format_1_needs_no_torch():
     code = "import sys, mlperf_predict as m; m.Run.load(sys.argv[1]).advise(); exit('torch' in sys.modules)"
     folder = Path(__file__).parents[1] / "fixtures" / "run-v1-parts"
     assert subprocess.run([sys.executable, "-c", code, folder], check=False).returncode == 0
+
+
+def test_one_rank_is_not_suggested_for_communication():
+    run = run_of("size * (p - 1)", "comm_time", p=[1, 2, 4, 8], size=[1, 2, 4])
+    assert set(run.suggest(space={"p": [1, 16]}, budget=1e6)["p"]) == {16}
