@@ -1,6 +1,6 @@
 # Debian's LAMMPS, unmodified, on emulated links: docs/profiling.md goes through it.
 command: lmp -in {workloads}/lammps/in.argon -var cells {cells} -log none
-profile: mpi_by_call
+profile: mpi
 space:
   processors: [1, 2, 4]
   cells: [6, 8, 10, 12]

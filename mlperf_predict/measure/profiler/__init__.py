@@ -10,8 +10,7 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.measure.launchers.launcher import Job, Outcome
 from mlperf_predict.measure.profiler.library import library_for
 
-_BY_CALL = "mpi_by_call"  # also keeps the time of each kind of call
-MODES = ("mpi", _BY_CALL)
+MODES = ("mpi",)
 COLUMNS = ("comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_memory", "imbalance")
 
 # The shell stays, to keep its standard error open for the record where a job script redirects the program's.
@@ -33,11 +32,13 @@ def prefix(job: Job) -> list[str]:
 def with_profile(outcome: Outcome) -> Outcome:
     """With the profile's columns unless the program failed, and its error output without our record."""
     record = _record(outcome)
-    columns = _columns(record, outcome.job.profile == _BY_CALL) if record else {}
-    return replace(outcome, columns=columns, stderr=_RECORD.sub("", outcome.stderr))
+    return replace(
+        outcome, columns=_columns(record) if record else {}, stderr=_RECORD.sub("", outcome.stderr)
+    )
 
 
-def _columns(record: dict[str, int], by_call: bool) -> dict[str, float]:
+def _columns(record: dict[str, int]) -> dict[str, float]:
+    """`COLUMNS`, then the time of each kind of call, which `hotspots` takes for regions."""
     ranks = record["ranks"]
     computing, elapsed = record["computing"] / ranks / _NANOSECONDS, record["max_elapsed"] / _NANOSECONDS
     communicating = max(elapsed - computing, 0.0)
@@ -48,7 +49,7 @@ def _columns(record: dict[str, int], by_call: bool) -> dict[str, float]:
         kinds["MPI_Finalize_time"] = max(communicating - sum(kinds.values()), 0.0)
     imbalance = record["max_computing"] * ranks / max(record["computing"], 1) - 1
     values = (computing, communicating, record["calls"], record["bytes"], record["max_memory"], imbalance)
-    return dict(zip(COLUMNS, values, strict=True)) | (kinds if by_call else {})
+    return dict(zip(COLUMNS, values, strict=True)) | kinds
 
 
 def _record(outcome: Outcome) -> dict[str, int] | None:

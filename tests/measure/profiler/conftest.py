@@ -31,7 +31,7 @@ class Mpi:
         return str(program)
 
     def run(self, ranks, *argv, **environment):
-        job = Job("test", argv, {}, ranks, environment, profile="mpi_by_call")
+        job = Job("test", argv, {}, ranks, environment)
         command = [self.tool("mpiexec"), *self.options, "-n", str(ranks), *profiler.prefix(job), *argv]
         run = run_process(command, environment=environment, timeout=120)
         return profiler.with_profile(Outcome(job, run.stdout, run.stderr, run.wall_time, run.failure))

@@ -1,17 +1,17 @@
 import pytest
 
 
-@pytest.mark.parametrize(("slurm", "mode"), [(False, "mpi"), (True, "mpi_by_call")])
-def test_a_study_with_a_profile_gives_its_columns_here_and_under_slurm(bench, mpich, request, slurm, mode):
+@pytest.mark.parametrize("slurm", [False, True])
+def test_a_study_with_a_profile_gives_its_columns_here_and_under_slurm(bench, mpich, request, slurm):
     launcher = request.getfixturevalue("cluster").launcher if slurm else []
     program = mpich.build("timed.c")
-    bench.study(command=[program, "threads"], space={"processors": [2]}, repetitions=1, profile=mode)
+    bench.study(command=[program, "threads"], space={"processors": [2]}, repetitions=1, profile="mpi")
     result = bench.collect(*launcher)
     assert result.status == 0, result.err + bench.failures()
     (row,) = bench.rows()
     assert (row["mpi_calls"], row["mpi_bytes"]) == ("3000", "6000")
     assert float(row["comp_time"]) + float(row["comm_time"]) == pytest.approx(float(row["time"]))
-    assert ("MPI_Recv_time" in row) == (mode == "mpi_by_call")
+    assert float(row["MPI_Recv_time"]) > 0.1
 
 
 def test_a_script_that_finds_its_program_beside_itself_gets_that_programs_mpi(bench, open_mpi):
