@@ -139,6 +139,8 @@ class Curves:
             x = x[(start <= x) & (x <= end)]
         else:
             x = np.linspace(smallest, 2 * largest - smallest, 4 * steps + 1)
+        if self._is_per_node:  # a node has no room for more, unless the user says so
+            x = x[x <= max([largest, *asked])]
         x = x.round() if (measured % 1 == 0).all() else np.array([float(f"{value:.4g}") for value in x])
         return np.unique([*x, *measured[evenly(len(measured), 32 * steps)], *asked])
 
@@ -178,6 +180,14 @@ class Curves:
             return replace(self, mode=mode)
         ratio = Ratio(mode.size, self.axis, power, _ROUNDED_SIZE / mode.dimension)
         return replace(self, mode=mode, controls=self.controls.holding(ratio))
+
+    @property
+    def _is_per_node(self) -> bool:
+        roles = self.run.roles
+        totals = [roles.get(role) for role in ("nodes", "processors", "gpus")]
+        return (
+            "nodes" in roles and self.axis in resource_columns(self.table, roles) and self.axis not in totals
+        )
 
     def _can_move(self, name: str | None) -> bool:
         return name != self.axis and name in self.controls.numbers

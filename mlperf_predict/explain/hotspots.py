@@ -49,7 +49,8 @@ def hotspots(runs: Sequence[TrainedRun], settings: HotspotsSettings) -> pd.DataF
         )
     say(f"`measured` is at {_in_words(regions.base)}.")
     if regions.mode and regions.counts_workers:
-        say(f"`scales_badly` is judged by {regions.mode.kind} scaling: {regions.mode.reason}.")
+        kind = f"{regions.mode.kind} scaling{', which is assumed' if regions.mode.assumed else ''}"
+        say(f"`scales_badly` is judged by {kind}: {regions.mode.reason}. `train` takes scaling= to set it.")
     if regions.scale > regions.scales[-1]:
         reach = regions.scale / regions.scales[-1]
         say(f"That {regions.axis} is {reach:.3g} times the largest measured; `evaluate` tests such a step.")

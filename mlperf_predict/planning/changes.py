@@ -24,8 +24,10 @@ from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.clock import coarse_tick
 from mlperf_predict.table.configurations import number_configurations
 from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.regions import regions_of
 
 STOPPED = "timed out"  # the column that marks such runs among the new ones
+FEW_RUNS = 5  # stragglers come in spells, so that fewer runs may all be of one
 _FEWEST_PAIRS = 8  # of single runs, to tell the noise from their differences
 _WINSOR = 2.5  # errors
 _HEAVIEST_TAIL = 4  # degrees of freedom
@@ -85,7 +87,8 @@ class Comparison:
     measured: np.ndarray  # their geometric mean
     single: Changes  # the sharper of the two comparisons
     joint: Changes  # for judging configurations together: against the old runs wherever there are any
-    stragglers: np.ndarray  # the old runs' p-values, if some of them straggled; else empty
+    unsteady: np.ndarray  # whether old runs like it have straggled
+    old_p_values: np.ndarray  # of all old runs that could be tested, each against its fellows
 
 
 def compare(run: TrainedRun, new: pd.DataFrame) -> Comparison:
@@ -108,10 +111,18 @@ def compare(run: TrainedRun, new: pd.DataFrame) -> Comparison:
 
     change, by_model = today - baseline, _against_model(run, points, today)
     squares, freedom = ((before[name] + now[name]).to_numpy() for name in ("squares", "freedom"))
-    witnesses = []
+    witnesses, unsteady = [], np.zeros(count, bool)
     if freedom.any():
         noise = Noise.fit(squares, freedom, before["mean"].fillna(pd.Series(today)).to_numpy())
-        witnesses.append(against_fellows(old_logs, in_old, noise))
+        witnesses.append(fellows := against_fellows(old_logs, in_old, noise))
+        unsteady |= has_stragglers(fellows)
+        # Some region of any profile straggles. One that has too few new runs to be judged as a group
+        # could then never fail, so it goes by its own old runs.
+        if by := regions_of(run.measurements):
+            regions = fellows.groupby(old[by].to_numpy()[fellows.index])
+            own_record = points[by].isin([name for name, own in regions if has_stragglers(own)])
+            is_few = points[by].map(new[by].value_counts()).astype(int) < FEW_RUNS
+            unsteady = np.where(is_few, own_record, unsteady | own_record)
         sd, sd_freedom = noise.at(np.arange(count), squares[:count], freedom[:count])
         unshared = sd
     else:
@@ -133,9 +144,10 @@ def compare(run: TrainedRun, new: pd.DataFrame) -> Comparison:
         slower = np.median(change[paired]) - change
         p_value = stdtr(alone.freedom, -slower / alone.error)
         witnesses.append(pd.DataFrame({"change": slower, "sd": sd, "p_value": p_value})[lone])
-    unsteady = any(map(has_stragglers, witnesses))
-    stragglers = pd.concat(witnesses)["p_value"].to_numpy() if unsteady else np.empty(0)
-    return Comparison(points, runs, np.bincount(in_new, stopped), np.exp(today), single, joint, stragglers)
+        unsteady |= has_stragglers(witnesses[-1])
+    old_p_values = np.concatenate([[], *(each["p_value"] for each in witnesses)])
+    counts = runs, np.bincount(in_new, stopped)
+    return Comparison(points, *counts, np.exp(today), single, joint, unsteady, old_p_values)
 
 
 def _overdispersion(scores: np.ndarray) -> float:

@@ -64,7 +64,7 @@ def against_fellows(logs: np.ndarray, configuration: np.ndarray, noise: Noise) -
     others = np.bincount(configuration, deviation**2)[configuration] - deviation * change
     sd, freedom = noise.at(configuration, others, runs - 2)
     p_value = stdtr(freedom, -change / sd / np.sqrt(runs / (runs - 1)))
-    return pd.DataFrame({"change": change, "sd": sd, "p_value": p_value})
+    return pd.DataFrame({"change": change, "sd": sd, "p_value": p_value}, np.flatnonzero(repeated))
 
 
 def has_stragglers(runs: pd.DataFrame) -> bool:

@@ -103,7 +103,7 @@ class Problem:
             )
         if as_measured:
             points = _like_measured(space, points, roles, chosen, list(given))
-            if scaling and scaling.size in space.free and scaling.size_factor(2) == 1:
+            if scaling and scaling.size and scaling.size in space.free and scaling.size_factor(2) == 1:
                 points = _large_enough(space, points, roles, scaling.size, list(given))
         if price:
             points = points[np.isfinite(price.at(points))].reset_index(drop=True)

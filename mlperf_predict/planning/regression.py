@@ -13,7 +13,7 @@ import pandas as pd
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.messages import say, warn
-from mlperf_predict.planning.changes import Changes, Comparison, compare
+from mlperf_predict.planning.changes import FEW_RUNS, Changes, Comparison, compare
 from mlperf_predict.planning.new_runs import read_new_runs
 from mlperf_predict.planning.regression_markdown import as_markdown
 from mlperf_predict.runs.metrics import LEVEL
@@ -25,7 +25,6 @@ from mlperf_predict.table.regions import regions_of
 
 UNCHANGED, UNCONFIRMED = "no change found", "measure again"
 _SHARES = {"all": 0.25, "group": 0.15, "configuration": 0.6}  # of the false alarms
-_FEW_RUNS = 5  # stragglers come in spells, so that fewer runs may all be of one
 _REPEATED = 3  # runs of a configuration that show by their own scatter whether they straggled
 _LONGEST_STRAGGLER = 10  # times the usual; the public tables have none above 7.4
 _UNIT_SLIP = 50  # times too slow or too fast: the least that a wrong unit of time would make it
@@ -103,14 +102,9 @@ def _test_all(
     found = pd.concat(outcomes, ignore_index=True)
     shares = pd.Series(_SHARES)[found["scope"].unique()]
     allowance = found["scope"].map(shares / shares.sum() / found["scope"].value_counts())
-    # The runs of a whole table are no one spell, and their median already speaks for them.
-    is_few = found.pop("is_few") & ((found["scope"] != "all") | (len(points) == 1))
-    if not is_sum:  # a short region can straggle by any factor
-        is_few &= found["change_percent"].between(
-            100 / _LONGEST_STRAGGLER - 100, 100 * _LONGEST_STRAGGLER - 100
-        )
     plain = found["p_value"] / allowance
-    found["p_value"] = (_among_stragglers(found, is_few, comparison.stragglers) / allowance).clip(upper=1)
+    found["p_value"] = (_among_stragglers(found, comparison, is_sum) / allowance).clip(upper=1)
+    del found["may_straggle"]
     found.insert(0, "scope", found.pop("scope"))
     found.insert(0, "verdict", _verdicts(found, plain, run.measurements.quantity, settings))
     if not found["timed_out"].any():
@@ -122,6 +116,7 @@ def _outcome(comparison: Comparison, changes: Changes, group: np.ndarray, first:
     measured = np.where(np.bincount(group) == 1, comparison.measured[first], np.nan)
     margin = changes.margin((1 + LEVEL) / 2)
     runs = np.bincount(group, comparison.runs)
+    is_few = (runs < FEW_RUNS) & (runs < _REPEATED * np.bincount(group))
     return pd.DataFrame(
         {
             "runs": runs,
@@ -132,17 +127,20 @@ def _outcome(comparison: Comparison, changes: Changes, group: np.ndarray, first:
             "low_percent": 100 * np.expm1(changes.change - margin),
             "high_percent": 100 * np.expm1(changes.change + margin),
             "p_value": changes.p_value(),
-            "is_few": (runs < _FEW_RUNS) & (runs < _REPEATED * np.bincount(group)),
+            "may_straggle": is_few & (np.bincount(group, comparison.unsteady) > 0),
         }
     )
 
 
-def _among_stragglers(found: pd.DataFrame, is_few: pd.Series, old: np.ndarray) -> pd.Series:
+def _among_stragglers(found: pd.DataFrame, comparison: Comparison, is_sum: bool) -> pd.Series:
     """No law bounds a straggler, so a few runs are only as rare as their rank among the old ones."""
-    if not len(old):
-        return found["p_value"]
-    rank = (1 + np.searchsorted(np.sort(old), found["p_value"], side="right")) / (1 + len(old))
-    return found["p_value"].mask(is_few, np.maximum(found["p_value"], rank))
+    # Where all the configurations of a table are slower, their median already says that it is no spell.
+    doubted = found["may_straggle"] & ((found["scope"] != "all") | (len(comparison.points) == 1))
+    if not is_sum:  # a short region can straggle by any factor
+        doubted &= np.abs(np.log1p(found["change_percent"] / 100)) < np.log(_LONGEST_STRAGGLER)
+    old = np.sort(comparison.old_p_values)
+    rank = (1 + np.searchsorted(old, found["p_value"], side="right")) / (1 + len(old))
+    return found["p_value"].mask(doubted, np.maximum(found["p_value"], rank))
 
 
 def _verdicts(

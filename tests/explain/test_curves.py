@@ -209,3 +209,10 @@ def test_the_time_of_messages_has_no_speed_up():
     table = pd.DataFrame(product([2, 4, 8, 16], [8, 64, 512]), columns=["nodes", "message_bytes"])
     run = run_of(table.assign(time=table["message_bytes"] * np.log2(table["nodes"])))
     assert [curves.mode for curves in find_curves(run)] == [None, None]
+
+
+def test_a_node_is_not_drawn_with_more_ranks_than_any_had():
+    runs = pd.DataFrame(product([1, 2, 4, 8], [4, 8, 16, 32]), columns=["nodes", "ppn"])
+    measurements = Measurements(runs.assign(time=runs.eval("100 / nodes / ppn")), list(runs))
+    run = train(measurements, Recipe.default(method="log", roles=guess_roles(runs)))
+    assert [along(run, axis).grid(2).max() for axis in runs] == [32, 32]

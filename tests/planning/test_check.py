@@ -86,6 +86,19 @@ def test_old_single_runs_show_their_stragglers_against_the_new_ones():
         assert train(measure(GRID, 0, old), method="log").check(today).attrs["regression"] == regression
 
 
+def test_a_steady_region_fails_in_one_profile_although_another_straggles():
+    def profile(points, seed, solve, wait):
+        parts = [measure(points, seed, solve).assign(region="a->solve")]
+        return pd.concat([*parts, measure(points, seed + 1, 10 * wait).assign(region="a->wait")])
+
+    old = pd.concat([GRID] * 3)
+    run = train(profile(old, 0, 1, np.where(np.arange(len(old)) == 5, 2, 1)), method="log", by="region")
+    verdicts = (
+        run.check(profile(GRID[:1], 2, 1.5, 1.5)).dropna(subset="region").set_index("region")["verdict"]
+    )
+    assert verdicts.to_dict() == {"a->solve": "slower", "a->wait": "measure again"}
+
+
 def test_a_run_that_timed_out_took_at_least_that_long(run, caplog):
     today = measure(GRID[:6], 1).assign(status="COMPLETED")
     for limit, regression in (2, True), (0.5, False):

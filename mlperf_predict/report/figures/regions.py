@@ -27,7 +27,7 @@ _STEPS = 24
 _OTHERS = "#c8c8c8"
 _NARROWEST = 0.003  # of the total: a narrower box is not drawn
 _DEEPEST = 14
-_LETTERS = 14 * WIDTH  # that fit across the figure
+_LETTERS = 13 * WIDTH  # that fit across the figure
 
 
 def shares_with_scale(regions: Regions) -> Picture:
@@ -50,7 +50,7 @@ def shares_with_scale(regions: Regions) -> Picture:
     legend(figure, [*entries[::-1], (key(linestyle="--", linewidth=1), "largest measured")])
     caption = (
         "Each region's predicted share, without its callees. To the right of the dashed line nothing was "
-        "measured; `hotspots` gives the intervals."
+        "measured, and the shares are as uncertain as the times."
     )
     return Picture("region-shares", "How the regions' shares shift with scale", caption, figure)
 
