@@ -158,8 +158,9 @@ def test_a_compressed_file_reads_as_its_content_within_the_limit(table, monkeypa
 
 @pytest.mark.parametrize(
     ("name", "encoding"),
-    [("Кластер", "cp1251"), ("Кластер", "utf-16-le"), ("集群", "utf-8"), ("é", "utf-8")]
-    + [(name, "cp1252") for name in ("Größe", "café", "tamaño", "núcleos", "µs")],
+    [("Кластер", "utf-16-le"), ("集群", "utf-8"), ("é", "utf-8")]
+    + [(name, "cp1251") for name in ("Кластер", "узлы", "потоки")]
+    + [(name, "cp1252") for name in ("Größe", "café", "tamaño", "núcleos", "µs", "nœuds", "execução")],
 )
 @pytest.mark.parametrize("rows", [2, 400])
 def test_one_word_above_the_figures_is_enough_to_show_the_encoding(table, name, encoding, rows):
@@ -170,11 +171,15 @@ def test_one_word_above_the_figures_is_enough_to_show_the_encoding(table, name, 
     assert next(iter(table(f"{name} n;nodes;time\n{figures}".encode(encoding)))) == f"{name} n"
 
 
-@pytest.mark.parametrize("name", ["Größe", "café", "São Paulo", "nœuds", "Århus", "tamaño", "40 €"])
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Кластер", "cp1251"), ("Ломоносов", "cp1251")]
+    + [(name, "cp1252") for name in ("Größe", "café", "São Paulo", "nœuds", "Århus", "tamaño", "40 €")],
+)
 @pytest.mark.parametrize("rows", [0, 400])
-def test_one_western_label_is_enough_to_show_the_encoding(table, name, rows):
+def test_one_label_is_enough_to_show_the_encoding(table, name, encoding, rows):
     text = f"machine,solver,nodes,time\n{name},gmres,1,3.5\n" + "local,gmres,2,2.5\n" * rows
-    assert table(text.encode("cp1252"))["machine"][0] == name
+    assert table(text.encode(encoding))["machine"][0] == name
 
 
 @pytest.mark.parametrize("name", ["BM_sort", "\x1b[32mBM_sort\x1b[0m"])

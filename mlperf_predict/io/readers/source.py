@@ -23,8 +23,10 @@ MAX_NESTING = 50
 
 _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
 # A table has too few words to tell more of them apart: with utf-16-be, its figures are taken for Chinese.
-# Without the two ISO pages, one German or French word above many figures is taken for Cyrillic.
+# Without the two ISO pages, a Spanish or Danish word is taken for Cyrillic.
 _ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-32 cp1252 iso8859-1 iso8859-3 cp1251".split()  # noqa: SIM905
+# These read the same in every code page, and would outweigh the few words that do not.
+_ASCII_ROWS = re.compile(rb"(?<=\n)[\t-\r -~]*\n")
 _JSON_START = re.compile(r'\A\s*[{\[](?=\s*["{}\[\]])|^(?:\[\s*)?\{\s*"', re.MULTILINE)
 _COMMENTS_BEFORE_JSON = re.compile(r'(?:\s*+(?:(?:#|//).*+|/\*(?s:.*?)\*/))++(?=\s*+(?:\[\s*+)?\{\s*+")')
 
@@ -53,7 +55,10 @@ class Source:
     def text(self) -> str:
         """With Unix line ends and composed accents; no colour codes, Markdown fence or JSON preamble."""
         found = chardet.detect(
-            self.content, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES, prefer_superset=True
+            _ASCII_ROWS.sub(b"", self.content),
+            include_encodings=_ENCODINGS,
+            max_bytes=MAX_BYTES,
+            prefer_superset=True,
         )
         # It names no encoding for plain text that holds colour codes, or that starts as an image does: BM.
         text = self.content.decode(found["encoding"] or "utf-8", errors="replace")
