@@ -138,15 +138,14 @@ def _may_be_rate(name: str) -> bool:
     return not is_timing(name) or (bool(re.search(r"(?i)s_s(ec)?$", name)) and not says(name, TIME_WORDS))
 
 
-def _require_no_rate(values: pd.Series, typed: TypedTable) -> None:
+def _count_it_rises_with(values: pd.Series, typed: TypedTable) -> str | None:
     frame = typed.frame
     counts = [name for name in resource_columns(frame, guess_roles(frame)) if frame[name].dtype.kind == "f"]
     others = [name for name in frame.columns[: list(frame).index(typed.target)] if name not in counts]
     chosen = [name for name in others if frame[name].dtype.kind != "f" or round_share(frame[name]) > 0.5]
     alike = [frame[name].to_numpy() for name in chosen if not quantity_named(name)]
-    for count in (name for name in counts if name != typed.target):
-        if growth(values, frame[count], alike) > RATE_GROWTH:
-            raise UserError(f"{typed.target!r} rises with {count} as a rate does. {ASK_FOR_UNIT}")
+    rising = (name for name in counts if growth(values, frame[name], alike) > RATE_GROWTH)
+    return next((name for name in rising if name != typed.target), None)
 
 
 def _in_unit(values: pd.Series, units: pd.Series, wanted: str) -> pd.Series:
@@ -167,8 +166,12 @@ def _in_seconds(
         return times * units.map(factors).to_numpy(dtype=float)
     is_fixed = table.inputs is not None and table.unit is not None
     spelling = table.unit if is_fixed else settings.unit or table.unit
-    if spelling is None and table.inputs is None and _may_be_rate(target):
-        _require_no_rate(times, typed)
+    is_open = spelling is None and table.inputs is None and _may_be_rate(target)
+    if is_open and (count := _count_it_rises_with(times, typed)):
+        doubt = f"{target!r} rises with {count} as a rate does. {ASK_FOR_UNIT}"
+        if settings.target is None:
+            raise UserError(doubt)
+        table.notes.append(doubt)  # so does the time of an all-to-all, and this column was asked for
     if unit is None and spelling is None:
         table.notes.append(f"{target!r} states no unit, so seconds are assumed. Otherwise set data.unit.")
     elif unit is None and not is_fixed and settings.unit is None:
