@@ -4,6 +4,7 @@ import math
 import shlex
 import textwrap
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -24,8 +25,8 @@ def query_points(runs: Sequence[TrainedRun], at: Mapping[str, Any], data: ReadSe
         example = shlex.join(f"at.{name}=..." for name in chosen)
         spans = "".join(f"\n  {name}: {_span(values)}" for name, values in chosen.items())
         raise UserError(f"Say where to predict: data.path=FILE, or {example}\nMeasured were:{spans}")
-    formulas = [Formula(text) for run in runs for text in run.provenance.derived.values()]
-    known = list(dict.fromkeys([*input_names(runs), *(name for each in formulas for name in each.names)]))
+    operands = {name: Formula(text).names for run in runs for name, text in run.provenance.derived.items()}
+    known = list(dict.fromkeys([*input_names(runs), *chain(*operands.values())]))
     measured = pd.concat([run.measurements.frame for run in runs]).reindex(columns=known)
     axes = typed_values("at", at, measured)
     points = pd.DataFrame(index=[0])
@@ -39,8 +40,12 @@ def query_points(runs: Sequence[TrainedRun], at: Mapping[str, Any], data: ReadSe
         raise UserError(
             f"That makes {count:,} points, and the limit is {MOST_GRID_POINTS:,}. Give fewer values."
         )
+    replaced = axes.keys() & set(points)
+    while stale := {name for name in operands.keys() - replaced if replaced.intersection(operands[name])}:
+        replaced |= stale  # the model works these out again
+    points = points.drop(columns=list(replaced), errors="ignore")
     for name, values in axes.items():
-        points = points.drop(columns=name, errors="ignore").merge(pd.DataFrame({name: values}), how="cross")
+        points = points.merge(pd.DataFrame({name: values}), how="cross")
     return points
 
 

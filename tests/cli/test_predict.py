@@ -80,6 +80,9 @@ def test_derived_inputs_are_filled_in(cli):
     cli("train", "data.path=grid.csv", "method=log")
     point = cli("predict", "at.side=10").table.iloc[0]
     assert (point["cells"], point["predicted"]) == (100, pytest.approx(25, rel=1e-3))
+    moved = cli("predict", "data.path=grid.csv", "at.side=10").table
+    assert moved["cells"].tolist() == [100] * 6
+    assert moved["predicted"].tolist() == pytest.approx([25] * 6, rel=1e-3)
 
 
 def test_bad_points_get_a_message(predict):
