@@ -7,7 +7,7 @@ from pathlib import Path
 from mlperf_predict.atomic import write_atomically
 from mlperf_predict.messages import progress, say, warn
 from mlperf_predict.report.page import write_report
-from mlperf_predict.report.settings import ReportSettings
+from mlperf_predict.report.report_settings import ReportSettings
 from mlperf_predict.runs.evaluation import Evaluation, evaluate
 from mlperf_predict.runs.trained_run import TrainedRun
 

@@ -14,7 +14,7 @@ from mlperf_predict.explain.explanation import contributions_of
 from mlperf_predict.explain.hotspots_regions import Regions
 from mlperf_predict.report.figures import accuracy, along_inputs, diagnostics, message_times, regions
 from mlperf_predict.report.figures.canvas import Picture, house_style
-from mlperf_predict.report.settings import ReportSettings
+from mlperf_predict.report.report_settings import ReportSettings
 from mlperf_predict.runs.evaluation import SCALE_ROLES, Evaluation
 from mlperf_predict.runs.parts import PARTS, find_parts, with_all_inputs
 from mlperf_predict.runs.trained_run import TrainedRun

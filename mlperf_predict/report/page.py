@@ -25,8 +25,8 @@ from mlperf_predict.report.explanation_tables import exponent_table
 from mlperf_predict.report.explorer import explorer_data
 from mlperf_predict.report.figures.canvas import FORMATS, Picture, image
 from mlperf_predict.report.gallery import Gallery, both_views
+from mlperf_predict.report.report_settings import ReportSettings
 from mlperf_predict.report.score_tables import coefficient_rows, side_by_side, trial_rows
-from mlperf_predict.report.settings import ReportSettings
 from mlperf_predict.report.tensorboard import log_figures
 from mlperf_predict.report.verdict import findings, headline
 from mlperf_predict.report.wording import target_name, value_of, values_of, with_unit

@@ -18,7 +18,7 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.explain.explanation import contributions_of
 from mlperf_predict.report.gallery import Gallery, figures
 from mlperf_predict.report.page import write_report
-from mlperf_predict.report.settings import ReportSettings
+from mlperf_predict.report.report_settings import ReportSettings
 from mlperf_predict.report.tensorboard import log_figures
 from mlperf_predict.report.verdict import findings, headline
 from mlperf_predict.runs.evaluation import evaluate
