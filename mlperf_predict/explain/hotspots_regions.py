@@ -14,6 +14,7 @@ from mlperf_predict.runs.call_regions import as_regions
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.runs.values import read_values
 from mlperf_predict.table.call_paths import REGION
+from mlperf_predict.table.dependent_inputs import Dependence, find_dependent_inputs
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.regions import adds_up, regions_of
 from mlperf_predict.table.roles import resource_columns
@@ -25,7 +26,7 @@ Point = dict[str, Any]
 
 
 class Regions:
-    """Inputs that `at` leaves out keep their values in `base`, but for a size that grows with the workers."""
+    """Inputs that `at` leaves out keep their values in `base`, unless they move with those that it gives."""
 
     def __init__(self, run: TrainedRun, at: Mapping[str, Any]) -> None:
         self.measurements, self.model = _by_region(run)
@@ -48,14 +49,27 @@ class Regions:
         self.axis, self.counts_workers = axes[0], bool(workers)
         self.scales = np.unique(chosen[self.axis])
         self.base = _largest_measured(chosen, self.axis, self._given)
-        self.scale = self._given.get(self.axis, self.base[self.axis] * (1 if at else DEFAULT_REACH))
+        self._given = self._given or {self.axis: self.base[self.axis] * DEFAULT_REACH}
+        # Nodes that only rose with the ranks go on rising: the regions' laws may name either.
+        varying = chosen[[name for name in numbers if chosen[name].nunique() > 1]].drop_duplicates()
+        self._following = find_dependent_inputs(varying, [self.axis])
+        for name, rule in find_dependent_inputs(varying, self._given).items():
+            if set(rule.determinants) & set(self._given):
+                self._given[name] = _value(rule, self.base | self._given)
+        self.scale = (self.base | self._given)[self.axis]
 
     def point(self, scale: float) -> Point:
         """The point asked about, moved to that value of the axis."""
-        point = self.base | self._given | {self.axis: scale}
-        if self.mode and self.counts_workers and self.mode.size in point and self.mode.size != self.axis:
-            start = self.scale if self.mode.size in self._given else self.base[self.axis]
-            point[self.mode.size] *= self.mode.size_factor(scale / start)
+        asked = self.base | self._given
+        point, size = (
+            asked | {self.axis: scale},
+            self.mode.size if self.mode and self.counts_workers else None,
+        )
+        if self.mode and size in point and size not in (self.axis, *self._following):
+            start = self.scale if size in self._given else self.base[self.axis]
+            point[size] *= self.mode.size_factor(scale / start)
+        for name, rule in self._following.items():
+            point[name] *= _value(rule, point) / _value(rule, asked)
         return point
 
     def rows(self, scale: float) -> pd.DataFrame:
@@ -69,6 +83,10 @@ class Regions:
         """At `base`; zero for a region that is absent there."""
         there = self._table[(self._table[list(self.base)] == pd.Series(self.base)).all(axis="columns")]
         return there.groupby(self.by)[TIME].median().reindex(self.names, fill_value=0.0)
+
+
+def _value(rule: Dependence, point: Point) -> float:
+    return float(rule.values_at(pd.DataFrame([point]))[0])
 
 
 def _by_region(run: TrainedRun) -> tuple[Measurements, ByGroup]:

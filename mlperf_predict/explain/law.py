@@ -9,6 +9,8 @@ import pandas as pd
 
 from mlperf_predict.table.measurements import TIME
 
+_LARGEST = 1e100  # so that the error of a law with a pole is still a number
+
 
 @dataclass(frozen=True, order=True)
 class Factor:
@@ -57,4 +59,4 @@ class Law:
         coefficients = [self.cases.get(case, self.pooled) for case in case_of_each(points, self.categories)]
         with np.errstate(all="ignore"):
             times = (evaluate_terms(self.terms, points) * coefficients).sum(axis=1)
-        return np.nan_to_num(times).clip(min=np.finfo(float).tiny) ** (-1 if self.reciprocal else 1)
+        return np.nan_to_num(times).clip(1 / _LARGEST, _LARGEST) ** (-1 if self.reciprocal else 1)

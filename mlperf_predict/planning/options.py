@@ -49,6 +49,8 @@ class Options:
         self.predicted, self.low, self.high, self.extrapolated = self._predict(goals.level)
         self.duration = 1 / self.predicted if self.quantity.kind == "rate" else self.predicted
         self.workers, self.worker = _workers(problem)
+        if not (self.workers > 0).all():
+            raise UserError(f"A run needs at least one {self.worker}, but some have {self.workers.min():g}.")
         self.costs = costs(problem.points, self.duration, problem.roles, problem.price)
         self.bill = self.costs.iloc[:, -1].to_numpy()
 

@@ -152,7 +152,12 @@ def cast_roles(runs: Sequence[TrainedRun], given: Mapping[str, str | None]) -> d
     known = {role: name for run in runs for role, name in run.roles.items() if name in inputs}
     taken = spelt_as(inputs, dict.fromkeys(filter(None, given.values())))
     known = {role: name for role, name in known.items() if name not in taken}
-    return guess_roles(inputs, {**dict.fromkeys(RESOURCES), **known, **given})
+    roles = guess_roles(inputs, {**dict.fromkeys(RESOURCES), **known, **given})
+    # A run may do without GPUs. Any other count of 0 is a switch, such as threads=0 for "automatic".
+    counts = set(RESOURCES) - {"gpus"}
+    tables = (run.configurations.select_dtypes("number") for run in runs)
+    switches = {name for table in tables for name in table.columns[(table <= 0).any()]}
+    return {role: name for role, name in roles.items() if role not in counts or name not in switches}
 
 
 def _like_measured(

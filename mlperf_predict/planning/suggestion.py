@@ -20,6 +20,7 @@ from mlperf_predict.planning.candidates import (
     usual_values,
 )
 from mlperf_predict.planning.options import predict_summed
+from mlperf_predict.planning.problem import cast_roles
 from mlperf_predict.planning.variance_reduction import select
 from mlperf_predict.runs.prediction import distinct_names
 from mlperf_predict.runs.trained_run import TrainedRun, input_names
@@ -47,7 +48,7 @@ def suggest(runs: Sequence[TrainedRun], settings: SuggestSettings) -> pd.DataFra
     space, region, budget, most = settings.space, settings.region, settings.budget, settings.count
     if most < 1 or not (budget is None or budget > 0):
         raise UserError("count and budget must be above 0.")
-    first, roles = runs[0], {role: name for run in runs for role, name in run.roles.items()}
+    first, roles = runs[0], cast_roles(runs, {})
     quantity, regions = first.measurements.quantity, regions_of(first.measurements)
     if budget is not None and not quantity.is_time:
         raise UserError(

@@ -109,6 +109,7 @@ class _Table:
         self.time = np.log(table[TIME].astype(float)) * (-1 if self.is_rate else 1)
         others = table.drop(columns=[TIME, *self.resources])
         numbers = others.select_dtypes("number")
+        numbers = numbers.loc[:, numbers.columns != measurements.by]  # no model lies between its values
         self.numbers = np.log(numbers.loc[:, (numbers > 0).all()].astype(float))
         self.free = self.numbers.drop(columns=list(measurements.provenance.derived), errors="ignore")
         cases = [others[name] for name in others if name not in self.numbers] or [self.count * 0]

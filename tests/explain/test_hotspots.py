@@ -71,6 +71,14 @@ def test_under_strong_scaling_a_constant_is_marked():
     }
 
 
+@pytest.mark.parametrize("at", [{}, {"p": 4096}, {"nodes": 256}])
+def test_inputs_that_rose_together_go_on_together(at):
+    runs = profile({"a->work": lambda p: 9000 / p, "a->exchange": lambda p: 0.01 * p})
+    table = train(runs.assign(nodes=runs["p"] // 16)).hotspots(**at)
+    assert "p = 4096, nodes = 256" in table.attrs["title"]
+    assert list(table["predicted"]) == pytest.approx([41, 2.2], rel=0.1)
+
+
 def test_machines_are_no_shares_of_a_total():
     runs = profile({"old": lambda p: 9000 / p, "new": lambda p: 3000 / p})
     table = train(runs.rename(columns={"region": "machine"}), by="machine").hotspots(p=1000)

@@ -236,3 +236,17 @@ def test_advice_on_a_run_of_format_1_needs_no_torch():
 def test_one_rank_is_not_suggested_for_communication():
     run = run_of("size * (p - 1)", "comm_time", p=[1, 2, 4, 8], size=[1, 2, 4])
     assert set(run.suggest(space={"p": [1, 16]}, budget=1e6)["p"]) == {16}
+
+
+def test_runs_without_gpus_are_not_free():
+    run = run_of("3600 / nodes**0.9 / (1 + gpus)", nodes=[1, 2, 4, 8], gpus=[0, 1, 2, 4])
+    assert rows(run.advise()).loc["cheapest", ["nodes", "gpus"]].tolist() == [1, 4]
+    assert run.advise({"nodes": [1], "gpus": [0]})["node_hours"][0] == pytest.approx(1, rel=0.15)
+    assert (run.suggest(count=3, budget=1e6)["core_seconds"] > 0).all()
+    with pytest.raises(UserError, match="at least one"):
+        run.advise({"nodes": [0], "gpus": [0]})
+
+
+def test_a_size_with_a_model_for_each_value_is_not_scaled():
+    run = train(table_of("size / p", p=COUNTS, size=[300, 500, 700]), method="log", by="size")
+    assert rows(run.advise()).loc["fastest", "predicted"] == pytest.approx(700 / 64, rel=0.02)
