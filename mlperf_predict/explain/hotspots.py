@@ -43,6 +43,7 @@ def hotspots(runs: Sequence[TrainedRun], settings: HotspotsSettings) -> pd.DataF
         _remark_on_shares(regions, table, settings)
     else:
         del table["share"], table["measured_share"], table.attrs["total"]
+        table["measured"] = table["measured"].where(table["measured"] > 0)
         say(
             f"The values of {regions.by} are not taken for the parts of one run, so they get no shares and "
             "no total. If they are, call that column region."

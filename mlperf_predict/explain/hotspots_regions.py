@@ -39,6 +39,10 @@ class Regions:
 
         others = [name for name in self.measurements.inputs if name != self.by]
         self._given = _one_point(at, table[others], self.by)
+        # Each machine keeps its own properties, such as its cores a node.
+        groups = self._table.groupby(self.by)[[name for name in others if name not in self._given]]
+        self._own = groups.first().loc[self.names, groups.nunique().max() == 1]
+        others = [name for name in others if name not in self._own]
         chosen = table[[name for name in others if name in self._given or name not in run.provenance.derived]]
         chosen = chosen.loc[:, (chosen.nunique() > 1) | chosen.columns.isin(self._given)]
         numbers = [name for name in chosen.select_dtypes("number") if chosen[name].min() > 0]
@@ -73,7 +77,8 @@ class Regions:
         return point
 
     def rows(self, scale: float) -> pd.DataFrame:
-        return pd.DataFrame({self.by: self.names, **self.point(scale)})
+        own = {name: values.to_numpy() for name, values in self._own.items()}
+        return pd.DataFrame({self.by: self.names, **own, **self.point(scale)})
 
     def predicted(self, scale: float) -> pd.Series:
         return pd.Series(self.model.predict(self.rows(scale)), self.names)

@@ -34,7 +34,10 @@ def figures(options: Options, rows: Any, memory: MemoryUse | None) -> pd.DataFra
         table["slurm_time"] = list(map(slurm_time, options.limit[rows]))
     if memory:
         table["slurm_mem"] = memory.requests(options.limit[rows], points, options.problem.roles)
-        if len(options.predicted) == 1:
+        if memory.is_for_one_rank(points, options.problem.roles):
+            holds = f"holds with {options.goals.chance} for one rank a node; multiply it for more."
+            notes = [f"--mem={size} {holds}" for size in table["slurm_mem"]]
+        elif len(options.predicted) == 1:
             notes = [f"Request --mem={table['slurm_mem'][0]}; it holds with {options.goals.chance}."]
     outside = list(options.extrapolated[rows])
     if any(run.parts is None for run in options.runs):  # a model of format 1 knows only each input's range

@@ -60,10 +60,13 @@ class MemoryUse:
             share = sharing
         return list(map(slurm_memory, limits * self.unit * share))
 
+    def is_for_one_rank(self, points: pd.DataFrame, roles: Mapping[str, str]) -> bool:
+        return self.owner == "rank" and _ranks_a_node(points, roles) is None
+
     def note(self, limits: np.ndarray, points: pd.DataFrame, roles: Mapping[str, str]) -> str:
         text = f"The memory {'is taken to be' if self.assumed else 'is'} that of a {self.owner}"
         text += "; memory_of=node or memory_of=job says otherwise. " if self.assumed else ". "
-        if self.owner != "rank" or _ranks_a_node(points, roles) is not None:
+        if not self.is_for_one_rank(points, roles):
             return text + "slurm_mem is for a whole node, as --mem is."
         threads = points[roles["threads"]].to_numpy(dtype=float) if "threads" in roles else 1
         return text + (

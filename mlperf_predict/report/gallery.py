@@ -12,7 +12,7 @@ from mlperf_predict.explain.contributions import Contributions
 from mlperf_predict.explain.curves import Curves, find_curves
 from mlperf_predict.explain.explanation import contributions_of
 from mlperf_predict.explain.hotspots_regions import Regions
-from mlperf_predict.report.figures import accuracy, along_inputs, diagnostics, message_times, regions
+from mlperf_predict.report.figures import accuracy, along_inputs, diagnostics, message_times, region_shares
 from mlperf_predict.report.figures.canvas import Picture, house_style
 from mlperf_predict.report.report_settings import ReportSettings
 from mlperf_predict.runs.evaluation import SCALE_ROLES, Evaluation
@@ -92,8 +92,8 @@ class Gallery:
         run, evaluation = self.run, self.evaluation
         yield "fit", accuracy.predicted_against_measured(run)
         if self.regions:
-            yield "regions", regions.shares_with_scale(self.regions)
-            yield "regions", regions.call_trees(self.regions)
+            yield "regions", region_shares.shares_with_scale(self.regions)
+            yield "regions", region_shares.call_trees(self.regions)
         for number, curves in enumerate(self.along, start=1):
             yield "scaling", along_inputs.scaling_curves(curves, number)
         yield "errors", accuracy.errors_by_model(run, evaluation)

@@ -9,7 +9,7 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.explain.hotspots_regions import Regions
 from mlperf_predict.models.by_group.model import ByGroup
 from mlperf_predict.report.figures.canvas import house_style
-from mlperf_predict.report.figures.regions import call_trees, shares_with_scale
+from mlperf_predict.report.figures.region_shares import call_trees, shares_with_scale
 
 WEAK = {
     "main": lambda p: 1 + 0 * p,
@@ -81,7 +81,11 @@ def test_inputs_that_rose_together_go_on_together(at):
 
 def test_machines_are_no_shares_of_a_total():
     runs = profile({"old": lambda p: 9000 / p, "new": lambda p: 3000 / p})
-    table = train(runs.rename(columns={"region": "machine"}), by="machine").hotspots(p=1000)
+    runs = runs.assign(clock=np.where(runs["region"] == "old", 2.0, 3.0)).rename(
+        columns={"region": "machine"}
+    )
+    table = train(runs, by="machine").hotspots(p=1000)
+    assert list(table["measured"]) == pytest.approx([9000 / 256, 3000 / 256], rel=0.02)
     assert list(table["predicted"]) == pytest.approx([9, 3], rel=0.05)
     assert not {"share", "measured_share", "total"} & {*table, *table.attrs}
 

@@ -161,6 +161,11 @@ def test_memory_is_requested_for_a_node(target, owner, factor):
     assert f"--mem={found['slurm_mem'][0]}" in found["note"][0]
 
 
+def test_memory_for_an_unknown_number_of_ranks_a_node_says_so():
+    run = run_of("2 * size", "max_rss_mb", nodes=[1, 2, 4], size=[1000, 2000, 4000])
+    assert "for one rank a node" in run.advise(nodes=4)["note"][0]
+
+
 def test_megabytes_are_not_seconds():
     run = run_of("2 * size / p", "peak_memory_mb", p=[1, 2, 8], size=[1000, 2000, 4000])
     assert list(run.suggest(count=2)) == ["p", "size", "predicted"]

@@ -90,8 +90,8 @@ def _from_cali(source: Source) -> _Profile:
     reader = CaliperReader()
     try:
         reader.read(line for _, line in source.lines() if not line.startswith("#"))
-    except (ReaderError, StopIteration):
-        raise ValueError("a line is no record") from None
+    except (ReaderError, StopIteration, AttributeError):
+        raise ValueError("a line is cut short, or is no record") from None
     if not reader.globals:
         raise ValueError("it is cut short: the last record, with the run's metadata, is missing")
     records = [
