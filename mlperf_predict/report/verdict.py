@@ -35,7 +35,10 @@ class Finding:
 
 
 def headline(evaluation: Evaluation) -> str:
-    machines = evaluation.new_machine
+    machines, tick = evaluation.new_machine, evaluation.checks.clock_tick
+    if tick and 100 * tick / evaluation.trial.test["measured"].median() > _GRADES[1][0]:
+        untested = "" if evaluation.scale_out else " Beyond the measured range they are untested."
+        return f"The clock, with its steps of {tick:g} s, is too coarse to judge predictions by.{untested}"
     if machines and (grade := _grade(machines.trial.scores)):
         return f"{_by_range(evaluation)} For a new {machines.column} they are {grade}."
     return _by_range(evaluation)
@@ -172,6 +175,8 @@ def _data(evaluation: Evaluation) -> Finding:
         text += f" {count:,} of {checks.rows:,} runs {'is an outlier' if count == 1 else 'are outliers'}."
     if checks.runs_test and checks.runs_test.drifts:
         text += " The runs drift in the order of measurement."
+    if checks.clock_tick:
+        text += f" The clock counts in steps of {checks.clock_tick:g} s, which hides smaller errors."
     return Finding("The data", text, bool(checks.warnings))
 
 

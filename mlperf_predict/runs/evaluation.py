@@ -125,7 +125,8 @@ def _usual_baselines(run: TrainedRun) -> list[str]:
         return ["linear", "log", "piecewise", "product"]
     if run.recipe.by and run.configurations[run.recipe.by].nunique() > MOST_GROUPS_COMPARED:
         return []
-    counts = run.configurations[[run.roles[role] for role in ("processors", "nodes") if role in run.roles]]
+    roles = ("processors", "nodes", "ppn", "threads")
+    counts = run.configurations[[run.roles[role] for role in roles if role in run.roles]]
     scales = (counts.nunique() > 1).any() and run.measurements.quantity.kind != "rate"
     return ["linear", "log", *(["ernest"] if scales else [])]
 

@@ -73,7 +73,7 @@ def _recipe(settings: TrainSettings, measurements: Measurements, by: str | None)
         roles=roles,
         split=settings.split,
         drop_outliers=settings.drop_outliers,
-        scaling=scaling.kind if scaling else settings.scaling,
+        scaling=scaling.kind if scaling and not scaling.assumed else settings.scaling,
         by=by,
     )
 

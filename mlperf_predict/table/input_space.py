@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
@@ -77,6 +77,11 @@ class InputSpace:
         for name in self.dependent:
             sources = self.sources(name)
             groups[sources] = (*groups.get(sources, sources), name)
+        # However few the labels: if each ran at one value of a number, its speed may be the number's doing.
+        free = self.measured[self.free]
+        for label, number in product(free.select_dtypes(exclude="number"), free.select_dtypes("number")):
+            if free.groupby(label, observed=True)[number].nunique().max() == 1:
+                groups[label, number] = label, number
         return list(groups.values())
 
     def resembles_measured(self, points: pd.DataFrame, changed: Collection[str]) -> np.ndarray:

@@ -16,3 +16,8 @@ def test_a_grid_and_its_derived_inputs_are_not_confounded():
     table = GRID.assign(cores=GRID.p * GRID.threads, constant=1)
     assert InputSpace(table, {"cores": "p * threads"}).confounded() == []
     assert InputSpace(table).confounded() == [("p", "threads", "cores")]
+
+
+def test_a_few_labels_that_each_ran_at_one_count_cannot_be_told_from_it():
+    table = pd.DataFrame({"app": list("abcd"), "nodes": [1, 4, 16, 64]})
+    assert InputSpace(table).confounded() == [("app", "nodes")]
