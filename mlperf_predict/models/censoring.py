@@ -16,10 +16,15 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.models.error_scale import ErrorScale, repetition_errors
 from mlperf_predict.models.features import Features
 from mlperf_predict.models.method import Method, Training
+from mlperf_predict.table.neighbours import SIGMA_PER_MAD
 
 _ITERATIONS = 40
 _OVERRUN = 0.5  # the deviation of ln(time) where no run finished, as nothing measures it there
 _REACH = np.log(2)  # such a configuration bears on the points within about a doubling
+_FEWEST_ERRORS = 8  # that show the scatter
+_SURPRISE = 4.0  # deviations: a bound this far above the fit marks a cliff, and no slow run
+_LEAST_FINISHED = 0.25  # of the configurations around one, for their scatter to say how long it took
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over any stretch of rows
 
 
 def complete_runs(
@@ -47,26 +52,62 @@ def complete_runs(
     return completed
 
 
-def complete_configurations(learner: type[Method], training: Training, rows: np.ndarray) -> np.ndarray:
-    """The times, with `rows`, in which no run finished, taken above their bounds by a fit to the others."""
-    bounds = np.log(training.times[rows])
-    centre = bounds
+def complete_configurations(
+    learner: type[Method], training: Training, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The times, with `rows`, in which no run finished, taken above their bounds by a fit to the others.
+
+    Also marks those of `rows` whose time is a guess. The rest lie among finished runs, and their bounds
+    within the scatter of those, so they are just the slow side of it.
+    """
+    bounds, rest = np.log(training.times[rows]), training.without(rows)
+    centre, errors = bounds, np.zeros(0)
     with suppress(UserError):  # the others may be too few for the method
-        if len((rest := training.without(rows)).inputs.columns):
-            centre = learner.fit(rest).estimate(training.inputs.iloc[rows][rest.inputs.columns]).log_time
+        if len(rest.inputs.columns):
+            method = learner.fit(rest)
+            centre = method.estimate(training.inputs.iloc[rows][rest.inputs.columns]).log_time
+            fitted = method.held_out() or method.estimate(rest.inputs)
+            errors = (np.log(rest.times) - fitted.log_time)[rest.testable]
+    logs = np.where(centre > bounds, centre, _above(bounds, bounds, _OVERRUN, 0.5))
+    is_guess = np.ones(len(rows), dtype=bool)
+    if len(errors) >= _FEWEST_ERRORS:
+        limit = _SURPRISE * SIGMA_PER_MAD * np.median(np.abs(errors))
+        is_guess = (bounds - centre >= limit) | _is_alone(training.inputs, rows)
+        usual = ~is_guess
+        logs[usual] = centre[usual] + _complete_errors(errors.clip(-limit, limit), (bounds - centre)[usual])
     times = training.times.copy()
-    times[rows] = np.exp(np.where(centre > bounds, centre, _above(bounds, bounds, _OVERRUN, 0.5)))
-    return times
+    times[rows] = np.exp(logs)
+    return times, is_guess
+
+
+def _is_alone(inputs: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+    """For each of these unfinished rows, whether few around it finished."""
+    places = _places(Features.fit(inputs, log=True), inputs)
+    has_finished = ~np.isin(np.arange(len(inputs)), rows)
+    stopped, finished = np.array(
+        [np.bincount(has_finished, _nearness(places, places[row])) for row in rows]
+    ).T
+    return finished < np.maximum(1, _LEAST_FINISHED * (stopped + finished))
+
+
+def _complete_errors(errors: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Errors above the bounds. A fit to finished runs alone is too low and too sure; this mends both."""
+    completed, order = bounds, (_GOLDEN * np.arange(len(bounds)) % 1).argsort().argsort()
+    for _ in range(_ITERATIONS):
+        sample = np.append(errors, completed)
+        completed = _above(bounds, sample.mean(), sample.std() + 1e-12, (order + 0.5) / max(len(bounds), 1))
+    return completed
 
 
 @dataclass(frozen=True)
 class Unfinished:
-    """Configurations in which no run finished. Near one, answers respect its bound and are unsure above."""
+    """Configurations whose time is a guess. Near one, answers respect its bound and are unsure."""
 
     features: Features
     places: np.ndarray
     lifts: np.ndarray  # of ln(time), where the fit passed below the bound, perhaps taking it for an outlier
-    overrun: float = 2 * _OVERRUN  # how far the upper end of a 90% interval then lies above the prediction
+    slacks: np.ndarray  # how far the lower end of a 90% interval lies below the prediction,
+    overrun: float = 2 * _OVERRUN  # and the upper end above it
     reach: float = _REACH
 
     @classmethod
@@ -74,16 +115,16 @@ class Unfinished:
         features, points = Features.fit(training.inputs, log=True), training.inputs.iloc[rows]
         fitted = method.estimate(points).log_time
         lifts = np.where(fitted < np.log(bounds), np.log(training.times[rows]) - fitted, 0)
-        return cls(features, _places(features, points), lifts)
+        slacks = np.minimum(fitted + lifts - np.log(bounds), _OVERRUN)
+        return cls(features, _places(features, points), lifts, slacks)
 
-    def at(self, points: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        """What to add to ln(time), and to the upper side of a 90% interval."""
-        places = _places(self.features, points)
-        lift, nearest = np.zeros((2, len(points)))
-        for place, own_lift in zip(self.places, self.lifts, strict=True):
-            nearness = np.exp(-np.minimum(((places - place) ** 2).sum(axis=1) / self.reach**2, 50))
-            lift, nearest = np.maximum(lift, nearness * own_lift), np.maximum(nearest, nearness)
-        return lift, nearest * self.overrun
+    def at(self, points: pd.DataFrame) -> np.ndarray:
+        """(3, points): what to add to ln(time), and to the lower and the upper side of a 90% interval."""
+        places, largest = _places(self.features, points), np.zeros((3, len(points)))
+        for place, lift, slack in zip(self.places, self.lifts, self.slacks, strict=True):
+            own = np.outer([lift, slack, self.overrun], _nearness(places, place, self.reach))
+            np.maximum(largest, own, out=largest)
+        return largest
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
@@ -96,8 +137,12 @@ def _places(features: Features, points: pd.DataFrame) -> np.ndarray:
     return np.column_stack([features.scale_numbers(points).clip(0, 1) * features.span, *labels])
 
 
+def _nearness(places: np.ndarray, place: np.ndarray, reach: float = _REACH) -> np.ndarray:
+    return np.exp(-np.minimum(((places - place) ** 2).sum(axis=1) / reach**2, 50))
+
+
 def _above(
-    bound: np.ndarray, centre: np.ndarray, deviation: np.ndarray | float, quantile: np.ndarray | float
+    bound: np.ndarray, centre: np.ndarray | float, deviation: np.ndarray | float, quantile: np.ndarray | float
 ) -> np.ndarray:
     """That quantile of a normal distribution that is cut off below the bound."""
     return centre - deviation * ndtri_exp(log_ndtr((centre - bound) / deviation) + np.log1p(-quantile))

@@ -102,11 +102,12 @@ class Model:
         )
         has_finished = np.bincount(configuration, ~is_stopped) > 0
         rows = np.flatnonzero(~has_finished)
-        bounds = training.times[rows]
+        bounds = training.times
         if len(rows):
-            training = replace(training, times=complete_configurations(learner, training, rows))
+            completed, is_guess = complete_configurations(learner, training, rows)
+            training, rows = replace(training, times=completed), rows[is_guess]
         method = learner.fit(training)
-        unfinished = Unfinished.fit(method, training, rows, bounds) if len(rows) else None
+        unfinished = Unfinished.fit(method, training, rows, bounds[rows]) if len(rows) else None
         repeats = has_finished[configuration]
         calibration = Calibration.fit(
             method, training, schema.support, np.log(times[repeats]), configuration[repeats], tick
@@ -238,17 +239,17 @@ class Model:
 
     def _log_answer(self, inputs: pd.DataFrame, level: float | None) -> list[np.ndarray]:
         estimate = self._method.estimate(inputs)
-        middle, above = estimate.log_time.clip(-_LOG_LIMIT, _LOG_LIMIT), estimate.above
+        middle, below, above = estimate.log_time.clip(-_LOG_LIMIT, _LOG_LIMIT), estimate.below, estimate.above
         if self._unfinished is not None:
-            lift, overrun = self._unfinished.at(inputs)
-            middle, above = middle + lift, np.hypot(above, overrun)
+            lift, slack, overrun = self._unfinished.at(inputs)
+            middle, below, above = middle + lift, np.hypot(below, slack), np.hypot(above, overrun)
         if level is None:
             return [middle]
         spread = np.minimum(estimate.spread, np.exp(_LOG_LIMIT))
         if isinstance(self._calibration, Format1Calibration):
             below = above = self._calibration.half_width(spread, level)
         else:
-            estimate = Estimate(middle, spread, estimate.below, above)
+            estimate = Estimate(middle, spread, below, above)
             below, above = self._calibration.sides(estimate, inputs, self._schema.support, level)
         return [middle, middle - below, middle + above]
 

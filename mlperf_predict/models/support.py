@@ -19,7 +19,9 @@ from mlperf_predict.table.logarithm import log_scale
 _MOST_LEVELS = 32  # of a number, on a map
 _CHANCE = 0.05  # at most about the share of a random design's points that all maps together flag
 _IN_STEP = 0.9  # a rank correlation from which two numbers rose or fell together, however few the rows
-_ASIDE = 0.2  # of the levels: how far from the rows of such numbers a point is then flagged
+_ASIDE = 0.2  # of the levels: how far from the rows of these or of a planned grid a point is then flagged
+_SHORTEST_CHAIN = 5  # cells; chance puts so many in order once in 60 tables
+_FEWEST_LEFT_OUT = 3  # cells of a grid; fewer may be runs that failed
 _SLACK = 0.1  # in ln units: rounding, as of a size to a whole cube, is no departure
 _OTHER_LABEL = 1.0  # the distance between two labels, in ln units
 
@@ -145,9 +147,17 @@ def _empty_corners(counts: np.ndarray, first: _Axis, second: _Axis, chance: floa
     )
     radius = _to_nearest(seen, across, along, np.maximum)
     share = (across[:, None] < radius[..., None]).mean(axis=2) * (along < radius[..., None]).mean(axis=2)
-    in_step = abs(np.corrcoef(first.places, second.places)[0, 1]) >= _IN_STEP
-    is_far = ~surrounded & (((1 - share) ** counts.sum() < chance) | (in_step & (radius > _ASIDE)))
-    return is_far * _to_nearest(seen, first.steps(), second.steps(), np.add)
+    in_step = abs(np.corrcoef(first.places, second.places)[0, 1]) >= _IN_STEP or _is_chain(seen)
+    # Most of a grid with no hole in it was planned, so what it lacks was left out for a reason.
+    is_planned = (seen == surrounded).all() and _FEWEST_LEFT_OUT <= (~seen).sum() < seen.sum()
+    is_far = ((1 - share) ** counts.sum() < chance) | ((in_step or is_planned) & (radius > _ASIDE))
+    return (is_far & ~surrounded) * _to_nearest(seen, first.steps(), second.steps(), np.add)
+
+
+def _is_chain(seen: np.ndarray) -> bool:
+    """Whether one number never fell, or never rose, as the other rose: as when nodes are filled first."""
+    orders = (np.diff(cells.nonzero()[1]) for cells in (seen, seen[:, ::-1]))
+    return seen.sum() >= _SHORTEST_CHAIN and any((steps >= 0).all() for steps in orders)
 
 
 def _to_nearest(seen: np.ndarray, across: np.ndarray, along: np.ndarray, combine: np.ufunc) -> np.ndarray:

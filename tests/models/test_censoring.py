@@ -42,6 +42,15 @@ def test_a_cliff_that_only_timed_out_is_no_outlier(method, tmp_path):
     assert high > 2000
 
 
+@pytest.mark.parametrize("method", ["ensemble", "log"])
+def test_unrepeated_runs_that_timed_out_are_the_slow_side_of_the_scatter(method):
+    runs = pd.DataFrame({"size": np.geomspace(10, 1000, 200)})
+    times = runs["size"] * np.random.default_rng(0).lognormal(0, 0.4, len(runs))
+    answers = fit(method, runs, times, 1.2 * runs["size"].to_numpy()).predict_with_interval(runs)
+    shares = norm.cdf(np.log(answers / runs["size"].to_numpy()) / 0.4).mean(axis=1)
+    assert shares == pytest.approx([0.5, 0.05, 0.95], abs=0.05)
+
+
 def test_a_name_that_never_finished_is_known_to_be_slow():
     runs = pd.DataFrame([*product("ab", [1, 2, 4]), ("stuck", 2)], columns=["name", "nodes"])
     model = fit("ensemble", runs, (60 / runs.nodes).mask(runs.name == "stuck", 1e4), 3600)

@@ -83,12 +83,13 @@ def test_a_cubic_law_is_believed_beyond_the_data():
     assert model.predict({"n": 8192}) == pytest.approx(0.01 + 1e-9 * 8192**3, rel=0.1)
 
 
-def test_each_category_may_scale_its_own_way():
-    exponents = {"ideal": -1.0, "fair": -0.7, "poor": -0.3}
-    table = pd.DataFrame(product(exponents, PROCESSORS), columns=["code", "p"])
-    model = Predictor().fit(table, noisy(50 * table.p ** table.code.map(exponents), 0.01))
-    predicted = model.predict({"code": list(exponents), "p": [128] * 3})
-    assert predicted == pytest.approx([50 * 128**exponent for exponent in exponents.values()], rel=0.1)
+@pytest.mark.parametrize(("axis", "powers"), [("p", (-1.0, -0.7, -0.3)), ("size", (1.0, 2.0, 3.0))])
+def test_each_category_may_scale_its_own_way(axis, powers):
+    exponents = dict(zip("abc", powers, strict=True))
+    table = pd.DataFrame(product(exponents, PROCESSORS), columns=["code", axis])
+    model = Predictor().fit(table, noisy(50 * table[axis] ** table.code.map(exponents), 0.01))
+    predicted = model.predict({"code": list(exponents), axis: [128] * 3})
+    assert predicted == pytest.approx([50 * 128**exponent for exponent in powers], rel=0.1)
 
 
 @pytest.mark.parametrize("rows", [150, 2100])
@@ -168,6 +169,13 @@ def test_answers_do_not_jump_where_one_input_overtakes_another_beyond_the_range(
             {"nodes": [nodes] * 2000, "size": np.geomspace(200, 9000, 2000)}
         )
         assert np.abs(np.diff(np.log(answers))).max() < 0.015
+
+
+def test_an_input_without_effect_does_not_pull_an_answer_that_another_takes_beyond_the_range():
+    table = pd.DataFrame(product([6, 8, 10, 12], [200, 300, 500, 800]), columns=["edge", "link"])
+    model = Predictor().fit(table, noisy(table.edge**3, 0.03))
+    inside, *outside = model.predict({"edge": [30] * 3, "link": [300, 70, 2000]})
+    assert outside == pytest.approx([inside] * 2, rel=0.08)
 
 
 def test_the_shipped_prior_holds_its_level_on_fresh_curves_and_beats_a_short_training():

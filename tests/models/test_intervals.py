@@ -69,7 +69,7 @@ def test_slow_surprises_make_the_interval_lopsided():
     assert bounds == pytest.approx(-0.2 * np.log([0.95, 0.05]), abs=0.06)
 
 
-@pytest.mark.parametrize("noisy", ["app == 'c'", "nodes >= 16"])
+@pytest.mark.parametrize("noisy", ["app == 'c'", "nodes >= 16", "app == 'c' and nodes >= 8"])
 def test_a_noisy_category_or_scale_gets_its_own_width(noisy):
     runs = pd.DataFrame(list(product("abcde", [1, 2, 4, 8, 16])) * 12, columns=["app", "nodes"])
     is_noisy, rng = runs.eval(noisy).to_numpy(), np.random.default_rng(0)
@@ -77,7 +77,7 @@ def test_a_noisy_category_or_scale_gets_its_own_width(noisy):
     low, high = Predictor().fit(runs, rng.lognormal(0, sigma) / runs.nodes).predict_interval(runs)
     held = norm.cdf(np.log(high * runs.nodes) / sigma) - norm.cdf(np.log(low * runs.nodes) / sigma)
     assert held[is_noisy].mean() > 0.8
-    assert np.median(np.log(high / low)[~is_noisy]) < 0.25
+    assert np.median(np.log(high / low)[~is_noisy]) < 0.15
 
 
 @pytest.mark.parametrize("method", ["log", "ensemble"])
@@ -88,6 +88,31 @@ def test_inputs_that_rose_together_leave_the_interval_wide_off_their_line(method
     assert high[0] / low[0] < 1.2
     assert high[1] > 3 * 32
     assert low[2] < 3 / 32
+
+
+@pytest.mark.parametrize(("root", "power"), [(3, 3), (2, 3), (1, 2)])
+def test_the_interval_off_the_line_holds_the_truth_whatever_measures_the_size(root, power):
+    ranks = 2.0 ** np.arange(7)
+    runs = pd.DataFrame({"ranks": ranks, "edge": np.round(100 * ranks ** (1 / root))})
+    corners = runs.assign(ranks=ranks[::-1])
+    low, high = Predictor("log").fit(runs, runs.edge**power / runs.ranks).predict_interval(corners[::6])
+    assert (corners.edge**power / corners.ranks)[::6].between(low, high).all()
+
+
+def test_many_sizes_on_one_node_say_nothing_of_how_a_label_scales():
+    runs = pd.DataFrame(product("abcd", 2 ** np.arange(6), [1, 2, 4, 8]), columns=["app", "nodes", "size"])
+    runs = runs.query("app != 'd' or nodes == 1")
+    model = Predictor("log").fit(runs, 80 * runs["size"] / runs.nodes)
+    assert model.predict_interval({"app": "d", "nodes": 32, "size": 1})[1] > 80 * (0.3 + 0.7 / 32)
+
+
+def test_a_repeated_configuration_keeps_to_its_own_runs_where_the_model_cannot_follow():
+    processors = np.repeat(2.0 ** np.arange(6), 20)
+    typical = np.where(processors == 8, 2, 1) * 100 / processors
+    model = Predictor("log").fit(processors, np.random.default_rng(0).lognormal(np.log(typical), 0.02))
+    predicted, low, high = model.predict_with_interval([8, 9])
+    assert (low[0], high[0]) == pytest.approx((predicted[0], 25), rel=0.06)
+    assert low[1] < 0.9 * predicted[1]
 
 
 def test_a_label_seen_at_one_point_may_scale_another_way():
@@ -116,13 +141,18 @@ def test_single_runs_of_unrelated_names_do_not_pass_for_exact():
     assert high / low > 2
 
 
-@pytest.mark.parametrize("tick", [1, 0.01])
+@pytest.mark.parametrize("tick", [60, 1, 1 / 64, 0.01])
 def test_a_coarse_clock_is_noticed_and_widens_the_interval(tick):
     times = tick * np.array([1, 1, 1, 1, 2])
     assert coarse_tick(times) == pytest.approx(tick)
     low, high = Predictor().fit({"n": [10, 20, 40, 80, 160]}, times).predict_interval({"n": [20, 10**5]})
     assert low[0] < 0.6 * tick < 1.4 * tick < high[0]
     assert high[1] > 20 * tick
+
+
+def test_equal_readings_of_many_ticks_do_not_pass_for_exact():
+    low, high = Predictor("log").fit([10, 20, 40, 80], [12, 12, 12, 12]).predict_interval([30])
+    assert low < 11.5 < 12.5 < high
 
 
 @pytest.mark.parametrize("times", [[8, 4, 2, 1], [31, 31, 64, 120], [1.234, 1.234, 2.5], [1 / 3, 1 / 3, 1]])

@@ -66,6 +66,17 @@ def test_a_layout_that_never_ran(layouts):
     assert not any(flags(table, *table.to_numpy()))
 
 
+def test_a_layout_that_a_small_planned_grid_left_out():
+    table = grid(ppn=[1, 4, 16], threads=[1, 4, 16]).query("ppn * threads <= 16")
+    assert flags(table, (16, 16), (4, 16), (2, 4)) == ["ppn with threads"] * 2 + [""]
+
+
+def test_nodes_that_were_filled_first_say_nothing_of_other_layouts():
+    ranks = 2 ** np.arange(9)
+    table = pd.DataFrame({"nodes": np.ceil(ranks / 32), "ranks": ranks})
+    assert flags(table, (1, 256), (4, 32), (3, 96)) == ["nodes with ranks"] * 2 + [""]
+
+
 def test_a_derived_input_adds_no_flag_of_its_own():
     table = grid(nodes=DOUBLINGS, ppn=DOUBLINGS).eval("ranks = nodes * ppn")
     assert Schema.of(table, {"ranks": "nodes * ppn"}).support.state() == Schema([], {}).support.state()

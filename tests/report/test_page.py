@@ -175,6 +175,11 @@ def test_the_verdict_tells_a_cliff_from_a_law(tmp_path):
     assert "size up to 32 and tested up to 40, it was off by 80%" in beyond.text
 
 
+def test_readings_that_a_coarse_clock_made_equal_earn_no_praise(tmp_path):
+    run = fitted(pd.DataFrame({"size": np.arange(1.0, 31), "time": 60.0}), tmp_path)
+    assert "steps of 60 s, is too coarse to judge" in headline(evaluate(run, []))
+
+
 def test_a_run_without_a_folder_gets_one_file_and_on_request_the_figures_of_a_slice(tmp_path):
     table = pd.DataFrame(product([1, 2, 4, 8], [10, 20, 40]), columns=["processors", "size"])
     run = fitted(table.assign(time=table["size"] / table["processors"]), None)

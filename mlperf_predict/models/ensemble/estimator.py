@@ -28,6 +28,7 @@ class Ensemble(Method):
     kriging: Kriging | None
     extrapolation: Extrapolation | None
     error_scale: ErrorScale  # of the held-out errors
+    doubts: list[np.ndarray]  # for each label, the share that its few rows add to the spread's square
     out_of_fold: Estimate | None = None  # needed to calibrate, and so not saved
 
     @classmethod
@@ -46,6 +47,7 @@ class Ensemble(Method):
             answers[:, outside] = self.extrapolation.beyond(
                 encoded.take(outside), self._surface, fitted[:, outside], error[outside]
             )
+        answers[1] *= rarity(self.doubts, encoded)
         return Estimate(*answers)
 
     def held_out(self) -> Estimate | None:
@@ -64,6 +66,7 @@ class Ensemble(Method):
             state["kriging"] and Kriging.from_state(state["kriging"]),
             state["extrapolation"] and Extrapolation.from_state(state["extrapolation"]),
             ErrorScale.from_state(state["error_scale"]),
+            state["doubts"],
         )
 
     def _surface(self, points: Points) -> np.ndarray:
@@ -73,3 +76,8 @@ class Ensemble(Method):
         if self.kriging is not None:
             result[0] += self.kriging.at(points)
         return result
+
+
+def rarity(doubts: list[np.ndarray], points: Points) -> np.ndarray:
+    """The factor by which labels with few rows widen the spread."""
+    return np.sqrt(1 + sum(map(np.take, doubts, points.labels.T)))

@@ -23,6 +23,7 @@ class Extrapolation:
     prior: CurvePrior
     spans: np.ndarray  # of the numbers, in ln units
     is_resource: np.ndarray
+    in_step: np.ndarray  # (numbers, numbers): which rose or fell together in the measurements
     behind: np.ndarray  # (numbers, 2, POINTS): where to read a curve, back from the upper and the lower end
     # `Settings` describes the rest.
     law_error: float  # over the root of the rows
@@ -52,6 +53,7 @@ class Extrapolation:
             CurvePrior.shipped(),
             spans,
             is_resource,
+            _in_step(numbers, settings.in_step),
             np.array(behind),
             settings.law_error / np.sqrt(len(numbers)),
             settings.error_over_misfit * misfit,
@@ -67,14 +69,22 @@ class Extrapolation:
 
         `surface` gives ln(time) and the disagreement; `fitted` is its answer at the points.
         """
-        # A line is read as a curve along one input. Any that is over half as far out as the farthest has
-        # a turn, with a weight that starts from zero, so that answers do not jump as one overtakes another.
-        excess = np.abs(points.numbers - points.numbers.clip(0, 1)) * self.spans
-        shares = (excess / excess.max(axis=1, keepdims=True) - 0.5).clip(min=0)
+        # Each input that is outside is followed from the edge by itself, and the corrections add up. Inputs
+        # that rose together go along one line: any that is over half as far out as the farthest of them has
+        # a turn at it, with a weight that starts from zero, so that answers do not jump.
+        edge = points.numbers.clip(0, 1)
+        excess = np.abs(points.numbers - edge) * self.spans
+        farthest = np.column_stack([excess[:, others].max(axis=1) for others in self.in_step])
+        shares = (excess / np.where(farthest > 0, farthest, 1) - 0.5).clip(min=0)
         point, axis = shares.nonzero()
-        answers = self._along(axis, points.take(point), surface, fitted[:, point], error[point])
-        weights = shares[point, axis] / shares.sum(axis=1)[point]
-        return np.stack([np.bincount(point, weights * row) for row in answers])
+        weights = shares[point, axis] / (shares @ self.in_step)[point, axis]
+        lines = Points(np.where(self.in_step[axis], points.numbers[point], edge[point]), points.labels[point])
+        on_line, is_part = fitted[:, point], (lines.numbers != points.numbers[point]).any(axis=1)
+        on_line[:, is_part] = surface(lines.take(is_part))
+        log_time, spread, below, above = self._along(axis, lines, surface, on_line, error[point])
+        rows = log_time - on_line[0], above, above * spread, below**2, above**2
+        correction, room, spread, *squares = (np.bincount(point, weights * row) for row in rows)
+        return np.stack([fitted[0] + correction, spread / room, *np.sqrt(squares)])
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
@@ -133,6 +143,12 @@ class Extrapolation:
             exponent,
             self.prior.quantiles(behind, values[0], self.is_resource[axis], is_downward),
         )
+
+
+def _in_step(numbers: np.ndarray, least: float) -> np.ndarray:
+    """Numbers that are correlated, directly or through others."""
+    linked = np.abs(np.corrcoef(numbers.T)).reshape(2 * numbers.shape[1:]) >= least
+    return np.linalg.matrix_power(linked, len(linked))
 
 
 def _spaced(distances: np.ndarray, gap: float) -> np.ndarray:

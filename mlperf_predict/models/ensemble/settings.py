@@ -89,6 +89,10 @@ class Settings:
     family_evidence_rows: float = 0.7
     least_weight: float = 0.01  # a network with less would cost time and change nothing
 
+    # The spread, by which held-out errors are divided and intervals multiplied.
+    unseen_disagreement: float = 1.5  # networks differ so much more at a new point than at a fitted row
+    label_doubt: float = 3.0  # a label with at most so many rows has twice the variance
+
     # Kriging. Rates are inverse lengths; a number's range is 1 long. The values are centres of priors.
     kriging: bool = True
     number_rate: float = 3.0
@@ -110,6 +114,7 @@ class Settings:
 
     # Beyond the measured range.
     curve_prior: bool = True
+    in_step: float = 0.9  # the correlation of logarithms from which two inputs are followed along one line
     level_gap: float = 0.6  # a curve is read at values nearly an octave apart,
     level_share: float = 1 / 9  # or this share of a short range
     # The networks count half where this, times their held-out error over the root of the rows, is the width

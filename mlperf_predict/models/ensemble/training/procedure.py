@@ -14,7 +14,7 @@ from torch import Tensor
 
 from mlperf_predict.models.ensemble.committee import Committee, Family
 from mlperf_predict.models.ensemble.encoding import Columns, Points
-from mlperf_predict.models.ensemble.estimator import Ensemble
+from mlperf_predict.models.ensemble.estimator import Ensemble, rarity
 from mlperf_predict.models.ensemble.extrapolation import Extrapolation
 from mlperf_predict.models.ensemble.kriging import Coordinates, Kriging
 from mlperf_predict.models.ensemble.settings import Settings
@@ -70,19 +70,24 @@ def train(training: Training, settings: Settings) -> Ensemble:
     tested, expected = training.testable, np.ones(len(inputs))
     error_scale = ErrorScale.fit(features, inputs[tested], errors[tested])
     expected[tested] = error_scale.left_out(inputs[tested], errors[tested])
-    out_of_fold = Estimate(log_times - errors, np.hypot(expected, disagreement))
+    counts = (np.bincount(codes, minlength=size) for codes, size in zip(points.labels.T, labels, strict=True))
+    doubts = [(settings.label_doubt / rows.clip(min=1)).clip(max=1) for rows in counts]
+    spread = np.hypot(expected, settings.unseen_disagreement * disagreement) * rarity(doubts, points)
     is_resource = np.isin(features.numbers, resource_columns(inputs.columns, training.roles))
     misfit = float(np.abs(targets - fitted).mean())
-    extrapolation = Extrapolation.fit(points.numbers, features.span, is_resource, misfit, settings)
+    extrapolation = None
+    if settings.curve_prior and features.numbers:
+        extrapolation = Extrapolation.fit(points.numbers, features.span, is_resource, misfit, settings)
     return Ensemble(
         features,
         float(log_times.mean()),
         offsets,
         networks.committee,
         kriging,
-        extrapolation if settings.curve_prior and features.numbers else None,
+        extrapolation,
         error_scale,
-        out_of_fold,
+        doubts,
+        Estimate(log_times - errors, spread),
     )
 
 
