@@ -17,7 +17,7 @@ def vocabulary(text: str) -> frozenset[str]:
 TIME_WORDS = vocabulary(
     "time times timing timings runtime runtimes walltime wallclock wtime exectime cputime realtime elapsed "
     "duration makespan tiempo tempo temps durée zeit laufzeit dauer tijd tid czas время 时间 "
-    "tiempos tempos zeiten"
+    "tiempos tempos zeiten took"
 )
 TEXTBOOK_TIME = re.compile(r"(?:T_?p|[Tt]_[pP]|[Tt] ?\((?:[nN], ?)?[npNP]\))(?: ?[(\[]\w+[)\]])?$")
 LATENCY_WORDS = vocabulary("latency lat rtt")
@@ -43,7 +43,8 @@ _SETTING_WORDS = vocabulary(
 _WORK_WORDS = vocabulary(
     "b kb mb gb tb kib mib gib byte bytes mbytes bit bits gbit mbit flop gflop mflop flops gflops op ops "
     "tok tokens img images samples steps timesteps it cells events req requests queries frames updates "
-    "items messages msgs atoms particles throughput bandwidth"
+    "items messages msgs atoms particles throughput bandwidth rows records evals evaluations iters "
+    "elements elems edges hashes packets transactions txns lookups"
 )
 _MEMORY_WORDS = vocabulary(
     "memory mem rss maxrss averss hwm vmhwm vms vmem maxvmsize uss pss ram heap speicher"
@@ -51,7 +52,10 @@ _MEMORY_WORDS = vocabulary(
 _TRAFFIC_WORDS = vocabulary(
     "sent received recv written write read io mpi message msg disk file output traffic transferred volume"
 )
-_RATE_WORDS = vocabulary("throughput bandwidth bw algbw busbw rate fom merit performance perf speed")
+_RATE_WORDS = vocabulary(
+    "throughput bandwidth bw algbw busbw rate fom merit performance perf speed durchsatz bandbreite "
+    "rendimiento débit vazão производительность 吞吐量"
+)
 _AMOUNT_WORDS = vocabulary(
     "energy power cost price count calls visits iterations cycles instructions misses flop operations "
     "messages imbalance"
@@ -179,6 +183,7 @@ def quantity_named(name: str, unit: str | None = None) -> Quantity | None:
 
 def _rate_unit(name: str) -> str | None:
     name = re.sub(r"\bs(?:\^?-1|\u207b\u00b9)", "1/s", name)
+    name = re.sub(r"(?i)(?<=per.|.../)wall.?(?=sec)", "", name)
     parts = words(name.replace("/", " per "))
     for at, (before, unit) in enumerate(pairwise(parts)):
         if unit not in SECONDS or (unit in ("m", "h", "d") and before != "per"):

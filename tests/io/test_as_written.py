@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import pytest
 
 from mlperf_predict import UserError, read_measurements
@@ -164,3 +165,74 @@ def test_harnesses_keep_different_things_apart(table):
 def test_a_rate_is_never_seconds(tmp_path, name, target):
     (path := tmp_path / "rates.csv").write_text(sheet(p=RUNS["p"], **{name: TIMES}))
     assert read_measurements(path, target=target).attrs["unit"].casefold() == target.casefold()
+
+
+def test_a_cpu_time_beside_a_gpu_time_is_another_version(table):
+    text = sheet(p=RUNS["p"], cpu_s=[91.5, 47.1, 25.3, 14.9], gpu_s=TIMES)
+    with pytest.raises(UserError, match="cpu_s, gpu_s"):
+        table(text)
+    assert table(text, target="gpu_s") == RUNS
+
+
+@pytest.mark.parametrize(
+    ("column", "is_input"), [([14, 19, 27, 17, 21, 33], False), ([1000, 1260, 1587, 510, 643, 810], True)]
+)
+def test_uneven_numbers_on_a_grid_are_results_unless_a_law_gives_them(table, column, is_input):
+    text = sheet(case=[*"aaabbb"], p=[1, 2, 4] * 2, amount=column, time=[*TIMES, 5.2, 3.3])
+    assert ("amount" in table(text)) == is_input
+
+
+@pytest.mark.parametrize("name", ["correcto", "result_is_correct", "verified_ok", "check", "equal"])
+def test_a_wrong_result_is_no_run(table, name):
+    assert table(sheet(p=[*RUNS["p"], 16], time=[*TIMES, 0.01], **{name: [1, 1, 1, 1, 0]})) == RUNS
+
+
+def test_a_last_row_of_sums_is_a_total_in_any_language(table):
+    text = sheet(solver=[*"aabb", "Yhteensä"], p=[*RUNS["p"], 15], time=[*TIMES, 78.5])
+    assert table(text) == {"solver": [*"aabb"], **RUNS}
+
+
+@pytest.mark.parametrize("index", [[0, 1, 2, 3], [3, 7, 12, 11], ["n", "p"]])
+def test_a_printed_dataframe_reads_back(table, index):
+    frame = pd.DataFrame({"n": [100, 100, 200, 200], **RUNS})
+    if index == ["n", "p"]:  # as people type it, with each n written once
+        text = "  n  p  time\n100  1  40.2\n     2  20.9\n200  4  11.3\n     8   6.1\n"
+    else:
+        text = frame.set_axis(index).to_string()
+    assert table(text) == frame.to_dict("list")
+
+
+def test_the_steps_of_one_run_in_a_log_are_no_runs(table):
+    steps = sheet(iter=[1, 2, 3], residual=[0.5, 0.21, 0.09], time=[0.41, 0.83, 1.22])
+    with pytest.raises(UserError, match=r"data\.pattern"):
+        table(f"Starting on 16 ranks\n{steps}\nConverged after 1.3 s\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,iterations,real_time,cpu_time,bytes_per_second,items_per_second,label\n"
+        '"BM_A/8",10,1500,1400,,,\n"BM_A/64",10,9000,8900,,,\n',
+        "Benchmark  Time(ns)  CPU(ns) Iterations\n---\nBM_A/8  1500  1400  10\nBM_A/64  9000  8900  10\n",
+        "BM_A/8  1500 ns  1400 ns  10\nBM_A/64  9.00 us  8.90 us  10\n",
+        "Benchmark 1: a 8\n  Time (mean \u00b1 \u03c3):  1.5 \u00b5s \u00b1 0.1 \u00b5s\n\n"
+        "Benchmark 2: a 16\n  Time (mean \u00b1 \u03c3):  0.1 ms \u00b1 0.1 ms\n  Range: 0 ms\n\n"
+        "  Warning: Ignoring non-zero exit code.\n\nBenchmark #3: a 64\n  Time (abs \u2261):  0.009 ms\n",
+    ],
+)
+def test_older_and_printed_reports_of_harnesses(table, text):
+    read = table(text)
+    assert (read["arg1"], read["time"]) == ([8, 64], [1.5e-6, 9e-6])
+
+
+def test_memory_from_steps_that_sacct_cut_short(table):
+    text = """\
+JobID           JobName  AllocCPUS     MaxRSS  AllocGRES
+------------ ---------- ---------- ---------- ----------
+12345678_10         sim          4                 gpu:2
+12345678_10+      batch          4      2048K      gpu:2
+12345678_11         sim          8                 gpu:4
+12345678_11+      batch          8 123456789+      gpu:4
+12345678_11+     extern          8       100K      gpu:4
+"""
+    assert table(text, target="MaxRSS") == {"job_name": ["sim"], "cpus": [4], "gpus": [2], "time": [2]}

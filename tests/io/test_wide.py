@@ -36,7 +36,7 @@ def test_the_cells_hold_what_the_file_or_the_setting_says(load, text, unit, quan
         "## Efficiency\n" + HEADER + "|a|1|0.9|0.8|\n",
         "## Results (GFLOPS)\n" + HEADER + FALLING,
         "GFLOPS follow from these times.\n" + HEADER + "|a|10|9|8|\n",
-        "nodes,evals_sec\n1,12.2\n2,23.7\n4,40.4\n",
+        "nodes,walks_sec\n1,12.2\n2,23.7\n4,40.4\n",
     ],
 )
 def test_numbers_that_do_not_behave_as_their_name_says_need_a_unit(load, text):
@@ -71,7 +71,7 @@ def test_a_title_or_a_label_says_which_cells_are_times_and_in_what_unit(table, t
 def test_numbers_in_the_names_of_versions_count_nothing(table, names):
     text = "n,block,{} (s),{} (s)\n5,8,4.5,2.5\n6,8,5.5,3.5\n".format(*names)
     with pytest.raises(UserError, match=r"data\.across"):
-        table(text)
+        table("n,naive (s),{} (s),{} (s)\n5,9.5,4.5,2.5\n6,9.9,5.5,3.5\n".format(*names))
     assert table(text, across="version") == {
         "n": [5, 5, 6, 6],
         "block": [8] * 4,
@@ -88,3 +88,14 @@ def test_versions_may_hold_rates(load):
     measurements = load("n,MKL (GFLOPS),BLIS (GFLOPS)\n5,12.5,11.5\n", across="library")
     assert measurements.quantity == Quantity("rate", "GFLOPS")
     assert measurements.frame[["library", "time"]].to_numpy().tolist() == [["MKL", 12.5], ["BLIS", 11.5]]
+
+
+@pytest.mark.parametrize(("stem", "numbers"), [("gpu", [1, 2]), ("fp", [32, 64])])
+def test_times_whose_names_differ_only_in_a_number_need_no_setting(table, stem, numbers):
+    text = f"n,{stem}{numbers[0]} (s),{stem}{numbers[1]} (s)\n5,4.5,2.5\n"
+    assert table(text) == {"n": [5, 5], stem: numbers, "time": [4.5, 2.5]}
+
+
+def test_rows_of_numbered_runs_are_repetitions(table):
+    text = "threads,1,2\nRun 1,8.5,4.5\nRun 2,8.7,4.3\nMittel,8.6,4.4\n"
+    assert table(text) == {"threads": [1, 2, 1, 2], "time": [8.5, 4.5, 8.7, 4.3]}

@@ -1,5 +1,7 @@
 """Columns that only keep track of the runs: dates, remarks, identifiers and repetition numbers."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -13,6 +15,7 @@ _COUNTER_WORDS = vocabulary(
 _MAYBE_COUNTER_WORDS = vocabulary(
     "trial trials iteration iter sample round test experiment exp measurement runs reps repetitions try i"
 )
+_NUMBERED_RUN = re.compile(r"(?i)(run|rep|repetition|trial|attempt|lauf|messung|essai|ejecución)[ _#]*\d+")
 _COUNTER_FILLER = vocabulary("no nr num number n job random level")
 
 
@@ -28,6 +31,9 @@ def bookkeeping_reason(name: str, column: pd.Series) -> str | None:
 def label_reason(name: str, frame: pd.DataFrame, others: list[str]) -> str | None:
     """A column with a new value in every row is only a label, if other inputs can explain the time."""
     column = frame[name]
+    if others and name == "unnamed 1" and column.dtype.kind == "f" and column.is_unique:
+        is_index = set(column[column > 1] % 2) == {0, 1}  # of a DataFrame that was filtered or sorted
+        return "a row or repetition number" if is_index else None
     if not others or len(frame) < 8 or not column.is_unique or guess_roles([name]) or len(name) == 1:
         return None
     if column.dtype.kind != "f":
@@ -42,6 +48,8 @@ def label_reason(name: str, frame: pd.DataFrame, others: list[str]) -> str | Non
 def _is_counter(name: str, column: pd.Series) -> bool:
     parts = {word for word in words(name) if not word.isdigit()} - _COUNTER_FILLER
     numeric = column.dtype.kind == "f"
+    if not numeric and all(_NUMBERED_RUN.fullmatch(str(cell)) for cell in column.iloc[:100]):
+        return True
     if not parts:
         return name.casefold().rstrip(".") in ("#", "no", "nr") or (numeric and words(name) == ["job"])
     if not parts <= _COUNTER_WORDS | _MAYBE_COUNTER_WORDS:

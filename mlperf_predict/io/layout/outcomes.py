@@ -13,20 +13,22 @@ TIMED_OUT = "the run was stopped at its time limit (TIMEOUT)"
 _STOPPED = r"timed?.?out|time.?limit"
 _FAILED = (
     r"fail|error|cancel|abort|kill|crash|oom|out.of.mem|invalid|segfault|skip|incomplete|running|pending|dnf"
-    r"|preempt|node.fail|unsuccessful|wrong|incorrect|mismatch|not.(ok|pass|valid|correct|converged)"
+    r"|non-zero|preempt|node.fail|unsuccessful|wrong|incorrect|mismatch|not.(ok|pass|valid|correct|converged)"
 )
-_YES, _NO = r"(true|yes|y|1)$", r"(false|no|n|0|[\u2717\u2718\u274c])$"
+_YES, _NO = r"(true|yes|y|1)$", r"(false|no|non|nein|n|0|[\u2717\u2718\u274c])$"
 _NEVER = "(?!)"
+_CHECK = r"result|check|validation|verification|equal|identical"
+_SUCCESS = (
+    r"(results?|output|checksum|tests?|checks?|verif(y|ied|ication)|validation)?(is)?"
+    r"(success(ful)?|succeeded|ok|pass(ed)?|valid(ated)?|completed|finished|verified|correct([oa]|ness)?"
+    r"|korrekt|erfolgreich|converged|match(es)?(ref\w*|serial|expected)?)"
+)
 # The names of columns that say how a run ended: the values that mean a time-out, and those of failure.
 _OUTCOMES = {
     r"(run|job|exit)?(status|state|outcome)": (_STOPPED, f"{_FAILED}|false$"),
-    r"result|check|validation|verification": (_STOPPED, f"{_FAILED}|false$|[\u2717\u2718\u274c]"),
+    _CHECK: (_STOPPED, f"{_FAILED}|false$|[\u2717\u2718\u274c]"),
     r"(exit|return|ret|error)(code|status)|exit|rc": (_STOPPED, f"{_FAILED}|-?[1-9]|0:[1-9]"),
-    r"(is|results?|output|checksum|tests?|checks?|verify|verification|validation)?(success|successful|succeeded|ok|pass|passed|valid|validated|completed"
-    r"|finished|verified|correct|correctness|converged|match(es)?(ref\w*|serial|expected)?)": (
-        _STOPPED,
-        f"{_FAILED}|{_NO}",
-    ),
+    _SUCCESS: (_STOPPED, f"{_FAILED}|{_NO}"),
     r"(is)?(failed|cancell?ed|crashed|wrong|incorrect)": (_STOPPED, _YES),
     r"(is)?timedout": (_YES, _NEVER),
     r"timeout": (r"(true|yes)$", _NEVER),
@@ -34,7 +36,7 @@ _OUTCOMES = {
     r"n?(um)?(errors|mismatches)": (_NEVER, _NEVER),
 }
 # These are as often settings or other results, unless a value says otherwise.
-_DOUBTFUL = ("state", "result", "check", "timeout", "error", "pass", "match", "matches")
+_DOUBTFUL = ("state", "result", "check", "timeout", "error", "pass", "match", "matches", "equal", "identical")
 _ZERO_IS_SUCCESS = r"status|n?(um)?(errors|mismatches)"  # where most rows hold 0
 
 
@@ -51,7 +53,7 @@ def sort_by_outcome(table: RawTable, settings: ReadSettings) -> None:
         cells = np.array([as_text(cell) for cell in distinct], dtype=object)
         if re.fullmatch(_ZERO_IS_SUCCESS, key) and 2 * (cells == "0")[codes].sum() > len(codes):
             patterns = (_STOPPED, r"-?[1-9]")
-        elif key in ("validation", "verification") and 2 * (cells == "1")[codes].sum() > len(codes):
+        elif re.fullmatch(_CHECK, key) and 2 * np.isin(cells, ["1", "yes"])[codes].sum() > len(codes):
             patterns = (_STOPPED, _NO)
         elif key in _DOUBTFUL and sum(map(str.isdigit, cells)) > 2:
             continue  # a count

@@ -47,10 +47,11 @@ _STATISTIC_WORDS = (
 )
 # What `collect` adds with `profile: mpi`, for a table that has lost its record.
 _PROFILE_COLUMNS = {"comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_memory"}
-_SERIAL_WORDS = vocabulary("serial sequential seq secuencial seriell baseline")
+_SERIAL_WORDS = vocabulary("serial sequential seq secuencial sequentiel séquentiel seriell baseline")
 _TEXTBOOK_SERIAL = re.compile(r"T_?[1s]|T\((?:[nN], ?)?1\)")
 _ITERATION_WORDS = vocabulary(
-    "iterations iteration iters iter niter niters its nits restarts retries newton cg taken needed converge"
+    "iterations iteration iters iter niter niters its nits restarts retries newton cg taken needed converge "
+    "iterationen iteraciones itérations iterações итерации"
 )
 
 
@@ -107,6 +108,10 @@ def _by_numbers(
             )
             if is_count and follows and not is_size:
                 reasons.setdefault(name, "a result of the run")
+    for name in later:
+        before = [each for each in leading[: columns.index(name)] if each != name and each not in reasons]
+        if name in leading and _came_out_of_a_grid(name, frame, before):
+            reasons[name] = "a result of the run"
     for pair in combinations(later[:20], 2):
         if np.allclose(frame[pair[0]] + frame[pair[1]], frame[TIME], rtol=1e-3, atol=0):
             reasons |= dict.fromkeys(pair, "a part of the time")
@@ -204,6 +209,21 @@ def _is_outcome(name: str, frame: pd.DataFrame, inputs: list[str], among_unnamed
     with_time = [unexplained(frame[name] * frame[TIME] ** power, frame, inputs) for power in (1, -1)]
     is_explained = unexplained(frame[name], frame, inputs) < 0.4 * scatter or min(with_time) < 0.01 * scatter
     return len(frame) > len(inputs) + 1 and (scatter < 0.05 or is_explained)
+
+
+def _came_out_of_a_grid(name: str, frame: pd.DataFrame, grid: list[str]) -> bool:
+    """Uneven numbers, one for each point of a grid. A size would follow one input, or a power law of them."""
+    if (
+        len(grid) < 2
+        or len(name) == 1
+        or "size" in words(name)
+        or not _looks_measured(name, frame[name], True)
+    ):
+        return False
+    is_grid = all(has_levels(frame[each]) for each in grid)
+    follows_all = not _varies_alone(name, frame, grid) and all(_varies_alone(name, frame, [x]) for x in grid)
+    scatter = unexplained(frame[name], frame, grid)
+    return is_grid and follows_all and 0.005 < scatter < 0.5 * unexplained(frame[name], frame, [])
 
 
 def _varies_alone(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:

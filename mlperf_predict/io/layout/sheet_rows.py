@@ -11,14 +11,16 @@ from mlperf_predict.table.names import is_timing
 
 _SUMMARY = re.compile(
     r"(?:[\w .-]{1,30} )?"
-    r"(?:(?P<plain>(?:sub-?)?totals?|gesamt|summe|speed.?ups?|efficiency|geo.?mean|std\.? ?dev|deviation)"
+    r"(?:(?P<plain>(?:sub-?)?total[es]?|gesamt|summe|итого|всего|[合总]计"
+    r"|speed.?ups?|efficiency|geo.?mean|std\.? ?dev|deviation)"
     r"|sum|mean|average|avg|median|min(?:imum)?|max(?:imum)?|best|worst|overall|all|std|sd"
-    r"|m[eé]dia|promedio|moyenne|mittelwert|durchschnitt|s[ou]mm?[ae])"
+    r"|m[eé]dia|promedio|moyenne|mittel(?:wert)?|среднее|平均值?|durchschnitt|s[ou]mm?[ae])"
     r"(?: ?[(\[].*| \w+ ?\w*)?[.:]?",
     re.IGNORECASE,
 )
 _BASELINE = re.compile(
-    r"(?i)\b(seq\w*|secuencial|serial|seriell|single|base(line)?|ref(erence)?|cpu|(no|without).(mpi|o(pen)?mp))\b"
+    r"(?i)\b(s[eé]q\w*|sec(uencial)?|seri(al|ell?|e)|посл\w*|串行|single|scalar|naive|orig(inal)?|base(line)?"
+    r"|ref(erence)?|cpu|(no|without).(mpi|o(pen)?mp))\b"
 )
 _DITTO = ('"', "''", "\u3003", "\u201d", "^", "ditto")
 _MOST_ROWS = 10_000  # longer tables are written by programs
@@ -44,6 +46,8 @@ def skip_other_rows(table: RawTable) -> None:
                 is_numeric or _sums_up(at, cells, marked, column, bool(summaries[cell]["plain"]))
             ):
                 reasons[at] = f"{cell!r} sums up other rows"
+    if _ends_with_sums(cells):
+        reasons.setdefault(len(cells) - 1, "it sums up the other rows")
     table.skipped += [(frame.index[at], reason) for at, reason in reasons.items()]
     table.frame = frame[~np.isin(np.arange(len(frame)), list(reasons))] if reasons else frame
 
@@ -71,9 +75,22 @@ def fill_down_labels(table: RawTable) -> None:
         beside = table.frame.iloc[:, at + 1 if is_leading and at + 1 < table.frame.shape[1] else 0].to_numpy()
         comes_again = (pd.Series(filled.cumsum()).groupby(beside).nunique() > 1).any()
         starts_afresh = len(labels) > 1 and np.array_equal(beside == beside[0], filled)
-        if (is_leading or starts_afresh) if looks_numeric(labels[0]) or len(labels) == 1 else comes_again:
+        if looks_numeric(labels[0]) or len(labels) == 1:
+            heads_blocks = is_leading or starts_afresh
+        else:
+            heads_blocks = comes_again or (at == 0 and (sizes > 1).all())
+        if heads_blocks:
             table.frame[name], outer = column.where(filled).ffill(), filled
             table.notes.append(f"Each {name} holds for the empty cells below it.")
+
+
+def _ends_with_sums(cells: np.ndarray) -> bool:
+    """In any language: a label of its own, and nothing but the exact sums of the numbers above."""
+    if len(cells) < 4 or not cells.size or looks_numeric(cells[-1, 0]) or cells[-1, 0] in cells[:-1, 0]:
+        return False
+    columns = [[*map(number_in, column)] for column in cells.T if looks_numeric(column[-1])]
+    are_sums = (np.isclose(sum(above), last, rtol=1e-9, atol=0) for *above, last in columns)
+    return any(value % 1 for column in columns for value in column) and all(are_sums)
 
 
 def _sums_up(at: int, cells: np.ndarray, marked: np.ndarray, labels: np.ndarray, is_plain: bool) -> bool:

@@ -44,6 +44,7 @@ _LETTER, _BARE_MEDIAN, _BY_CELLS = range(9, 12)
 _WHOLE_RUN_WORDS = vocabulary(
     "total overall wall clock real run exec execution taken measured in of to solution t"
 )
+_DEVICE_WORDS = vocabulary("gpu cuda hip opencl ocl sycl openacc metal vulkan fpga tpu npu device")
 LIMIT_WORDS = vocabulary("req requested reserved allocated allotted")
 # No run took that long: `ideal time`, `time (%)`, `node-hours`, `steps per time`, `queue_time`.
 _NO_RUN_TIME = re.compile(
@@ -88,6 +89,8 @@ def choose_time(table: TypedTable) -> str:
     tied = [name for name in numeric if numeric[name] == numeric[best]]
     if numeric[best] == _BARE:
         tied += [name for name in plain if _may_differ_in_kind(best, name, table)]
+    elif says(best, _DEVICE_WORDS):  # beside which `cpu` is another version, and no clock
+        tied = [name for name in numeric if name in tied or (numeric[best] > _WALL and "cpu" in words(name))]
     if len({tuple(word for word in words(name) if word not in SECONDS) for name in tied}) > 1:
         raise UserError(
             f"several columns hold times ({', '.join(tied)}). Choose one with data.target; if each is that "

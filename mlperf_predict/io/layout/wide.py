@@ -73,7 +73,8 @@ def unpivot(table: RawTable, settings: ReadSettings) -> None:
         **{axis: pd.array(list(values.values()) * len(kept), dtype=TEXT), target: pd.array(times, dtype=TEXT)}
     )
     table.target = target
-    table.left_out |= {name: "another result" for name in list(kept)[1:] if _looks_measured(kept[name])}
+    results = [name for name in list(kept)[1:] if _looks_measured(kept[name])]
+    table.left_out |= dict.fromkeys(results, "another result")
     table.notes.append(
         f"The columns {next(iter(values))!r} to {list(values)[-1]!r} hold the {target}, one for each {axis}."
     )
@@ -211,7 +212,9 @@ def _numbered_columns(frame: pd.DataFrame, settings: ReadSettings) -> tuple[str,
         label = last[::-1].replace(re.findall(_NUMBER, last)[-1][::-1], " ", 1)[::-1]
         is_result = is_speedup(label) or says(label, SPREAD_WORDS) or (is_rate(label) and has_times)
         is_percentile = set(values.values()) <= {"25", "50", "75", "90", "95", "99", "99.9"}
-        if len(values) > 1 and not (is_result or is_percentile or _are_names(values, settings.across)):
+        has_rival = any(_rank_is_part(name) for name in frame if name not in values)
+        are_names = (settings.across or has_rival) and _are_names(values, settings.across)
+        if len(values) > 1 and not (is_result or is_percentile or are_names):
             axis = settings.across or _axis(label, values, frame.iloc[:, 0])
             found += [(axis, values)] if axis else []
     if len(found) > 1:
@@ -222,6 +225,10 @@ def _numbered_columns(frame: pd.DataFrame, settings: ReadSettings) -> tuple[str,
     return found[0] if found else None
 
 
+def _rank_is_part(name: str) -> bool:
+    return is_timing(name) and not says(name, AVERAGE_WORDS | SPREAD_WORDS)
+
+
 def _telling_words(text: str) -> list[str]:
     return [word for word in words(text) if word not in _FILLER_WORDS and word not in SECONDS]
 
@@ -230,7 +237,7 @@ def _are_names(values: dict[str, str], across: str | None) -> bool:
     """Whether the numbers are parts of names, as in `v1`, `phase 2` and `fp32`, and count nothing."""
     name, number = next(iter(values.items()))
     lead = name.partition(number)[0]
-    if not (before := _telling_words(lead)) or "=" in lead or guess_roles(before[-1:]):
+    if not (before := _telling_words(lead)) or "=" in lead or guess_roles([before[-1], before[-1] + "s"]):
         return False
     numbers = [*map(number_in, values.values())]
     is_listed = numbers[0] <= 1 and all(np.diff(numbers[1:] if numbers[0] == 0 else numbers) == 1)
@@ -292,6 +299,8 @@ def _looks_chosen(column: pd.Series) -> bool:
 def _looks_measured(column: pd.Series) -> bool:
     """Fractions that never repeat, such as a serial time or a mean beside the other times; or ratios."""
     cells = column.map(as_text)
-    if cells.str.fullmatch(r"\d+[.,]\d+ ?[x\u00d7]").all():
+    if cells.str.fullmatch(r"\d+[.,]\d+ ?[x\u00d7]").all() or (
+        cells.is_unique and is_timing(str(column.name))
+    ):
         return True
     return len(cells) > 2 and cells.is_unique and cells.str.fullmatch(r"\d+[.,]\d*[1-9]\d*").mean() > 0.7

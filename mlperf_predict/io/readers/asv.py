@@ -1,4 +1,4 @@
-"""A results file of airspeed velocity, in format 2."""
+"""A results file of airspeed velocity, in format 1 or 2."""
 
 from itertools import product
 
@@ -19,12 +19,15 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
     with expecting("asv output"):
         common = {name: (document | document.get("params", {})).get(name) for name in _DETAILS}
         for number, (benchmark, values) in enumerate(document["results"].items(), start=1):
-            entry = dict(zip(document["result_columns"], values, strict=False))
+            if "result_columns" in document:
+                values = dict(zip(document["result_columns"], values, strict=False))
+            entry = values if isinstance(values, dict) else {"result": values}
             if not benchmark.rpartition(".")[2].casefold().startswith("time") or entry["result"] is None:
                 skipped.append((number, f"{benchmark} gave no time"))
                 continue
             # The parameters are written as Python would print them.
-            for time, point in zip(entry["result"], product(*entry.get("params", [])), strict=True):
+            times = entry["result"] if isinstance(entry["result"], list) else [entry["result"]]
+            for time, point in zip(times, product(*entry.get("params", [])), strict=True):
                 given = {f"param{at}": value.strip("'") for at, value in enumerate(point, start=1)}
                 rows.append((number, {"benchmark": benchmark, **common, **given, TIME: time}))
     frame = frame_of(rows, names=("benchmark", *_DETAILS))

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import dropwhile, islice, pairwise
 
 import pandas as pd
 import pyarrow as pa
@@ -35,6 +35,7 @@ _ALIGNED: dict[str, Callable[[str], list[str]]] = {
     "wide gaps between names": lambda line: (_ANY_GAP if line[-1].isdigit() else _WIDE_GAP).split(line),
     "one column": lambda line: [line],
 }
+_BY_POSITION = "positions"
 _SAMPLE_CHARACTERS = 200_000
 
 
@@ -52,7 +53,7 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         return read_table(table, tables, "|")
     splits = {
         delimiter: list(islice(_split(sample, delimiter), HEAD_ROWS))
-        for delimiter in (*(each for each in _DELIMITERS if each in sample), *_ALIGNED)
+        for delimiter in (*(each for each in _DELIMITERS if each in sample), *_ALIGNED, _BY_POSITION)
     }
     delimiter = max(splits, key=lambda each: _fit(splits[each], each, settings))
     if delimiter in _DELIMITERS and len(source.text) > _SAMPLE_CHARACTERS:
@@ -64,7 +65,7 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
                 return under_header(tables[0].first, body, delimiter)
     rows = list(_split(source.text, delimiter))
     tables = find_tables(rows, settings)
-    may_be_log = delimiter in (*_ALIGNED, "|")
+    may_be_log = delimiter not in ("\t", ";", ",")
     try:
         table = choose_table(tables, settings)
     except UserError as error:
@@ -72,7 +73,8 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
             f"{error}" + "\nIf the file is a program's log, set data.pattern." * (may_be_log or not tables)
         ) from None
     is_vouched_for = settings.table is not None or settings.columns
-    if may_be_log and not is_vouched_for and (_is_log(rows, table) or _is_breakdown(table)):
+    is_log = _is_progress(rows, table) or (may_be_log and (_is_log(rows, table) or _is_breakdown(table)))
+    if is_log and not is_vouched_for:
         raise _log_error(table, tables)
     return replace(read_table(table, tables, delimiter), may_be_log=may_be_log)
 
@@ -92,6 +94,16 @@ def _is_breakdown(table: Table) -> bool:
     return (
         has_shares and not guess_roles(names) and not any(looks_numeric(row.cells[0]) for row in table.rows)
     )
+
+
+def _is_progress(rows: list[Row], table: Table) -> bool:
+    """The steps of one run, between the lines that its program printed before and after them."""
+    names = table.first.header.names
+    if guess_roles(names) or not re.fullmatch(r"(?i)it(er\w*)?|(time.?)?step|epoch|cycle", names[0]):
+        return False
+    steps = [row.cells[0] for row in table.rows if row.cells[0].isdecimal()]
+    prose = [row for row in rows if not COMMENT.match(row.cells[0]) and len(row.cells) != len(names)]
+    return len(steps) == len(set(steps)) > 1 and len(prose) > 1
 
 
 def _is_log(rows: list[Row], table: Table) -> bool:
@@ -121,8 +133,11 @@ def _split(text: str, delimiter: str) -> Iterator[Row]:
     """The rows that hold anything."""
     if delimiter in _ALIGNED:
         for line, content in enumerate(text.split("\n"), start=1):
-            if stripped := re.sub(r"^#\s+(?!of )", "#", content.strip()):
+            if stripped := re.sub(r"^(?:[#%]|//)\s+(?!of )", "#", content.strip()):
                 yield Row(line, _ALIGNED[delimiter](stripped))
+        return
+    if delimiter == _BY_POSITION:
+        yield from _split_by_position(text)
         return
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     line = 1
@@ -136,6 +151,20 @@ def _split(text: str, delimiter: str) -> Iterator[Row]:
     except csv.Error as error:
         if len(text) != _SAMPLE_CHARACTERS:
             raise NoMeasurementsError(f"line {line} is not valid CSV ({error}). Mend it.") from error
+
+
+def _split_by_position(text: str) -> list[Row]:
+    """As pandas and R print a table, whose first cells may be blank. Nothing unless all else is filled."""
+    lines = {line: content for line, content in enumerate(text.split("\n"), start=1) if content.strip()}
+    used = {
+        at for content in islice(lines.values(), HEAD_ROWS) for at, mark in enumerate(content) if mark != " "
+    }
+    spans = list(pairwise([*sorted(at for at in used if not {at - 1} & used), None]))
+    rows = [Row(line, [content[a:b].strip() for a, b in spans]) for line, content in lines.items()]
+    is_even = all(
+        all(dropwhile("".__eq__, row.cells)) and any(map(looks_numeric, row.cells)) for row in rows[1:]
+    )
+    return rows if len(spans) > 1 and is_even else []
 
 
 def _fit(rows: list[Row], delimiter: str, settings: ReadSettings) -> tuple[bool, bool, int, int]:
@@ -152,7 +181,7 @@ def _fit(rows: list[Row], delimiter: str, settings: ReadSettings) -> tuple[bool,
     if delimiter == "one column" and header and "," in header.names[0] and "," in data[0][0]:
         named = False  # two columns of whole numbers, not one with decimal commas
     numbers = sum(looks_numeric(cell) for cells in data for cell in cells)
-    return named, True, even_rows if delimiter in _ALIGNED else len(data), numbers
+    return named, True, len(data) if delimiter in _DELIMITERS else even_rows, numbers
 
 
 def _regular_body(text: str, delimiter: str, after: int, width: int) -> pd.DataFrame | None:

@@ -19,19 +19,23 @@ _ARGUMENT = re.compile(r"(?:([^:]+):)?(-?\d+(?:\.\d+)?[kMG]?)")
 _COUNTS = ("iterations", "bytes_per_second", "items_per_second")
 _RESULTS = ("real_time", "cpu_time", *_COUNTS, TIME)
 _OWN = re.compile(r".*_index|repetitions|threads|.*_coefficient|rms")
-_CONSOLE_HEADER = re.compile(r"(?m)^Benchmark +Time +CPU +Iterations")
+_CONSOLE_HEADER = re.compile(
+    r"(?m)^Benchmark +Time\S* +CPU\S* +Iterations|^BM_\S+ +\S+ [num]?s +\S+ [num]?s +\d"
+)
 _CONSOLE_ROW = re.compile(
-    r"(?P<name>\S.*?) +(?:(?P<real_time>[\d.e+]+) (?P<time_unit>[num]?s) +(?P<cpu_time>[\d.e+]+) [num]?s +"
-    r"(?P<iterations>\d+)|(?:ERROR OCCURRED|SKIPPED): (?P<error_message>.*))"
+    r"(?P<name>\S.*?) +(?:(?P<real_time>[\d.e+]+) (?P<time_unit>[num]?s)? +(?P<cpu_time>[\d.e+]+) [num]?s? +"
+    r"(?P<iterations>\d+)(?!\S)|(?:ERROR OCCURRED|SKIPPED): (?P<error_message>.*))"
 )
 
 
 def recognises(source: Source) -> bool:
     if source.has_keys("benchmarks"):
         return source.has_keys("context") or '"real_time"' in source.head
-    return source.has_header("name iterations real cpu time unit") or bool(
-        _CONSOLE_HEADER.search(source.head)
+    # Early versions wrote nanoseconds, and no unit.
+    is_csv = any(
+        source.has_header(f"name iterations real cpu time {rest}") for rest in ("unit", "items label")
     )
+    return is_csv or bool(_CONSOLE_HEADER.search(source.head))
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:

@@ -14,7 +14,7 @@ from mlperf_predict.table.names import time_unit, words
 from mlperf_predict.table.units import scale
 
 _TITLE = re.compile(r"# ?OSU (.+?)(?: Test| Benchmark)?(?: v?\d[\w.-]*)?$")
-_HEADER = re.compile(r"# ?(?:Size\b.*(?:\(us\)|MB/s)|(?:Avg )?Latency ?\(us\)|Overall ?\(us\))")
+_HEADER = re.compile(r"# ?(?:Size\b.*(?:\(us\)|/s\b)|(?:Avg )?Latency ?\(us\)|Overall ?\(us\))")
 # Names hold spaces and can touch their neighbours, so each is known by how it ends.
 _COLUMN = re.compile(r"MB/s|Messages/s|Iterations|Validation|Errors|(?:Transmit )?Size(?! ?\()|\S.*?\)")
 _COMMAND = re.compile(r"\b(?:mpirun|mpiexec|srun|aprun|ibrun).*?\s(?:-np?|--np|--ntasks)[ =]?(\d+)\s.*osu_")

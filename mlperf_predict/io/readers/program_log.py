@@ -26,7 +26,7 @@ class _Program:
 
 
 _EXIT = r"(?:^Command (?:exited with non-zero status|terminated by signal) (?P<exit_code>\d+)\s+)?"
-_UNITS = {"max_rss": "KiB", "gflops": "GFLOPS", "ns_per_day": "ns/day", "steps_per_s": "steps/s"}
+_UNITS = {"max_rss": "KiB", "gflops": "GFLOPS", "ns_per_day": "ns/day", "timesteps_per_s": "steps/s"}
 _SAME_COMMAND = (
     "Runs of the same command are read as repetitions. If other lines say how they differ, pick those out "
     "with data.pattern."
@@ -50,9 +50,9 @@ PROGRAMS = {
         "Loop time of",
         [
             r"^Loop time of (?P<time>\S+) on (?P<cores>\d+) procs.*? for (?P<steps>[1-9]\d*) steps with "
-            r"(?P<atoms>\d+) atoms(?:\s+Performance: (?:(?P<ns_per_day>\S+) ns/day)?.*?(?P<steps_per_s>\S+) "
-            r"timesteps/s.*)?(?:\s+\S+ CPU use with \d+ MPI tasks x (?P<threads>\d+))?"
-            r"(?:\s+(?P<stage>Minimization) stats)?",
+            r"(?P<atoms>\d+) atoms(?:\s+Performance: (?:(?P<ns_per_day>\S+) ns/day)?.*?"
+            r"(?P<timesteps_per_s>\S+) timesteps/s.*)?"
+            r"(?:\s+\S+ CPU use with \d+ MPI tasks x (?P<threads>\d+))?(?:\s+(?P<stage>Minimization) stats)?",
             r" procs \(\d+ MPI x (?P<threads>\d+) OpenMP\)",
         ],
         ["cores", "steps", "atoms"],
@@ -78,11 +78,19 @@ PROGRAMS = {
         ["steps", "untimed_steps", "atoms", "gpus"],
         r"^GROMACS: +gmx\S* mdrun",
     ),
+    "hyperfine": _Program(
+        "Time (",
+        [
+            r"^Benchmark #?\d+: (?P<command>.*)\s+Time \((?:mean|abs) .*?\): +(?P<time>[\d.]+ \S*s)\b",
+            r"^Warning: Ignoring (?P<status>non-zero) exit code",
+        ],
+        ["command"],
+    ),
     "perf stat": _Program(
         "seconds time elapsed",
         [
             r"^Performance counter stats for '(?P<command>.*)'",
-            r"^(?P<time>[\d.,]+)(?: \+- \S+)? seconds time elapsed",
+            r"^(?P<time>[\d.,]+)(?: +\+- +\S+)? +seconds time elapsed",
         ],
         ["command"],
     ),
@@ -123,7 +131,7 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
     rows: list[tuple[int, dict[str, Any]]] = [*_records(program.patterns, text)]
     columns = {name for pattern in program.patterns for name in LogPattern(pattern).columns}
     commands = [row["command"] for _, row in rows if "command" in row]
-    if len(set(commands)) == 1 < len(commands):
+    if len(rows) > 1 and (len(set(commands)) == 1 or not program.inputs):
         _require_repetitions(program, text)
     for _, row in rows:
         row |= split_command(row["command"], columns) if "command" in row else {}
@@ -147,15 +155,20 @@ def _require_repetitions(program: _Program, text: str) -> None:
     counts: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for found in _ECHOED_COUNT.finditer(re.sub(program.patterns[0], "", text, flags=re.MULTILINE)):
         counts[found["before"] or "", found["after"] or ""].add(found[0])
+    timing = next(pattern for pattern in program.patterns if "<time>" in pattern).removeprefix("^")
     for (before, after), echoes in counts.items():
         if len(echoes) > 1:
             name = re.sub(r"\W", "", before + after)
             count = rf"{before}(?P<{name}>\d+){after}"
-            timing = next(pattern for pattern in program.patterns if "<time>" in pattern).removeprefix("^")
             raise UserError(
                 f"one command ran several times, but {' and '.join(sorted(echoes)[:2])} stand between its "
                 f"runs. Read them apart with \"data.pattern=['{count}', '{timing}']\"."
             )
+    if not program.inputs and _other_lines_with_numbers(program, text):
+        raise NoMeasurementsError(
+            "a log of `time`, whose other lines may say how the runs differ. Pick those out, as in "
+            f"\"data.pattern=['size (?P<size>[0-9]+)', '{timing}']\"."
+        )
 
 
 def read_by_pattern(source: Source, settings: ReadSettings) -> RawTable:
@@ -185,8 +198,8 @@ def _program(source: Source) -> _Program | None:
     text = _bare_text(source)
     for program in marked:
         runs = sum(TIME in record for _, record in _records(program.patterns, text))
-        # Times that name no run are taken only where no other line may say how the runs differ.
-        if runs and (program.inputs or len(_other_lines_with_numbers(program, text)) <= 2 * (runs == 1)):
+        # A single report of `time` may only close a table that the program printed.
+        if runs > 1 or (runs and (program.inputs or len(_other_lines_with_numbers(program, text)) <= 2)):
             return program
     return None
 

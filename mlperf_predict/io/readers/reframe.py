@@ -9,7 +9,7 @@ from mlperf_predict.io.readers.job_log import is_number
 from mlperf_predict.io.readers.raw_table import RawTable, as_text, frame_of
 from mlperf_predict.io.readers.source import Source
 
-_OLD_LINE = re.compile(r"(?m)^[^|\n]*\|reframe [^|\n]*\|.*\|ref=")
+_OLD_LINE = re.compile(r"(?m)^[^|\n]*\|reframe \d[^|\n]*\|.*\|ref=")
 _INFO = re.compile(
     r"(?P<test>[^\s%]+)"
     r"(?:.* (?:@|on )(?P<system>[^\s:]+):(?P<partition>[^\s+]+)(?:\+| using )(?P<environ>\S+))?"
@@ -66,7 +66,8 @@ def _old_records(source: Source) -> Iterator[tuple[int, Record]]:
         if (figure := max((at for at in pairs if at < reference), default=None)) is not None:
             name, value = pairs.pop(figure)
             unit = next((cell for cell in cells[figure:] if "=" not in cell), "")
-            yield line, dict(pairs.values()) | {"info": info, "pvar": name, "pval": value, "punit": unit}
+            record = dict(pairs.values()) | ({"result": "fail"} if "fail" in cells else {})
+            yield line, record | {"info": info, "pvar": name, "pval": value, "punit": unit}
 
 
 def _inputs(record: Record) -> Record:

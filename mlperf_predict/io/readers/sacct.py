@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+import numpy as np
+
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.parsing.cells import clock_seconds
 from mlperf_predict.io.read_settings import ReadSettings
@@ -29,7 +31,7 @@ _COUNTS = {
     "nodes": ("nnodes", "allocnodes", "node=", "reqnodes"),
     "cpus": ("ncpus", "alloccpus", "cpu=", "reqcpus"),
     "tasks": ("ntasks",),
-    "gpus": ("gres/gpu=",),
+    "gpus": ("gres/gpu=", "gpu="),
 }
 _LABELS = {"job_name": "jobname", "cluster": "cluster", "partition": "partition"}
 # Slurm measures these on a job's steps, for the largest task of each.
@@ -98,11 +100,12 @@ def _jobs_and_steps(records: list[tuple[int, Record]]) -> tuple[list[_Run], list
         kind = _kind(record, has_steps)
         run = _Run(line, _row(record) | {"record": kind}, _failure(record))
         key, part = _JOB_ID.match(record.get("jobid", record.get("jobidraw", ""))).groups()  # type: ignore[union-attr]
-        job = latest.get(key)
+        # A step whose JobID was cut short belongs to the job above it.
+        job = jobs[-1] if jobs and kind != "job" and key.endswith("+") else latest.get(key)
         if kind != "job":
             steps += [run] * (kind == "step")
             for name in run.row.keys() & _PEAKS.values() if job else []:
-                job.row[name] = max(job.row.get(name, 0), run.row[name])  # type: ignore[union-attr]
+                job.row[name] = np.maximum(job.row.get(name, 0), run.row[name])  # type: ignore[union-attr]
         elif job and part and int(part):
             _add_part(job, run)
         else:
@@ -118,6 +121,8 @@ def _jobs_and_steps(records: list[tuple[int, Record]]) -> tuple[list[_Run], list
 def _add_part(job: _Run, part: _Run) -> None:
     """The parts of a heterogeneous job run side by side."""
     job.row |= {name: job.row.get(name, 0) + part.row[name] for name in _COUNTS if name in part.row}
+    if models := {run.row["gpu_type"] for run in (job, part) if "gpu_type" in run.row}:
+        job.row["gpu_type"] = "+".join(sorted(models))
     job.row = part.row | job.row | {TIME: max(job.row[TIME] or 0, part.row[TIME] or 0)}
     job.failure = job.failure or part.failure
 
@@ -126,12 +131,16 @@ def _notes(records: list[tuple[int, Record]], has_steps: bool, settings: ReadSet
     notes = []
     if has_steps and not match("record", settings.where):
         notes.append("Whole jobs are read. For the srun steps inside them, set data.where.record=step.")
+    if records and all("." in record.get("jobid", "") for _, record in records):
+        notes.append("It holds steps alone. Export it again with the jobs' own lines, which count the nodes.")
     if records and "state" not in records[0][1]:
         notes.append("The export has no State column, so timed-out and cancelled jobs may be among the rows.")
     if any(record.get("jobname", "").endswith("+") for _, record in records):
         notes.append("sacct cut some job names short, so different ones may be pooled. Export with -P.")
     if peak := match(settings.target, _PEAKS.values()):
         notes.append(f"A job's {peak} is the largest of its steps', and that of one task, not of a node.")
+        if any(record.get("state", "").startswith("OUT_OF_ME") for _, record in records):
+            notes.append("Jobs that ran out of memory are skipped, so answers near them may be too low.")
         if not any(record.get(peak.casefold()) for _, record in records):
             raise UserError(f"no row has a {peak}. Export it again with {peak} in --format, and without -X.")
     return notes
@@ -167,7 +176,8 @@ def _records(
         raise UserError(
             "sacct output without a header. Name its fields in order: data.columns=[JobID,Elapsed,...]."
         )
-    if not {"elapsed", "elapsedraw"} & set(names) and not {"start", "end"} <= set(names):
+    is_timed = {"elapsed", "elapsedraw"} & set(names) or {"start", "end"} <= set(names)
+    if not is_timed and not match(settings.target, _UNITS):
         raise UserError("this sacct export has no Elapsed field. Export it again with Elapsed in --format.")
     spans: list[tuple[int, int]] = []
     for line, text in enumerate(source.text.split("\n")[start:], start=start + 1):
@@ -222,17 +232,18 @@ def _failure(record: Record) -> str | None:
 
 def _row(record: Record) -> dict[str, Any]:
     resources = record.get("alloctres") or record.get("reqtres", "")
-    fields = record | dict(re.findall(r"([^,=]+=)([^,]*)", resources))
+    generic = record.get("allocgres", "")  # before Slurm 20.11, as in gpu:2 or gpu:k80:2
+    fields = record | dict(re.findall(r"([^,=]+=)([^,]*)", f"{generic.replace(':', '=')},{resources}"))
     row: dict[str, Any] = {name: record[field] for name, field in _LABELS.items() if field in record}
     for name, sources in _COUNTS.items():
         counts = (_amount(fields.get(field, "")) for field in sources)
         if (count := next((count for count in counts if count is not None), None)) is not None:
             row[name] = round(count)
-    if models := dict(re.findall(r"gpu:([^,=:]+)[=:](\d{1,9})", resources or record.get("allocgres", ""))):
+    if models := dict(re.findall(r"gpu:([^,=:]+)[=:](\d{1,9})", resources or generic)):
         row |= {"gpus": row.get("gpus", sum(map(int, models.values()))), "gpu_type": "+".join(sorted(models))}
     for field, name in _PEAKS.items():
-        if size := _amount(record.get(field, "")):
-            row[name] = size / 2**20
+        if size := np.nan if record.get(field, "").endswith("+") else _amount(record.get(field, "")):
+            row[name] = size / 2**20  # unknown if it was cut short, and then so is its job's
     if "consumedenergy" in record:
         row["consumedenergy"] = _amount(record["consumedenergy"], base=1000)
     used = {*_LABELS.values(), *_PEAKS, *(field for sources in _COUNTS.values() for field in sources)}

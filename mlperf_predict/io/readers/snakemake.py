@@ -17,7 +17,7 @@ _NO_INPUTS = (*_UNITS, "s", "h:m:s", "cpu_time", "jobid", "resources", "input_si
 
 def recognises(source: Source) -> bool:
     names = set(re.split(r'[\s,;|"{]+', source.head[:5000].casefold()))
-    return {"s", "h:m:s"} <= names
+    return {"s", "h:m:s"} <= names or {"s", "max_rss", "mean_load"} <= names
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:

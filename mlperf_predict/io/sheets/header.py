@@ -14,6 +14,7 @@ from mlperf_predict.table.units import SECONDS, SIZE
 
 HEAD_ROWS = 200  # the header is among these
 RULE = re.compile(r"[-=+:_*#| ]{3,}")
+_FACT = re.compile(r"(?:[#%]|//) ?\w+ ?(?:: ?|= ?)\S+")  # a comment such as `# mesh: fine`
 _FULL_WIDTH = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
 
 
@@ -60,6 +61,7 @@ def find_header(rows: list[Row], settings: ReadSettings) -> Header | None:
         if filled[at] >= min(2, width)
         and not (at and filled[at - 1] >= width and not numeric[at - 1] and is_units(row.cells))
         and (not numeric[at] or heads_a_wide_table(row.cells))
+        and not _FACT.fullmatch(" ".join(row.cells))
     ]
     at = max(candidates, key=merit, default=None)
     if settings.columns:
