@@ -46,7 +46,7 @@ def skip_other_rows(table: RawTable) -> None:
                 is_numeric or _sums_up(at, cells, marked, column, bool(summaries[cell]["plain"]))
             ):
                 reasons[at] = f"{cell!r} sums up other rows"
-    if _ends_with_sums(cells):
+    if ends_with_sums(cells):
         reasons.setdefault(len(cells) - 1, "it sums up the other rows")
     table.skipped += [(frame.index[at], reason) for at, reason in reasons.items()]
     table.frame = frame[~np.isin(np.arange(len(frame)), list(reasons))] if reasons else frame
@@ -78,13 +78,13 @@ def fill_down_labels(table: RawTable) -> None:
         if looks_numeric(labels[0]) or len(labels) == 1:
             heads_blocks = is_leading or starts_afresh
         else:
-            heads_blocks = comes_again or (at == 0 and (sizes > 1).all())
+            heads_blocks = comes_again or (at == 0 and int(sizes.min()) > 1)
         if heads_blocks:
             table.frame[name], outer = column.where(filled).ffill(), filled
             table.notes.append(f"Each {name} holds for the empty cells below it.")
 
 
-def _ends_with_sums(cells: np.ndarray) -> bool:
+def ends_with_sums(cells: np.ndarray) -> bool:
     """In any language: a label of its own, and nothing but the exact sums of the numbers above."""
     if len(cells) < 4 or not cells.size or looks_numeric(cells[-1, 0]) or cells[-1, 0] in cells[:-1, 0]:
         return False

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from mlperf_predict.io.layout.sheet_rows import ends_with_sums
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers import delimited
 from mlperf_predict.io.readers.commands import split_command
@@ -67,6 +68,9 @@ def _from_json(source: Source) -> RawTable:
 def _from_csv(source: Source, settings: ReadSettings) -> RawTable:
     table = delimited.read(source, settings)
     table.frame = table.frame.rename(columns=lambda name: name if "_" in name else name.casefold())
+    if ends_with_sums(table.frame.to_numpy(dtype=object)):
+        table.skipped.append((table.frame.index[-1], "it sums up the other rows"))
+        table.frame = table.frame.iloc[:-1]
     table.target = "mean"
     table.notes.append("hyperfine's CSV holds means and hides failed runs; its JSON holds every run.")
     return table

@@ -77,7 +77,9 @@ def _flatten(record: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterat
 def _runs(record: dict[str, Any], is_only: bool) -> list[dict[str, Any]]:
     """A list of times is so many runs. Where lists of the same length stand beside it, each is a column."""
     lists = {key: value for key, value in record.items() if isinstance(value, list) and value}
-    times = [key for key in lists if is_timing(key) or (is_only and key in ("results", "values", "means"))]
+    times = [key for key in lists if is_timing(key)]
+    if not times and (is_only or not any(map(is_timing, record))):
+        times = [key for key in lists if key in ("results", "value", "values", "means")]
     if not times or (len(times) > 1 and not is_only):
         return [record]
     columns = {key: value for key, value in lists.items() if len(value) == len(lists[times[0]])}

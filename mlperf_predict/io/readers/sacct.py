@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,8 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
             rows.append((run.line, run.row))
             timed_out += [run.line] * bool(run.failure)
     frame = frame_of(rows, names=(*_LABELS, "gpu_type", "record"))
-    inputs = [*_LABELS, *_COUNTS, "gpu_type"]
+    # A peak is that of one task, so a node needs it once for each of its tasks.
+    inputs = [*_LABELS, *_COUNTS, "gpu_type", *(["ppn"] if match(settings.target, _PEAKS.values()) else [])]
     left_out = dict.fromkeys(frame.columns.difference([*inputs, TIME]), "accounting detail")
     return RawTable(
         frame,
@@ -92,7 +94,8 @@ class _Run:
 
 
 def _jobs_and_steps(records: list[tuple[int, Record]]) -> tuple[list[_Run], list[_Run]]:
-    jobs, steps = [], []
+    jobs: list[_Run] = []
+    steps = []
     latest: dict[str, _Run] = {}
     interrupted = set()
     has_steps = any(record.get("jobname") in ("batch", "extern") for _, record in records)
@@ -104,7 +107,7 @@ def _jobs_and_steps(records: list[tuple[int, Record]]) -> tuple[list[_Run], list
         job = jobs[-1] if jobs and kind != "job" and key.endswith("+") else latest.get(key)
         if kind != "job":
             steps += [run] * (kind == "step")
-            for name in run.row.keys() & _PEAKS.values() if job else []:
+            for name in run.row.keys() & {*_PEAKS.values(), "ppn"} if job else []:
                 job.row[name] = np.maximum(job.row.get(name, 0), run.row[name])  # type: ignore[union-attr]
         elif job and part and int(part):
             _add_part(job, run)
@@ -239,6 +242,8 @@ def _row(record: Record) -> dict[str, Any]:
         counts = (_amount(fields.get(field, "")) for field in sources)
         if (count := next((count for count in counts if count is not None), None)) is not None:
             row[name] = round(count)
+    if row.get("tasks") and row.get("nodes"):
+        row["ppn"] = ceil(row["tasks"] / row["nodes"])
     if models := dict(re.findall(r"gpu:([^,=:]+)[=:](\d{1,9})", resources or generic)):
         row |= {"gpus": row.get("gpus", sum(map(int, models.values()))), "gpu_type": "+".join(sorted(models))}
     for field, name in _PEAKS.items():
