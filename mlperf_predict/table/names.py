@@ -8,33 +8,9 @@ from itertools import pairwise
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.table.quantity import Quantity
 from mlperf_predict.table.units import SECONDS, bytes_in, is_rate_unit, is_unit, seconds_per
+from mlperf_predict.table.vocabulary import LOSS_WORDS, SPEEDUP_WORDS, TIME_WORDS, TIMING_WORDS, vocabulary
 
-
-def vocabulary(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-TIME_WORDS = vocabulary(
-    "time times timing timings runtime runtimes walltime wallclock wtime exectime cputime realtime elapsed "
-    "duration makespan tiempo tempo temps durée zeit laufzeit dauer tijd tid czas время 时间 "
-    "tiempos tempos zeiten took"
-)
 TEXTBOOK_TIME = re.compile(r"(?:T_?p|[Tt]_[pP]|[Tt] ?\((?:[nN], ?)?[npNP]\))(?: ?[(\[]\w+[)\]])?$")
-LATENCY_WORDS = vocabulary("latency lat rtt")
-AVERAGE_WORDS = vocabulary("mean avg average median")
-_LOSS_WORDS = vocabulary("slowdown overhead karp")
-_SPEEDUP_WORDS = _LOSS_WORDS | vocabulary(
-    "speedup speedups efficiency eff beschleunigung effizienz eficiencia aceleracion "
-    "eficiência aceleración accélération efficacité ускорение эффективность 加速比 效率"
-)
-SPREAD_WORDS = vocabulary(
-    "sd std stdev stddev stderr sem dev deviation variance var cv iqr mad ci err error spread"
-)
-REPETITION_WORDS = vocabulary(
-    "run rep repetition repeat replicate trial try attempt sample iter iteration measurement test exp "
-    "experiment execution exec round r lauf messung wiederholung essai ejecución prueba"
-)
-REMARK_WORDS = vocabulary("note notes comment comments remark remarks description")
 # `time_limit` and `simulated_time` are chosen before a run, not measured by it.
 _SETTING_WORDS = vocabulary(
     "limit timeout budget interval slice window horizon simulated physical sleep delay points zone"
@@ -114,7 +90,7 @@ def is_timing(name: str) -> bool:
     if is_rate(name) or says(name, vocabulary("speedup efficiency")):
         return False
     is_named = any(part.endswith(("time", "zeit", "时间", "耗时")) for part in parts) or says(
-        name, TIME_WORDS | LATENCY_WORDS
+        name, TIMING_WORDS
     )
     return is_named or bool(TEXTBOOK_TIME.match(name) or time_unit(name))
 
@@ -122,7 +98,7 @@ def is_timing(name: str) -> bool:
 def is_speedup(name: str) -> bool:
     """Or an efficiency, or another figure that compares times, also as a textbook writes it: `S(p)`."""
     is_textbook = re.fullmatch(r"[SE](?:_?p| ?\((?:[np], ?)?[np]\))", name, re.IGNORECASE)
-    return bool(is_textbook) or says(name, _SPEEDUP_WORDS) or "speed up" in " ".join(words(name))
+    return bool(is_textbook) or says(name, SPEEDUP_WORDS) or "speed up" in " ".join(words(name))
 
 
 def unit_named(name: str) -> str | None:
@@ -172,7 +148,7 @@ def quantity_named(name: str, unit: str | None = None) -> Quantity | None:
     unit = unit_named(name) if unit is None else unit
     if seconds_per(unit or "") or (unit is None and is_timing(name)):
         return None
-    is_merit = says(name, _RATE_WORDS) or (is_speedup(name) and not says(name, _LOSS_WORDS))
+    is_merit = says(name, _RATE_WORDS) or (is_speedup(name) and not says(name, LOSS_WORDS))
     if is_rate_unit(unit or "") or (is_merit and not bytes_in(unit or "")):
         return Quantity("rate", unit or "")
     is_memory = says(name, _MEMORY_WORDS) and not unit
@@ -195,7 +171,7 @@ def _rate_unit(name: str) -> str | None:
         is_work = SECONDS[unit] == 1 if is_amount else before in ("ns", "ps") and unit == "day"
         if (
             (is_work or before == "per")
-            and not says(name, TIME_WORDS | LATENCY_WORDS)
+            and not says(name, TIMING_WORDS)
             and not seconds_per(f"{above}/{unit}")
         ):
             written = re.search(r"[^\s(\[_]+/[^\W\d_]+", name)

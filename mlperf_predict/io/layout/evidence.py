@@ -7,24 +7,14 @@ import pandas as pd
 
 from mlperf_predict.io.parsing.cells import number_in
 from mlperf_predict.table.logarithm import log_scale
-from mlperf_predict.table.names import (
-    SPREAD_WORDS,
-    is_timing,
-    quantity_named,
-    says,
-    time_unit,
-    vocabulary,
-    words,
-)
+from mlperf_predict.table.measurements import TIME
+from mlperf_predict.table.names import is_timing, quantity_named, says, time_unit, words
 from mlperf_predict.table.units import SECONDS, is_rate_unit
+from mlperf_predict.table.vocabulary import MOMENT_WORDS, SPREAD_WORDS, vocabulary
 
 SAMPLE_ROWS = 20_000
 RATE_GROWTH = 0.6  # few times grow so fast with the processes, and few rates more slowly
 ASK_FOR_UNIT = "Give the unit: data.unit=s for times, or such as data.unit=ops/s for a rate."
-MOMENT_WORDS = vocabulary(
-    "date datetime timestamp stamp start started starttime end ended endtime begin finish finished submit "
-    "submitted created when"
-)
 _DATE = re.compile(
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}"
@@ -41,6 +31,10 @@ def sample(frame: pd.DataFrame) -> pd.DataFrame:
     if len(frame) <= SAMPLE_ROWS:
         return frame
     return pd.concat([frame.iloc[:half], frame.iloc[half :: len(frame) // half]])
+
+
+def numeric(frame: pd.DataFrame) -> list[str]:
+    return [name for name, dtype in frame.dtypes.items() if dtype.kind == "f"]
 
 
 def is_timestamp(name: str, column: pd.Series) -> bool:
@@ -112,12 +106,12 @@ def growth(values: pd.Series, counts: pd.Series, alike: list[np.ndarray]) -> flo
 
 def unexplained(values: pd.Series, frame: pd.DataFrame, inputs: list[str]) -> float:
     """The scatter of log(values) around the best power law of the inputs."""
-    numeric = [name for name in inputs if frame[name].dtype.kind == "f"]
-    usable = (np.isfinite(values) & (values > 0) & np.isfinite(frame[numeric]).all(axis=1)).to_numpy()
+    numbers = numeric(frame[inputs])
+    usable = (np.isfinite(values) & (values > 0) & np.isfinite(frame[numbers]).all(axis=1)).to_numpy()
     terms = [np.ones((usable.sum(), 1))]
     for name in inputs if usable.any() else []:
         column = frame[name][usable]
-        if name in numeric:
+        if name in numbers:
             terms.append(log_scale(column.to_numpy())[:, None])
         elif column.nunique() <= 50:
             terms.append(pd.get_dummies(column, drop_first=True).to_numpy(dtype=float))
@@ -126,6 +120,11 @@ def unexplained(values: pd.Series, frame: pd.DataFrame, inputs: list[str]) -> fl
         return np.inf
     logs = np.log(values.to_numpy()[usable])
     return float(np.std(logs - design @ np.linalg.lstsq(design, logs)[0]))
+
+
+def unexplained_given_time(name: str, frame: pd.DataFrame, inputs: list[str]) -> float:
+    """The same if it may also be the time, or its reciprocal, times such a law."""
+    return min(unexplained(frame[name] * frame[TIME] ** power, frame, inputs) for power in (1, -1))
 
 
 def _finite(column: pd.Series) -> np.ndarray:

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from mlperf_predict.io.layout.time_column import is_plain_time
+from mlperf_predict.io.layout.time_names import is_plain_time
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers.raw_table import TEXT, RawTable, as_text
 from mlperf_predict.table.names import match, words
@@ -57,10 +57,8 @@ def sort_by_outcome(table: RawTable, settings: ReadSettings) -> None:
             patterns = (_STOPPED, _NO)
         elif key in _DOUBTFUL and sum(map(str.isdigit, cells)) > 2:
             continue  # a count
-        late, failed = (
-            np.array([bool(re.match(f"(?i){each}", cell)) for cell in cells], bool)[codes]
-            for each in patterns
-        )
+        matches = [[bool(re.match(f"(?i){each}", cell)) for cell in cells] for each in patterns]
+        late, failed = np.array(matches, bool)[:, codes]
         stopped = stopped | late
         first = failed & (failures == "")
         failures[first] = [f"{name} is {cell[:40]}" for cell in cells[codes[first]]]
@@ -71,18 +69,13 @@ def sort_by_outcome(table: RawTable, settings: ReadSettings) -> None:
         # shares its line with a finished run can only be skipped.
         failures[stopped] = np.where(lines[stopped].isin(lines[~stopped]), TIMED_OUT, "").tolist()
         table.timed_out += list(lines[stopped & (failures == "")])
-    if (failed := failures != "").any():
-        table.skipped += zip(lines[failed], failures[failed], strict=True)
-        table.frame = table.frame[~failed]
+    table.skip(failures)
 
 
 def _take_off_bounds(table: RawTable, settings: ReadSettings) -> np.ndarray:
     """The rows whose time is written as `>3600`, which becomes a number."""
-    times = (
-        [match(settings.target, table.frame)]
-        if settings.target
-        else [name for name in table.frame if is_plain_time(name)]
-    )
+    names = list(table.frame)
+    times = [match(settings.target, names)] if settings.target else [*filter(is_plain_time, names)]
     if len(times) != 1 or times[0] is None or table.frame[times[0]].dtype != TEXT:
         return np.zeros(len(table.frame), bool)
     cells = table.frame[times[0]]

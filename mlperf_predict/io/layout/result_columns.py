@@ -5,7 +5,7 @@ a property of the network in the next.
 """
 
 import re
-from itertools import combinations, permutations
+from itertools import combinations, permutations, takewhile
 
 import numpy as np
 import pandas as pd
@@ -16,35 +16,33 @@ from mlperf_predict.io.layout.evidence import (
     has_levels,
     has_results_as_text,
     jitters,
+    numeric,
     round_share,
     sample,
     unexplained,
+    unexplained_given_time,
 )
-from mlperf_predict.io.layout.time_column import LIMIT_WORDS, may_be_time
+from mlperf_predict.io.layout.time_names import LIMIT_WORDS, rank_of
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.names import (
+from mlperf_predict.table.names import is_rate, is_speedup, is_timing, says, words
+from mlperf_predict.table.roles import guess_roles
+from mlperf_predict.table.vocabulary import (
     AVERAGE_WORDS,
     LATENCY_WORDS,
     SPREAD_WORDS,
+    STATISTIC_WORDS,
     TIME_WORDS,
-    is_rate,
-    is_speedup,
-    is_timing,
-    says,
     vocabulary,
-    words,
 )
-from mlperf_predict.table.roles import guess_roles
 
-_MAYBE_RESULT_WORDS = vocabulary(
+_RESULT = "a result of the run"
+_MAYBE_RESULT_WORDS = STATISTIC_WORDS | vocabulary(
     "bandwidth bw algbw busbw flops gflops mflops tflops gflop mflop gops mops mlups mips gbs gbps mbps mbs "
     "throughput rate perf performance score result fps iops qps energy joules power watts cost memory mem "
     "rss maxrss cycles instructions misses ipc utilization utilisation usage residual accuracy loss "
     "checksum imbalance ratio speed % percent pct"
 )
-_STATISTIC_WORDS = (
-    AVERAGE_WORDS | SPREAD_WORDS | vocabulary("min max minimum maximum best worst user sys system real")
-)
+_SUMMARY_WORDS = STATISTIC_WORDS | vocabulary("min max minimum maximum best worst user sys system real")
 # What `collect` adds with `profile: mpi`, for a table that has lost its record.
 _PROFILE_COLUMNS = {"comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_memory"}
 _SERIAL_WORDS = vocabulary("serial sequential seq secuencial sequentiel séquentiel seriell baseline")
@@ -66,22 +64,22 @@ def reasons_to_leave_out(
     }
     reasons = {name: reason for name, reason in named.items() if reason}
     varying = [name for name in candidates if name not in reasons and frame[name].nunique() > 1]
-    suspects = [name for name in varying if frame[name].dtype.kind == "f" and _is_suspect(name)]
+    numbers = numeric(frame[varying])
+    suspects = [
+        name for name in numbers if is_timing(name) or is_rate(name) or says(name, _MAYBE_RESULT_WORDS)
+    ]
     for name in varying:
         others = [other for other in varying if other != name]
         if name not in suspects and (reason := label_reason(name, frame, others)):
             reasons[name] = reason
     inputs = [name for name in varying if name not in suspects and name not in reasons]
-    reasons |= _by_numbers(frame, inputs, after_target, not may_be_time(target))
+    reasons |= _by_numbers(frame, inputs, after_target, not rank_of(target))
     inputs = [name for name in inputs if name not in reasons]
     for name in suspects:
         if not _is_setting(name, frame, inputs, name in after_target):
-            reasons[name] = "another timing" if is_timing(name) else "a result of the run"
-    return {
-        name: reasons[name]
-        for name in candidates
-        if name in reasons and not _is_simulated_span(name, frame, inputs)
-    }
+            reasons[name] = "another timing" if is_timing(name) else _RESULT
+    left_out = [name for name in candidates if name in reasons]
+    return {name: reasons[name] for name in left_out if not _is_simulated_span(name, frame, inputs)}
 
 
 def _by_numbers(
@@ -89,56 +87,52 @@ def _by_numbers(
 ) -> dict[str, str]:
     """The results among columns whose names say nothing. `is_nameless`: nor does the target's."""
     # People write what they chose first, and what came out after it.
-    numeric = [name for name in columns if frame[name].dtype.kind == "f"]
-    later = [name for name in columns[1:] if name in numeric and not guess_roles([name])]
+    later = [name for name in numeric(frame[columns[1:]]) if not guess_roles([name])]
     trailing = [name for name in later if name in after_target and columns[0] not in after_target]
     measured = [name for name in later if _looks_measured(name, frame[name], is_nameless)]
     leading = [name for name in columns if name not in trailing and name not in measured]
-    reasons = {
-        name: "it follows from the time" for name in trailing if _follows_the_time(name, frame, leading)
-    }
-    # A count of what the runs found or did, unless it describes a named case or a weak-scaled size.
-    labels = [name for name in leading if name not in numeric]
-    if all(name in labels or round_share(frame[name]) > 0.5 for name in leading):
-        for name in trailing:
-            is_count = round_share(frame[name], digits=3) <= 0.5 and not has_fractions(frame[name])
-            follows = _varies_alone(name, frame, labels) and not _varies_alone(name, frame, leading)
-            is_size = len(name) == 1 or (
-                all(guess_roles([each]) for each in leading) and np.ptp(frame[name]) > frame[name].min() / 2
-            )
-            if is_count and follows and not is_size:
-                reasons.setdefault(name, "a result of the run")
+    reasons: dict[str, str] = {}
     for name in later:
-        before = [each for each in leading[: columns.index(name)] if each != name and each not in reasons]
-        if name in leading and _came_out_of_a_grid(name, frame, before):
-            reasons[name] = "a result of the run"
+        before = [each for each in takewhile(name.__ne__, leading) if each not in reasons]
+        if name in trailing and _follows_the_time(name, frame, leading):
+            reasons[name] = "it follows from the time"
+        elif name in trailing and _counts_findings(name, frame, leading):
+            reasons[name] = "a count that the run gave"
+        elif name in leading and _came_out_of_a_grid(name, frame, before):
+            reasons[name] = _RESULT
     for pair in combinations(later[:20], 2):
         if np.allclose(frame[pair[0]] + frame[pair[1]], frame[TIME], rtol=1e-3, atol=0):
             reasons |= dict.fromkeys(pair, "a part of the time")
     chosen = [name for name in columns if name not in reasons and name not in measured]
-    reasons = {
-        name: "a result of the run" for name in measured if _is_outcome(name, frame, chosen, is_nameless)
-    } | reasons
+    reasons = {name: _RESULT for name in measured if _is_outcome(name, frame, chosen, is_nameless)} | reasons
     for name in reversed(later):
-        others = [other for other in numeric if other != name and other not in reasons]
+        others = [other for other in numeric(frame[columns]) if other != name and other not in reasons]
         if name not in reasons and (sources := _computed_from(name, frame, others)):
             reasons[name] = f"computed from {' and '.join(sources)}"
     return reasons
 
 
+def _counts_findings(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
+    """A count of what the runs found or did, unless it describes a named case or a weak-scaled size."""
+    column, numbers = frame[name], numeric(frame[inputs])
+    labels = [each for each in inputs if each not in numbers]
+    is_designed = all(round_share(frame[each]) > 0.5 for each in numbers)
+    is_count = round_share(column, digits=3) <= 0.5 and not has_fractions(column)
+    follows = _varies_alone(name, frame, labels) and not _varies_alone(name, frame, inputs)
+    is_scaled = all(guess_roles([each]) for each in inputs) and np.ptp(column) > column.min() / 2
+    return is_designed and is_count and follows and not (is_scaled or len(name) == 1)
+
+
 def _by_name(name: str, frame: pd.DataFrame, after_target: bool) -> str | None:
     column, parts = frame[name], {word for word in words(name) if not word.isdigit()}
-    if name == "oversubscribed" or (
-        name in (*_PROFILE_COLUMNS, "imbalance") and set(frame) >= _PROFILE_COLUMNS
-    ):
-        return "a result of the run"
+    is_profiled = name in (*_PROFILE_COLUMNS, "imbalance") and set(frame) >= _PROFILE_COLUMNS
+    if is_profiled or name == "oversubscribed" or (column.dtype.kind == "f" and is_speedup(name)):
+        return _RESULT
     if column.dtype.kind != "f":
         is_factor = re.fullmatch(r"\d+(?:[.,]\d+)? ?[x\u00d7]|[x\u00d7] ?[\d.,]+", str(column.iloc[-1]))
         is_ratio = is_speedup(name) or (after_target and re.search("[.,]", str(column.iloc[-1])))
         is_result = (is_factor and is_ratio) or (after_target and has_results_as_text(name, column))
-        return "a result of the run" if is_result else None
-    if is_speedup(name):
-        return "a result of the run"
+        return _RESULT if is_result else None
     if is_timing(name) and says(name, LIMIT_WORDS):
         return "a time limit"
     if is_timing(name) and (says(name, TIME_WORDS) or any(part.endswith(TIME) for part in parts)):
@@ -147,29 +141,25 @@ def _by_name(name: str, frame: pd.DataFrame, after_target: bool) -> str | None:
     if is_serial and (has_fractions(column) or round_share(column, digits=1) < 0.5):
         return "another timing"
     statistic = parts - {"standard", "s", "ms", "us", "ns"}
-    if statistic and statistic <= _STATISTIC_WORDS:
+    if statistic and statistic <= _SUMMARY_WORDS:
         is_measured = after_target or says(name, AVERAGE_WORDS) or has_fractions(column)
         return "a statistic of the runs" if is_measured else None
     return None
-
-
-def _is_suspect(name: str) -> bool:
-    return is_timing(name) or is_rate(name) or says(name, _MAYBE_RESULT_WORDS | AVERAGE_WORDS | SPREAD_WORDS)
 
 
 def _is_setting(name: str, frame: pd.DataFrame, inputs: list[str], after_target: bool) -> bool:
     """Whether a column that is named like a result behaves like something that was chosen."""
     column = frame[name].dropna()
     configurations = frame.drop_duplicates([*inputs, name]) if inputs else frame
-    if jitters(name, frame, inputs):
-        return False
-    if after_target and inputs and unexplained(frame[name] * frame[TIME], frame, inputs) < 0.005:
+    is_trailing = after_target and inputs
+    if jitters(name, frame, inputs) or (
+        is_trailing and unexplained(frame[name] * frame[TIME], frame, inputs) < 0.005
+    ):
         return False
     # A few values that recur across configurations: a design's levels, or the properties of a few machines.
-    levels = column.nunique()
-    if 2 * levels <= len(configurations) and not _is_rounded_result(name, frame, inputs):
+    if 2 * column.nunique() <= len(configurations) and not _is_rounded_result(name, frame, inputs):
         return True
-    if after_target and inputs:
+    if is_trailing:
         return False
     # Round numbers are chosen, and the time cannot have given them.
     if round_share(column) == 1:
@@ -197,33 +187,27 @@ def _is_outcome(name: str, frame: pd.DataFrame, inputs: list[str], among_unnamed
     if jitters(name, frame, inputs):
         return True
     # In a sampled design no input ever stays the same, and a name may stand for a case's own properties.
+    numbers = numeric(frame[inputs])
     is_designed = all(
-        round_share(frame[each]) > 0.5 if frame[each].dtype.kind == "f" else among_unnamed_times
-        for each in inputs
+        round_share(frame[each]) > 0.5 if each in numbers else among_unnamed_times for each in inputs
     )
-    if not _varies_alone(name, frame, inputs) and (
-        says(name, _ITERATION_WORDS) or (is_designed and len(frame) < 20)
-    ):
+    is_likely = says(name, _ITERATION_WORDS) or (is_designed and len(frame) < 20)
+    if is_likely and not _varies_alone(name, frame, inputs):
         return True
     scatter = unexplained(frame[name], frame, [])
-    with_time = [unexplained(frame[name] * frame[TIME] ** power, frame, inputs) for power in (1, -1)]
-    is_explained = unexplained(frame[name], frame, inputs) < 0.4 * scatter or min(with_time) < 0.01 * scatter
+    left, given_time = unexplained(frame[name], frame, inputs), unexplained_given_time(name, frame, inputs)
+    is_explained = left < 0.4 * scatter or given_time < 0.01 * scatter
     return len(frame) > len(inputs) + 1 and (scatter < 0.05 or is_explained)
 
 
 def _came_out_of_a_grid(name: str, frame: pd.DataFrame, grid: list[str]) -> bool:
     """Uneven numbers, one for each point of a grid. A size would follow one input, or a power law of them."""
-    if (
-        len(grid) < 2
-        or len(name) == 1
-        or "size" in words(name)
-        or not _looks_measured(name, frame[name], True)
-    ):
+    column, is_size = frame[name], len(name) == 1 or "size" in words(name)
+    is_grid = len(grid) > 1 and all(has_levels(frame[each]) for each in grid)
+    if is_size or not is_grid or not _looks_measured(name, column, among_unnamed_times=True):
         return False
-    is_grid = all(has_levels(frame[each]) for each in grid)
     follows_all = not _varies_alone(name, frame, grid) and all(_varies_alone(name, frame, [x]) for x in grid)
-    scatter = unexplained(frame[name], frame, grid)
-    return is_grid and follows_all and 0.005 < scatter < 0.5 * unexplained(frame[name], frame, [])
+    return follows_all and 0.005 < unexplained(column, frame, grid) < 0.5 * unexplained(column, frame, [])
 
 
 def _varies_alone(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
@@ -246,28 +230,19 @@ def _computed_from(name: str, frame: pd.DataFrame, others: list[str]) -> tuple[s
     head = frame[[name, *others[:20]]].drop_duplicates().iloc[:200]
     if len(head) < 4 or not np.isfinite(head).all(axis=None):
         return ()
-    columns = {column: values.to_numpy() for column, values in head.items()}
-    own = columns.pop(name)
-    columns = {other: values for other, values in columns.items() if (values > 0).all()}
-    columns = {other: values for other, values in columns.items() if (values != own).any()}
-    formulas: list[tuple[tuple[str, ...], np.ndarray]] = [
-        ((other,), a**power) for other, a in columns.items() for power in (2, 3) if not guess_roles([other])
-    ]
-    formulas += [
-        ((other,), each) for other, a in columns.items() for each in (1 / a, np.log2(a), np.log10(a))
-    ]
+    own = head[name].to_numpy()
+    columns = {
+        other: a for other in others[:20] if ((a := head[other].to_numpy()) > 0).all() and (a != own).any()
+    }
+    # Uneven fractions may be the same size in another unit, such as MB.
+    may_be_scaled = has_fractions(head[name]) and len(set(own)) > 2 and round_share(head[name]) < 0.5
+    formulas: list[tuple[tuple[str, ...], np.ndarray]] = []
+    for other, a in columns.items():
+        powers = [] if guess_roles([other]) else [a, a**2, a**3]
+        scaled = [each * own.max() / each.max() for each in powers if may_be_scaled]
+        formulas += [((other,), each) for each in (*powers[1:], *scaled, 1 / a, np.log2(a), np.log10(a))]
     for (first, a), (second, b) in permutations(columns.items(), 2):
         formulas += [((first, second), each) for each in (a * b, a / b, a**2 / b, a**3 / b)]
-    if (
-        has_fractions(head[name]) and len(set(own)) > 2 and round_share(head[name]) < 0.5
-    ):  # the same size in another unit, such as MB
-        powers = (
-            (other, a**power)
-            for other, a in columns.items()
-            for power in (1, 2, 3)
-            if not guess_roles([other])
-        )
-        formulas += [((other,), each * own.max() / each.max()) for other, each in powers]
     tolerance = 1e-3 * own + 0.999 * (own >= 20)  # a share may have been rounded
     return next((sources for sources, values in formulas if (np.abs(values - own) <= tolerance).all()), ())
 
@@ -276,9 +251,8 @@ def _is_rounded_result(name: str, frame: pd.DataFrame, inputs: list[str]) -> boo
     """Rounding makes results recur too, but unevenly: many values stand alone."""
     counts = frame.drop_duplicates([*inputs, name])[name].value_counts()
     is_uneven = len(counts) > 8 and (counts == 1).mean() > 0.4 and counts.max() > 1
-    return bool(inputs) and (
-        is_uneven or (says(name, SPREAD_WORDS) and not _is_independent(name, frame, inputs))
-    )
+    is_spread = says(name, SPREAD_WORDS) and not _is_independent(name, frame, inputs)
+    return bool(inputs) and (is_uneven or is_spread)
 
 
 def _follows_the_time(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
@@ -286,22 +260,16 @@ def _follows_the_time(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool
     column, time = frame[name], frame[TIME]
     if 3 * column.nunique() < len(frame) or len(frame) < 3:
         return False
-    if any(
-        ((column - time * unit).abs() < np.minimum(1, 0.1 * column.max())).mean() > 0.9
-        for unit in (1, 1e3, 1e6)
-    ):
-        return True
-    if jitters(name, frame, inputs):
+    gaps = ((column - time * unit).abs() for unit in (1, 1e3, 1e6))
+    is_the_time = any((gap < min(1, 0.1 * column.max())).mean() > 0.9 for gap in gaps)
+    if is_the_time or jitters(name, frame, inputs):
         return True
     if not has_fractions(column) or has_levels(column):
         return False
-    exact = min(unexplained(column * time**power, frame, inputs) for power in (1, -1))
-    return exact < 0.02 or abs(column.rank().corr(time.rank())) > 0.95
+    return unexplained_given_time(name, frame, inputs) < 0.02 or abs(column.rank().corr(time.rank())) > 0.95
 
 
 def _is_independent(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
     """Whether the other inputs leave most of it open, even with the help of the time."""
-    column = frame[name]
-    alone = unexplained(column, frame, inputs)
-    with_time = min(unexplained(column * frame[TIME] ** power, frame, inputs) for power in (1, -1))
-    return with_time > 0.2 * alone > 0.1 * unexplained(column, frame, [])
+    left, scatter = unexplained(frame[name], frame, inputs), unexplained(frame[name], frame, [])
+    return unexplained_given_time(name, frame, inputs) > 0.2 * left > 0.1 * scatter

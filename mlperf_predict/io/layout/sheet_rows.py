@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from mlperf_predict.io.layout.evidence import has_levels
 from mlperf_predict.io.parsing.cells import looks_numeric, number_in
 from mlperf_predict.io.readers.raw_table import TEXT, RawTable
 from mlperf_predict.table.names import is_timing
@@ -28,12 +29,12 @@ _MOST_ROWS = 10_000  # longer tables are written by programs
 
 def skip_other_rows(table: RawTable) -> None:
     """Totals, means and speed-ups, and a `Seq` among thread counts, are no runs."""
-    frame = table.frame
-    if len(frame) > _MOST_ROWS:
+    if len(table.frame) > _MOST_ROWS:
         return
-    cells = frame.select_dtypes(TEXT).to_numpy(dtype=object, na_value="")
-    reasons: dict[int, str] = {}
-    for name, column in zip(frame.select_dtypes(TEXT), cells.T, strict=True):
+    skip_sums(table)
+    text = table.frame.select_dtypes(TEXT)
+    cells, reasons = text.to_numpy(dtype=object, na_value=""), [""] * len(text)
+    for name, column in zip(text, cells.T, strict=True):
         labels = {cell for cell in column if cell and not looks_numeric(cell)}
         summaries = {cell: found for cell in labels if len(cell) < 60 and (found := _SUMMARY.fullmatch(cell))}
         baselines = {cell for cell in labels if _BASELINE.search(cell) and not cell[0].isdigit()}
@@ -42,14 +43,19 @@ def skip_other_rows(table: RawTable) -> None:
         for at, cell in enumerate(column if (summaries or baselines) and not is_timing(name) else []):
             if is_numeric and cell in baselines:
                 reasons[at] = f"{name} is {cell!r}, a baseline and no number"
-            elif cell in summaries and (
-                is_numeric or _sums_up(at, cells, marked, column, bool(summaries[cell]["plain"]))
-            ):
+            elif marked[at] and (is_numeric or _sums_up(at, cells, marked, column, summaries[cell]["plain"])):
                 reasons[at] = f"{cell!r} sums up other rows"
-    if ends_with_sums(cells):
-        reasons.setdefault(len(cells) - 1, "it sums up the other rows")
-    table.skipped += [(frame.index[at], reason) for at, reason in reasons.items()]
-    table.frame = frame[~np.isin(np.arange(len(frame)), list(reasons))] if reasons else frame
+    table.skip(reasons)
+
+
+def skip_sums(table: RawTable) -> None:
+    """A total in any language: a last row with a label of its own and the exact sums of the others."""
+    cells = table.frame.select_dtypes(TEXT).to_numpy(dtype=object, na_value="")
+    if len(cells) < 4 or not cells.size or looks_numeric(label := cells[-1, 0]) or label in cells[:-1, 0]:
+        return
+    sums = np.array([[*map(number_in, column)] for column in cells.T if looks_numeric(column[-1])]).T
+    if (sums % 1 > 0).any() and np.allclose(sums[:-1].sum(axis=0), sums[-1], rtol=1e-9, atol=0):
+        table.skip([""] * (len(cells) - 1) + [f"{label!r} sums up other rows"])
 
 
 def fill_down_labels(table: RawTable) -> None:
@@ -84,34 +90,22 @@ def fill_down_labels(table: RawTable) -> None:
             table.notes.append(f"Each {name} holds for the empty cells below it.")
 
 
-def ends_with_sums(cells: np.ndarray) -> bool:
-    """In any language: a label of its own, and nothing but the exact sums of the numbers above."""
-    if len(cells) < 4 or not cells.size or looks_numeric(cells[-1, 0]) or cells[-1, 0] in cells[:-1, 0]:
-        return False
-    columns = [[*map(number_in, column)] for column in cells.T if looks_numeric(column[-1])]
-    are_sums = (np.isclose(sum(above), last, rtol=1e-9, atol=0) for *above, last in columns)
-    return any(value % 1 for column in columns for value in column) and all(are_sums)
-
-
-def _sums_up(at: int, cells: np.ndarray, marked: np.ndarray, labels: np.ndarray, is_plain: bool) -> bool:
+def _sums_up(at: int, cells: np.ndarray, marked: np.ndarray, labels: np.ndarray, plain: str | None) -> bool:
     """`sum` may also be an operation that was timed, and `total` one phase of a run among others."""
     row, others = cells[at], cells[~marked]
     if not len(others):
         return False
     if any(not cell and all(column) for cell, column in zip(row, others.T, strict=True)):
         return True
-    design = [
-        (cell, set(column))
-        for cell, column in zip(row, others.T, strict=True)
-        if all(map(str.isdigit, column)) and 2 * len(set(column)) <= len(column)
-    ]
-    if design and (labels == labels[at]).sum() > 1 and all(cell in levels for cell, levels in design):
+    design = [all(map(str.isdigit, column)) and has_levels(pd.Series(column)) for column in others.T]
+    is_in_design = any(design) and (others == row).any(axis=0)[design].all()
+    if is_in_design and (labels == labels[at]).sum() > 1:
         return False
     start = at
     while start and marked[start - 1]:
         start -= 1
     block = cells[max(np.flatnonzero(marked[:start]), default=-1) + 1 : start]
-    return is_plain or any(_is_aggregate(row, rows) for rows in (block, others) if len(rows) > 1)
+    return bool(plain) or any(_is_aggregate(row, rows) for rows in (block, others) if len(rows) > 1)
 
 
 def _is_aggregate(row: np.ndarray, rows: np.ndarray) -> bool:

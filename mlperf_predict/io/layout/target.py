@@ -1,15 +1,14 @@
 """The target of one table: its column, what it measures, and its values, as seconds if it is a time."""
 
 import re
-from fractions import Fraction
 
 import numpy as np
 import pandas as pd
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.io.layout.evidence import ASK_FOR_UNIT, RATE_GROWTH, growth, round_share
+from mlperf_predict.io.layout.evidence import ASK_FOR_UNIT, RATE_GROWTH, growth, numeric, round_share
 from mlperf_predict.io.layout.outcomes import TIMED_OUT
-from mlperf_predict.io.layout.time_column import choose_time, header_unit
+from mlperf_predict.io.layout.time_column import choose_time
 from mlperf_predict.io.parsing.cells import without_asides
 from mlperf_predict.io.parsing.typed_table import TypedTable, type_columns
 from mlperf_predict.io.read_settings import ReadSettings
@@ -17,20 +16,22 @@ from mlperf_predict.io.readers.raw_table import TEXT, RawTable, as_text
 from mlperf_predict.io.row_filter import select_rows
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.names import (
-    TIME_WORDS,
     is_timing,
     match,
     other_unit,
     quantity_named,
     require,
     says,
+    time_unit,
     unit_named,
     words,
 )
 from mlperf_predict.table.quantity import Quantity
 from mlperf_predict.table.roles import guess_roles, resource_columns
 from mlperf_predict.table.units import bytes_in, factor_between, is_unit, scale, seconds_in, seconds_per
+from mlperf_predict.table.vocabulary import AVERAGE_WORDS, TIME_WORDS
 
+_SCALED_UNIT = re.compile(r"(?i)[(\[][^=)\]]*(?:\de-?\d|10\^|x ?10|10+ ?[mun]?s\b|cycles|ticks|\ufffd)")
 _NUMBER_AND_UNIT = r"^(?P<number>[\d.,]+(?:[eE][-+]?\d+)?) ?(?P<unit>[A-Za-z][A-Za-z/-]*)$"
 
 
@@ -74,15 +75,13 @@ def _take_units_off_cells(table: RawTable, target: str) -> pd.Series | None:
         return None
     parts = cells.str.extract(_NUMBER_AND_UNIT)
     is_memory = (quantity_named(target) or Quantity()).kind == "memory"  # where a bare M is no minute
-    foreign = [
-        unit
-        for unit in parts["unit"].dropna().unique()
-        if (is_memory and bytes_in(unit)) or (is_unit(unit) and ("/" in unit or not seconds_per(unit)))
-    ]
-    if not foreign:
+    units = parts["unit"].dropna().unique()
+    sizes = [unit for unit in units if is_memory and bytes_in(unit)]
+    others = [unit for unit in units if is_unit(unit) and ("/" in unit or not seconds_per(unit))]
+    if not (is_foreign := parts["unit"].isin(sizes + others)).any():
         return None
-    table.frame[target] = parts["number"].where(parts["unit"].isin(foreign), cells)
-    return parts["unit"].where(parts["unit"].isin(foreign), "")
+    table.frame[target] = parts["number"].where(is_foreign, cells)
+    return parts["unit"].where(is_foreign, "")
 
 
 def _unit_column(typed: TypedTable, settings: ReadSettings) -> pd.Series | None:
@@ -104,10 +103,8 @@ def _unit_column(typed: TypedTable, settings: ReadSettings) -> pd.Series | None:
             rows = typed.frame.reset_index(drop=True)
             keep = rows.index.isin(select_rows(rows, where).index)
             if (timed := keep & rows[name].isin(times).to_numpy()).any():
-                others = typed.frame[name][keep & ~timed]
-                table.skipped += [
-                    (line, f"{name} {unit!r} is no unit of time") for line, unit in others.items()
-                ]
+                others = typed.frame[name][keep & ~timed].items()
+                table.skipped += [(line, f"{name} {unit!r} is no unit of time") for line, unit in others]
                 keep = timed
             typed.frame, table.frame = typed.frame[keep], table.frame[keep]
         return typed.frame[name]
@@ -140,7 +137,7 @@ def _may_be_rate(name: str) -> bool:
 
 def _count_it_rises_with(values: pd.Series, typed: TypedTable) -> str | None:
     frame = typed.frame
-    counts = [name for name in resource_columns(frame, guess_roles(frame)) if frame[name].dtype.kind == "f"]
+    counts = numeric(frame[resource_columns(frame, guess_roles(frame))])
     others = [name for name in frame.columns[: list(frame).index(typed.target)] if name not in counts]
     chosen = [name for name in others if frame[name].dtype.kind != "f" or round_share(frame[name]) > 0.5]
     alike = [frame[name].to_numpy() for name in chosen if not quantity_named(name)]
@@ -160,7 +157,11 @@ def _in_seconds(
 ) -> pd.Series:
     """By the header, a unit for each row, the format, the setting or the title, in that order."""
     target, table = typed.target, typed.raw
-    unit: Fraction | None = header_unit(target, list(typed.frame), settings.unit is not None)
+    unit = None if _SCALED_UNIT.search(target) else time_unit(target)
+    is_minimum = any(says(other, AVERAGE_WORDS | {"max"}) for other in typed.frame if other != target)
+    may_be_minutes = words(target)[-1:] in (["min"], ["m"]) and not is_minimum
+    if unit is None and settings.unit is None and (may_be_minutes or _SCALED_UNIT.search(target)):
+        raise UserError(f"the unit of {target!r} is unclear. Set data.unit to s, ms, us, ns, min or h.")
     if unit is None and units is not None:
         factors = {each: float(seconds_per(each) or np.nan) for each in units.unique()}
         return times * units.map(factors).to_numpy(dtype=float)

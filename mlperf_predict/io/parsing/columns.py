@@ -19,9 +19,10 @@ from mlperf_predict.io.parsing.cells import (
     to_float,
     without_asides,
 )
-from mlperf_predict.table.names import is_timing, says, time_unit, vocabulary, words
+from mlperf_predict.table.names import is_timing, says, time_unit, words
 from mlperf_predict.table.safe_csv import unguard
 from mlperf_predict.table.units import SECONDS, multiple
+from mlperf_predict.table.vocabulary import vocabulary
 
 _BYTE_WORDS = vocabulary("bytes byte message msg memory mem buffer")
 _HEADER_UNIT = re.compile(r"[(\[](\w+)[)\]]")
@@ -49,19 +50,13 @@ class ColumnReader:
             return text
         text = text.fillna("")
         plain = plain_numbers(text)
-        if (
-            plain is not None
-            and says(name, vocabulary("version release"))
-            and plain.nunique() < text.nunique()
-        ):
+        is_version = says(name, vocabulary("version release"))
+        if plain is not None and is_version and plain.nunique() < text.nunique():
             return text.astype(str)  # 1.10 is not 1.1
         if plain is not None and self._decimal_mark(name, text) == ".":
             return plain
-        if (
-            plain is None
-            and any(map(looks_numeric, text.iloc[:100]))
-            and not text.str.contains(".", regex=False).any()
-        ):
+        may_have_commas = plain is None and any(map(looks_numeric, text.iloc[:100]))
+        if may_have_commas and not text.str.contains(".", regex=False).any():
             plain = plain_numbers(text.str.replace(",", ".", regex=False))
             if plain is not None and self._decimal_mark(name, text) == ",":
                 return plain
@@ -90,9 +85,8 @@ class ColumnReader:
         units = [unit for _, unit in quantities]
         stated = set(units) - {"", "?"}
         if timing or (stated and {unit.casefold() for unit in stated} <= SECONDS.keys() - {"m", "d"}):
-            return self._times(
-                name, distinct, np.where([not unit for unit in units], numbers, np.nan), decimal
-            )
+            bare = np.where([not unit for unit in units], numbers, np.nan)
+            return self._times(name, distinct, bare, decimal)
         values = numbers * self._multiples(name, numbers, units)
         return values if np.isfinite(values).sum() * 2 >= sum(map(looks_numeric, distinct)) else None
 
@@ -167,9 +161,7 @@ class ColumnReader:
             )
         if doubtful.empty:
             return own.pop() if own else "."
-        others = set().union(
-            *(_marks(column) for _, column in self.cells.items() if column.dtype == text.dtype)
-        )
+        others = {mark for _, each in self.cells.items() if each.dtype == text.dtype for mark in _marks(each)}
         has_comma = doubtful.str.contains(",", regex=False).any()
         if others == {"."} or (others == {","} and (has_comma or self.delimiter != ",")):
             return others.pop()

@@ -20,11 +20,8 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         # Early versions have sample_time_nanos, and no unit.
         batch = next(name for name in [*table.frame, "sample_measured_value"] if name.startswith("sample"))
         frame = type_columns(table, settings).frame
-        seconds = (
-            frame["unit"].map(lambda unit: float(seconds_in(unit) if unit else "nan"))
-            if "unit" in frame
-            else 1e-9
-        )
+        units = frame.get("unit", ["ns"] * len(frame))
+        seconds = [float(seconds_in(unit) if unit else "nan") for unit in units]
         table.frame[TIME] = frame[batch] * seconds / frame["iteration_count"]
     table.inputs, table.target, table.unit = ["group", "function", "value"], TIME, "s"
     return table

@@ -17,11 +17,10 @@ from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers.raw_table import TEXT, RawTable
 from mlperf_predict.io.readers.source import NoMeasurementsError, Source, check_size
 from mlperf_predict.io.sheets import drawn
-from mlperf_predict.io.sheets.blocks import COMMENT, key
 from mlperf_predict.io.sheets.body import under_header
-from mlperf_predict.io.sheets.header import HEAD_ROWS, RULE, Row, find_header
-from mlperf_predict.io.sheets.tables import Table, choose_table, find_tables, read_table, tables_in
-from mlperf_predict.table.roles import guess_roles
+from mlperf_predict.io.sheets.header import HEAD_ROWS, Row, find_header
+from mlperf_predict.io.sheets.log_signs import require_runs
+from mlperf_predict.io.sheets.tables import choose_table, find_tables, read_table, tables_in
 
 _DELIMITERS = ("\t", ";", "|", ",")
 _WIDE_GAP = re.compile(r"\s{2,}|\t")
@@ -48,13 +47,11 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
     if drawn.is_drawn(sample):
         tables = tables_in(drawn.strips(source.text, settings), settings)
         table = choose_table(tables, settings)
-        if settings.table is None and _is_breakdown(table):
-            raise _log_error(table, tables)
+        if settings.table is None:
+            require_runs(table, tables.index(table) + 1, [], may_be_log=True)
         return read_table(table, tables, "|")
-    splits = {
-        delimiter: list(islice(_split(sample, delimiter), HEAD_ROWS))
-        for delimiter in (*(each for each in _DELIMITERS if each in sample), *_ALIGNED, _BY_POSITION)
-    }
+    possible = [*(each for each in _DELIMITERS if each in sample), *_ALIGNED, _BY_POSITION]
+    splits = {each: list(islice(_split(sample, each), HEAD_ROWS)) for each in possible}
     delimiter = max(splits, key=lambda each: _fit(splits[each], each, settings))
     if delimiter in _DELIMITERS and len(source.text) > _SAMPLE_CHARACTERS:
         tables = find_tables(splits[delimiter], settings)
@@ -69,64 +66,11 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
     try:
         table = choose_table(tables, settings)
     except UserError as error:
-        raise type(error)(
-            f"{error}" + "\nIf the file is a program's log, set data.pattern." * (may_be_log or not tables)
-        ) from None
-    is_vouched_for = settings.table is not None or settings.columns
-    is_log = _is_progress(rows, table) or (may_be_log and (_is_log(rows, table) or _is_breakdown(table)))
-    if is_log and not is_vouched_for:
-        raise _log_error(table, tables)
+        hint = "\nIf the file is a program's log, set data.pattern." if may_be_log or not tables else ""
+        raise type(error)(f"{error}{hint}") from None
+    if settings.table is None and not settings.columns:
+        require_runs(table, tables.index(table) + 1, rows, may_be_log)
     return replace(read_table(table, tables, delimiter), may_be_log=may_be_log)
-
-
-def _log_error(table: Table, tables: list[Table]) -> NoMeasurementsError:
-    return NoMeasurementsError(
-        r"a log that no known program wrote. Pick out its numbers with data.pattern, as in "
-        r"data.pattern='(?P<ranks>\d+) ranks took (?P<time>\S+)'. If the lines under line "
-        f"{table.first.header.last_line} are a table of runs, set data.table={tables.index(table) + 1}."
-    )
-
-
-def _is_breakdown(table: Table) -> bool:
-    """A timer's report of one run: the names of its parts, and their shares of the total."""
-    names = table.first.header.names
-    has_shares = any(re.fullmatch(r"(?i)% ?(of )?(total|time)", name) for name in names)
-    return (
-        has_shares and not guess_roles(names) and not any(looks_numeric(row.cells[0]) for row in table.rows)
-    )
-
-
-def _is_progress(rows: list[Row], table: Table) -> bool:
-    """The steps of one run, between the lines that its program printed before and after them."""
-    names = table.first.header.names
-    if guess_roles(names) or not re.fullmatch(r"(?i)it(er\w*)?|(time.?)?step|epoch|cycle", names[0]):
-        return False
-    steps = [row.cells[0] for row in table.rows if row.cells[0].isdecimal()]
-    prose = [row for row in rows if not COMMENT.match(row.cells[0]) and len(row.cells) != len(names)]
-    return len(steps) == len(set(steps)) > 1 and len(prose) > 1
-
-
-def _is_log(rows: list[Row], table: Table) -> bool:
-    """Whether there is too much else round the table, or its rows are sentences such as `time: 1.5`."""
-    blocks, width = [block for strip in table.strips for block in strip], len(table.first.header.names)
-    body = [row for row in table.rows if len(row.cells) == width or "" in row.cells]
-    own = {row.line for row in body}
-    others = [
-        row
-        for row in rows
-        if row.line not in own
-        and not (COMMENT.match(row.cells[0]) or RULE.fullmatch("".join(row.cells)))
-        and key(row.cells) != key(table.first.header.cells)
-    ]
-    surplus = (
-        len(others) - sum(bool(block.title) for block in blocks if block.is_marked or block.after_gap) - 1
-    )
-    is_enclosed = bool(body) and any(row.line > body[-1].line for row in others)
-    sentences = [row for row in body if any(cell.endswith((":", "=")) for cell in row.cells)]
-    return (
-        2 * len(sentences) > len(body)
-        or surplus > min(max(len(body), 2), 3 if is_enclosed else 6) + len(body) // 100
-    )
 
 
 def _split(text: str, delimiter: str) -> Iterator[Row]:
@@ -156,14 +100,11 @@ def _split(text: str, delimiter: str) -> Iterator[Row]:
 def _split_by_position(text: str) -> list[Row]:
     """As pandas and R print a table, whose first cells may be blank. Nothing unless all else is filled."""
     lines = {line: content for line, content in enumerate(text.split("\n"), start=1) if content.strip()}
-    used = {
-        at for content in islice(lines.values(), HEAD_ROWS) for at, mark in enumerate(content) if mark != " "
-    }
-    spans = list(pairwise([*sorted(at for at in used if not {at - 1} & used), None]))
+    used = {at for each in islice(lines.values(), HEAD_ROWS) for at, mark in enumerate(each) if mark != " "}
+    spans = list(pairwise([*sorted(at for at in used if at - 1 not in used), None]))
     rows = [Row(line, [content[a:b].strip() for a, b in spans]) for line, content in lines.items()]
-    is_even = all(
-        all(dropwhile("".__eq__, row.cells)) and any(map(looks_numeric, row.cells)) for row in rows[1:]
-    )
+    indented = (list(dropwhile("".__eq__, row.cells)) for row in rows[1:])
+    is_even = all(all(cells) and any(map(looks_numeric, cells)) for cells in indented)
     return rows if len(spans) > 1 and is_even else []
 
 
@@ -209,8 +150,7 @@ def _regular_body(text: str, delimiter: str, after: int, width: int) -> pd.DataF
     # Titles, comments and further headers need a closer look.
     numeric = cells.iloc[:HEAD_ROWS, ::-1].map(looks_numeric).mean().idxmax()
     odd = cells[~cells[numeric].str.match(r"[-+.]?\d")]
-    if cells[0].str.startswith("#").any() or (
-        len(odd) < lines and not all(any(map(looks_numeric, row)) for row in odd.to_numpy())
-    ):
+    has_titles = len(odd) < lines and not all(any(map(looks_numeric, row)) for row in odd.to_numpy())
+    if has_titles or cells[0].str.startswith("#").any():
         return None
     return cells.set_axis(range(after + 1, after + 1 + lines))

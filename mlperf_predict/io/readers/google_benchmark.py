@@ -32,10 +32,8 @@ def recognises(source: Source) -> bool:
     if source.has_keys("benchmarks"):
         return source.has_keys("context") or '"real_time"' in source.head
     # Early versions wrote nanoseconds, and no unit.
-    is_csv = any(
-        source.has_header(f"name iterations real cpu time {rest}") for rest in ("unit", "items label")
-    )
-    return is_csv or bool(_CONSOLE_HEADER.search(source.head))
+    headers = (f"name iterations real cpu time {rest}" for rest in ("unit", "items label"))
+    return any(map(source.has_header, headers)) or bool(_CONSOLE_HEADER.search(source.head))
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
@@ -57,9 +55,8 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
                 added = takewhile(lambda key: key not in ("name", "time_unit", *_RESULTS), entry)
                 labels = {key: entry[key] for key in added if not source.document}
                 rows.append((line, results | _arguments(name) | labels))
-                notes += (
-                    [f"The report holds only aggregates, so their {aggregate} is read."] if aggregate else []
-                )
+                if aggregate:
+                    notes.append(f"The report holds only aggregates, so their {aggregate} is read.")
         if any(row.get("threads", 1) != 1 for _, row in rows):
             version = (source.document or {}).get("context", {}).get("library_version", "an unstated version")
             notes.append(

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from mlperf_predict.io.layout.sheet_rows import ends_with_sums
+from mlperf_predict.io.layout.sheet_rows import skip_sums
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers import delimited
 from mlperf_predict.io.readers.commands import split_command
@@ -16,28 +16,25 @@ from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.names import match
 
 _SUMMARIES = ("mean", "stddev", "median", "user", "system", "min", "max")
+_MARKUP_HEADER = "command mean min max relative"
 _MOST_TEMPLATES = 500
 
 
 def recognises(source: Source) -> bool:
     if source.has_keys("results"):
         return '"command"' in source.head and '"mean"' in source.head
-    return any(
-        source.has_header(f"command mean min max {rest}") for rest in ("stddev user system", "relative")
-    )
+    return source.has_header(_MARKUP_HEADER) or source.has_header("command mean min max stddev user system")
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:
-    if source.has_header("command mean min max relative"):
+    if source.has_header(_MARKUP_HEADER):
         return _from_markup(source, settings)
     with expecting("hyperfine output"):
         table = _from_json(source) if source.has_keys("results") else _from_csv(source, settings)
         if table.frame.empty:
             return table
         # A parameter keeps its prefix only where it would otherwise take another column's name.
-        bare = {
-            name: name[len("parameter_") :] or name for name in table.frame if name.startswith("parameter")
-        }
+        bare = {name: name.removeprefix("parameter_") for name in table.frame.filter(regex="^parameter")}
         names = {name: name if short in [*table.frame, TIME] else short for name, short in bare.items()}
         frame = table.frame.rename(columns=names)
         frame["command"] = pd.Series(_templates(frame, list(names.values())), index=frame.index, dtype=NAME)
@@ -59,18 +56,15 @@ def _from_json(source: Source) -> RawTable:
             if code in (0, "0"):
                 rows.append((line, row | {TIME: time}))
             else:
-                skipped.append(
-                    (line, f"run {run} failed with " + ("a signal" if code is None else f"exit code {code}"))
-                )
+                cause = "a signal" if code is None else f"exit code {code}"
+                skipped.append((line, f"run {run} failed with {cause}"))
     return RawTable(frame_of(rows), target=TIME, skipped=skipped)
 
 
 def _from_csv(source: Source, settings: ReadSettings) -> RawTable:
     table = delimited.read(source, settings)
     table.frame = table.frame.rename(columns=lambda name: name if "_" in name else name.casefold())
-    if ends_with_sums(table.frame.to_numpy(dtype=object)):
-        table.skipped.append((table.frame.index[-1], "it sums up the other rows"))
-        table.frame = table.frame.iloc[:-1]
+    skip_sums(table)
     table.target = "mean"
     table.notes.append("hyperfine's CSV holds means and hides failed runs; its JSON holds every run.")
     return table
@@ -81,10 +75,8 @@ def _from_markup(source: Source, settings: ReadSettings) -> RawTable:
     table = delimited.read(source, settings)
     command, table.target = match("command", table.frame), match("mean", table.frame)
     if command and table.target:
-        given = frame_of(
-            [(line, split_command(text, table.frame)) for line, text in table.frame[command].items()],
-            names=("command",),
-        )
+        commands = [(line, split_command(text, table.frame)) for line, text in table.frame[command].items()]
+        given = frame_of(commands, names=("command",))
         table.frame = pd.concat([given, table.frame.drop(columns=command)], axis=1)
         table.inputs, table.details = list(given), list(given)[1:]
         table.absent = dict.fromkeys(table.details, 0.0)

@@ -5,12 +5,11 @@ from math import isnan
 from typing import Any
 
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.readers.job_log import is_cut_short, is_number, log_lines, number
+from mlperf_predict.io.readers.job_log import figure, is_cut_short, is_number, log_lines
 from mlperf_predict.io.readers.raw_table import MESSAGE_BYTES, PROCESSORS, RawTable, frame_of
 from mlperf_predict.io.readers.source import Source
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.names import time_unit, words
-from mlperf_predict.table.units import scale
+from mlperf_predict.table.names import words
 
 # `t_ovrl` of the non-blocking benchmarks includes dummy computation; `t_pure` does not.
 _TIME_COLUMNS = ("t", "t_max", "t_pure")
@@ -60,16 +59,8 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         notes.append("Uniband and Biband print no time: theirs is the time a message in a pipelined window.")
     units = {"mbytes_sec": "MB/s", "msg_sec": "messages/s"}
     absent = {MESSAGE_BYTES: 0.0, "groups": 1.0, "threads": 1.0}
-    return RawTable(
-        frame,
-        _INPUTS,
-        TIME,
-        "s",
-        units=units,
-        absent=absent,
-        skipped=[*skipped, *empty_blocks.items()],
-        notes=notes,
-    )
+    skipped += empty_blocks.items()
+    return RawTable(frame, _INPUTS, TIME, "s", units, absent=absent, skipped=skipped, notes=notes)
 
 
 def _details(text: str) -> dict[str, Any]:
@@ -94,6 +85,5 @@ def _row(header: list[str], fields: list[str]) -> dict[str, float]:
     row = {}
     for column, text in zip(header, fields, strict=True):
         name = MESSAGE_BYTES if column == "#bytes" else "_".join(words(column.partition("[")[0]))
-        unit = time_unit(column)
-        row[name] = scale(number(text), unit) if unit else number(text)
+        row[name] = figure(column, text)
     return row | {TIME: next((row[name] for name in _TIME_COLUMNS if name in row), float("nan"))}

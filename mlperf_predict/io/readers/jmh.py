@@ -20,11 +20,8 @@ _ROW = re.compile(
 
 def recognises(source: Source) -> bool:
     is_json = isinstance(source.document, list) and '"primaryMetric"' in source.head
-    return (
-        is_json
-        or source.has_header("benchmark mode threads samples score unit")
-        or ("Cnt " in source.text and bool(_HEADER.search(source.text)))
-    )
+    is_printed = "Cnt " in source.text and bool(_HEADER.search(source.text))
+    return is_json or is_printed or source.has_header("benchmark mode threads samples score unit")
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from fractions import Fraction
 
 from mlperf_predict.io.readers.source import Source
+from mlperf_predict.table.names import time_unit
+from mlperf_predict.table.units import scale
 
 _LONGEST_LINE = 2_000  # no benchmark prints a longer one
 # Open MPI's --tag-output, which also lands in the middle of a line.
@@ -27,7 +30,12 @@ def number(field: str) -> float:
     return float(field) if is_number(field) else float("nan")
 
 
-def is_cut_short(source: Source, line: int, field: str, decimals: int = 2) -> bool:
-    """Whether the file ends in the middle of a number that is always printed with so many decimals."""
-    unfinished = len(field.partition(".")[2]) < decimals and source.text.endswith(field)
+def figure(header: str, field: str) -> float:
+    """In seconds, if its header states a unit of time."""
+    return scale(number(field), time_unit(header) or Fraction(1))
+
+
+def is_cut_short(source: Source, line: int, field: str) -> bool:
+    """Whether the file ends in the middle of a number that is always printed with two decimals."""
+    unfinished = len(field.partition(".")[2]) < 2 and source.text.endswith(field)
     return unfinished and line > source.text.count("\n")

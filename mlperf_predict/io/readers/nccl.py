@@ -4,11 +4,10 @@ import re
 from typing import Any
 
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.readers.job_log import is_number, log_lines, number
+from mlperf_predict.io.readers.job_log import figure, is_number, log_lines, number
 from mlperf_predict.io.readers.raw_table import LAUNCH, MESSAGE_BYTES, PROCESSORS, RawTable, frame_of
 from mlperf_predict.io.readers.source import Source
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.units import SECONDS, scale
 
 _HEADER = re.compile(r"# +size +count +type .*time +algbw")
 _PROGRAM = re.compile(r"\b(all_?reduce|all_?gather|reduce_?scatter|[a-z]+)_perf(?:_mpi)?\b")
@@ -82,18 +81,15 @@ def _read_run(run: list[tuple[int, str]]) -> tuple[list[tuple[int, dict[str, Any
         inputs["benchmark"] = program[1]
     rows, skipped = [], []
     for line, header, fields in _table(run):
-        wrong = [text for name, text in zip(header, fields, strict=False) if name == "#wrong"]
-        times = [
-            scale(number(text), SECONDS["us"])
-            for name, text in zip(header, fields, strict=False)
-            if name.endswith("time")
-        ]
+        pairs = list(zip(header, fields, strict=False))
+        wrong = [text for name, text in pairs if name == "#wrong"]
+        times = [figure("us", text) for name, text in pairs if name.endswith("time")]
         if len(fields) < len(header) or not times:
             skipped.append((line, "the row is incomplete or mixed with other output"))
         elif any(number(count) > 0 for count in wrong):
             skipped.append((line, "the result was wrong (#wrong is not 0)"))
         else:
-            cells = dict(zip(header, fields, strict=False))
+            cells = dict(pairs)
             row: dict[str, Any] = {name: cells[name] for name in ("type", "redop") if name in cells}
             row |= {MESSAGE_BYTES: number(fields[0]), TIME: times[0], "in_place_time": times[-1]}
             row["clock"] = "cpu" if "cputime" in header else "real"

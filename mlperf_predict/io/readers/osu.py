@@ -6,12 +6,11 @@ from math import isnan, nan
 from typing import Any
 
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.readers.job_log import is_cut_short, is_number, log_lines, number
+from mlperf_predict.io.readers.job_log import figure, is_cut_short, is_number, log_lines
 from mlperf_predict.io.readers.raw_table import LAUNCH, MESSAGE_BYTES, PROCESSORS, RawTable, frame_of
 from mlperf_predict.io.readers.source import Source
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.names import time_unit, words
-from mlperf_predict.table.units import scale
+from mlperf_predict.table.names import words
 
 _TITLE = re.compile(r"# ?OSU (.+?)(?: Test| Benchmark)?(?: v?\d[\w.-]*)?$")
 _HEADER = re.compile(r"# ?(?:Size\b.*(?:\(us\)|/s\b)|(?:Avg )?Latency ?\(us\)|Overall ?\(us\))")
@@ -72,9 +71,8 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         elif text.startswith("#"):
             test.inputs |= _details(text)
         elif test.columns and _is_row(fields, test):
-            if len(fields) != len(test.columns) or (
-                len(fields) <= 2 and is_cut_short(source, line, fields[-1])
-            ):
+            is_cut = len(fields) <= 2 and is_cut_short(source, line, fields[-1])
+            if is_cut or len(fields) != len(test.columns):
                 skipped.append((line, "the row is incomplete or mixed with other output"))
             elif any(field.casefold().startswith("fail") for field in fields):
                 skipped.append((line, "validation failed"))
@@ -96,16 +94,8 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
             "OSU's bandwidth tests print no time: theirs is the time a message in a pipelined window."
         )
     absent = {MESSAGE_BYTES: 0.0, "window": 0.0} | dict.fromkeys(_COUNTS, 1.0)
-    return RawTable(
-        frame,
-        _INPUTS,
-        TIME,
-        "s",
-        {"bandwidth": "MB/s", "message_rate": "messages/s"},
-        absent=absent,
-        skipped=skipped,
-        notes=notes,
-    )
+    units = {"bandwidth": "MB/s", "message_rate": "messages/s"}
+    return RawTable(frame, _INPUTS, TIME, "s", units, absent=absent, skipped=skipped, notes=notes)
 
 
 def _describe(title: str, launched: float | None) -> dict[str, Any]:
@@ -154,10 +144,8 @@ def _is_row(fields: list[str], test: _Test) -> bool:
 
 
 def _row(test: _Test, fields: list[str]) -> dict[str, Any]:
-    row: dict[str, Any] = {}
-    for (name, header), text in zip(test.columns.items(), fields, strict=True):
-        unit = time_unit(header)
-        row[name] = scale(number(text), unit) if unit else number(text)
+    cells = zip(test.columns.items(), fields, strict=True)
+    row = {name: figure(header, text) for (name, header), text in cells}
     row.pop("validation", None)
     printed = next((name for name in _TIME_COLUMNS if name in row), None)
     return test.inputs | row | {TIME: row[printed] if printed else _time_from_rate(test, row)}

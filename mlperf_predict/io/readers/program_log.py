@@ -155,19 +155,16 @@ def _require_repetitions(program: _Program, text: str) -> None:
     counts: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for found in _ECHOED_COUNT.finditer(re.sub(program.patterns[0], "", text, flags=re.MULTILINE)):
         counts[found["before"] or "", found["after"] or ""].add(found[0])
-    timing = next(pattern for pattern in program.patterns if "<time>" in pattern).removeprefix("^")
-    for (before, after), echoes in counts.items():
-        if len(echoes) > 1:
-            name = re.sub(r"\W", "", before + after)
-            count = rf"{before}(?P<{name}>\d+){after}"
-            raise UserError(
-                f"one command ran several times, but {' and '.join(sorted(echoes)[:2])} stand between its "
-                f"runs. Read them apart with \"data.pattern=['{count}', '{timing}']\"."
-            )
-    if not program.inputs and _other_lines_with_numbers(program, text):
-        raise NoMeasurementsError(
-            "a log of `time`, whose other lines may say how the runs differ. Pick those out, as in "
-            f"\"data.pattern=['size (?P<size>[0-9]+)', '{timing}']\"."
+    varied = [(before, after) for (before, after), echoes in counts.items() if len(echoes) > 1]
+    if varied or (not program.inputs and _other_lines_with_numbers(program, text)):
+        before, after = varied[0] if varied else ("size ", "")
+        name = re.sub(r"\W", "", before + after)
+        between = " and ".join(sorted(counts[before, after])[:2]) or "other lines with numbers"
+        timing = next(pattern for pattern in program.patterns if "<time>" in pattern).removeprefix("^")
+        count = rf"{before}(?P<{name}>\d+){after}"
+        raise (UserError if varied else NoMeasurementsError)(
+            f"one command ran several times, but {between} stand between its runs. Read them apart with "
+            f"\"data.pattern=['{count}', '{timing}']\"."
         )
 
 

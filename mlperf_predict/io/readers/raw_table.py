@@ -6,6 +6,7 @@ import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mlperf_predict.io.readers.source import check_size
@@ -44,6 +45,13 @@ class RawTable:
     may_be_log: bool = False  # only gaps, not delimiters, made a table of the text
     provenance: Provenance = field(default_factory=Provenance)
 
+    def skip(self, reasons: list[str] | np.ndarray) -> None:
+        """Takes out each row for which there is a reason."""
+        why = np.asarray(reasons, dtype=object)
+        if (unusable := why != "").any():
+            self.skipped += zip(self.frame.index[unusable], why[unusable], strict=True)
+            self.frame = self.frame[~unusable]
+
 
 def frame_of(rows: list[tuple[int, dict[str, Any]]], names: tuple[str, ...] = ()) -> pd.DataFrame:
     """From (line, record) pairs. The columns in `names` stay text."""
@@ -72,9 +80,8 @@ def with_text_cells(frame: pd.DataFrame) -> pd.DataFrame:
         if column.dtype == object:  # which may hold lists, and in which 1 would equal True
             return pd.Series([as_text(cell) for cell in column], index=column.index, dtype=TEXT)
         codes, distinct = column.factorize(use_na_sentinel=False)
-        return pd.Series(
-            pd.array([as_text(cell) for cell in distinct], dtype=TEXT)[codes], index=column.index
-        )
+        texts = pd.array([as_text(cell) for cell in distinct], dtype=TEXT)
+        return pd.Series(texts[codes], index=column.index)
 
     return pd.DataFrame({str(name): convert(column) for name, column in frame.items()}, index=frame.index)
 

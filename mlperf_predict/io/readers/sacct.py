@@ -16,7 +16,8 @@ from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers.raw_table import RawTable, frame_of
 from mlperf_predict.io.readers.source import Source
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.names import match, vocabulary
+from mlperf_predict.table.names import match
+from mlperf_predict.table.vocabulary import vocabulary
 
 _FIELDS = vocabulary(
     "jobid jobidraw jobname elapsed elapsedraw state exitcode ncpus alloccpus nnodes allocnodes ntasks "
@@ -156,15 +157,11 @@ def _header(source: Source) -> tuple[int, list[str], str] | None:
             names = [_field_name(name) for name in _split(text, delimiter)]
             known = _FIELDS.intersection(names)
             has_id = not known.isdisjoint({"jobid", "jobidraw"}) or (delimiter == "|" and "jobname" in known)
-            slurm_only = "elapsed" in known and not known.isdisjoint(
-                {"ncpus", "alloccpus", "nnodes", "alloctres"}
-            )
+            slurm_only = "elapsed" in known and known & {"ncpus", "alloccpus", "nnodes", "alloctres"}
             if len(known) < 2 or not (has_id or (slurm_only and delimiter == "|")):
                 continue
             # A table of the user's own may well have a JobID and a State; it has few of the other fields.
-            is_as_printed = (
-                delimiter == "|" and re.search(r"JobID|JobName|Elapsed\b", text) and "_" not in text
-            )
+            is_as_printed = delimiter == "|" and re.match(r"[^_]*(JobID|JobName|Elapsed\b)[^_]*$", text)
             if is_as_printed or len(known) >= 0.8 * len(names) or _has_steps(source):
                 return line, names, delimiter
     return None
@@ -266,8 +263,7 @@ def _elapsed(record: Record) -> float | None:
     if "elapsed" in record:
         return float(record["elapsed"]) if record["elapsed"].isdecimal() else clock_seconds(record["elapsed"])
     try:
-        return (
-            datetime.fromisoformat(record["end"]) - datetime.fromisoformat(record["start"])
-        ).total_seconds()
+        start, end = (datetime.fromisoformat(record[field]) for field in ("start", "end"))
+        return (end - start).total_seconds()
     except (KeyError, TypeError, ValueError):
         return None

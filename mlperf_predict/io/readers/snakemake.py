@@ -8,7 +8,8 @@ from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.readers import delimited, records
 from mlperf_predict.io.readers.raw_table import RawTable, frame_of, spelt_as
 from mlperf_predict.io.readers.source import Source
-from mlperf_predict.table.names import REMARK_WORDS, says
+from mlperf_predict.table.names import says
+from mlperf_predict.table.vocabulary import REMARK_WORDS
 
 _UNITS = dict.fromkeys(("max_rss", "max_vms", "max_uss", "max_pss", "io_in", "io_out"), "MiB")
 _UNITS |= {"mean_load": "%", "cpu_usage": ""}
@@ -29,13 +30,8 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
         given = frame_of([(line, _mapping(cell)) for line, cell in frame[column].items()])
         frame = frame.assign(**{f"{column}.{name}" if name in frame else name: given[name] for name in given})
     table.frame, table.target, table.unit, table.units = frame, "s", "s", dict(_UNITS)
-    table.inputs = [
-        name
-        for name in frame
-        if name not in _NO_INPUTS
-        and not name.startswith(("resources.", "input_size_mb."))
-        and not says(name, REMARK_WORDS)
-    ]
+    added = [name for name in frame if name not in _NO_INPUTS and not says(name, REMARK_WORDS)]
+    table.inputs = [name for name in added if not name.startswith(("resources.", "input_size_mb."))]
     return table
 
 

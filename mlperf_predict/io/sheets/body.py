@@ -11,8 +11,9 @@ from mlperf_predict.io.readers.raw_table import NAME, NO_CATEGORY, TEXT, RawTabl
 from mlperf_predict.io.readers.source import NoMeasurementsError, check_size
 from mlperf_predict.io.sheets.blocks import COMMENT, Block
 from mlperf_predict.io.sheets.header import HEAD_ROWS
-from mlperf_predict.table.names import REPETITION_WORDS, is_timing, match, says, units_stated, words
+from mlperf_predict.table.names import is_timing, match, says, units_stated, words
 from mlperf_predict.table.units import SECONDS
+from mlperf_predict.table.vocabulary import REPETITION_WORDS
 
 SECTION = "section"
 
@@ -30,11 +31,8 @@ def read_blocks(blocks: list[Block], delimiter: str) -> RawTable:
         count = len(row.cells)
         if row.line in commented:
             continue
-        if (
-            count == width
-            or (count > least and not any(row.cells[width:]))
-            or not any(map(looks_numeric, row.cells))
-        ):
+        fits = count == width or (count > least and not any(row.cells[width:]))
+        if fits or not any(map(looks_numeric, row.cells)):
             kept.append((number, row))
         else:
             ragged.append((row.line, f"{count} fields under a header of {width}"))
@@ -88,10 +86,8 @@ def _sections(blocks: list[Block]) -> list[str]:
     """What keeps each block apart from the others: its title, or its number if only its times differ."""
     if _are_sections([block for block in blocks if block.body]):
         return [block.title for block in blocks]
-    if any(
-        block.after_gap and block.title == blocks[0].title and _differ(blocks[0], block)
-        for block in blocks[1:]
-    ):
+    namesakes = [block for block in blocks[1:] if block.after_gap and block.title == blocks[0].title]
+    if any(_differ(blocks[0], block) for block in namesakes):
         return [f"table {number + 1}" for number in range(len(blocks))]
     return []
 
@@ -100,16 +96,12 @@ def _differ(first: Block, second: Block) -> bool:
     """Whether the same runs take too unlike times in them to be repetitions."""
     at = next((at for at, name in enumerate(first.header.names) if is_timing(name)), 0)
 
+    def run(cells: list[str]) -> tuple[str, ...]:
+        return *cells[:at], *(cell for cell in cells[at + 1 :] if not looks_numeric(cell) or cell.isdigit())
+
     def times(block: Block) -> dict[tuple[str, ...], float]:
         rows = [row.cells for row in block.body[:HEAD_ROWS] if 0 < at < len(row.cells)]
-        return {
-            (
-                *cells[:at],
-                *(cell for cell in cells[at + 1 :] if not looks_numeric(cell) or cell.isdigit()),
-            ): time
-            for cells in rows
-            if (time := number_in(cells[at])) > 0
-        }
+        return {run(cells): time for cells in rows if (time := number_in(cells[at])) > 0}
 
     before, after = times(first), times(second)
     ratios = [max(time / after[run], after[run] / time) for run, time in before.items() if run in after]

@@ -12,7 +12,8 @@ from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.sheets import blocks
 from mlperf_predict.io.sheets.blocks import Passage, key
 from mlperf_predict.io.sheets.header import Row
-from mlperf_predict.table.names import TIME_WORDS, says, units_stated
+from mlperf_predict.table.names import says, units_stated
+from mlperf_predict.table.vocabulary import TIME_WORDS
 
 _BOX = {code: "|" if chr(code) in "│┃║┆┊" else "+" for code in range(0x2500, 0x2580)}
 _RULE = re.compile(r"(?=.*[-=+]{2}|\| ?:?-)(?=.*[|+])[-=+:| ]{3,}")
@@ -86,26 +87,18 @@ def _from_latex(line: str) -> str:
         return "+--+" * bool(is_ruled)
     if line.startswith(_LATEX):
         return "+--+"
-    return (
-        "|" + re.sub(r"(?<!\\)&", "|", line.partition("\\\\")[0]).replace("\\%", "%") + "|"
-        if "&" in line
-        else line
-    )
+    cells = re.sub(r"(?<!\\)&", "|", line.partition("\\\\")[0]).replace("\\%", "%")
+    return f"|{cells}|" if "&" in line else line
 
 
 def _runs(text: str) -> Iterator[tuple[bool, list[tuple[int, str]]]]:
     """Prose and tables in turn. A further header and its rule start another table, even without a gap."""
     numbered = enumerate(_lines(text), start=1)
-    for has_bars, group in groupby(
-        numbered, key=lambda each: "|" in each[1] or bool(_RULE.fullmatch(each[1]))
-    ):
+    for has_bars, group in groupby(numbered, lambda each: "|" in each[1] or bool(_RULE.fullmatch(each[1]))):
         run = list(group)
         rules = [at for at, (_, line) in enumerate(run[:-1]) if "+" not in line and _RULE.fullmatch(line)]
-        starts = [
-            at - 1
-            for at in rules[1:]
-            if {at - 1, at - 2}.isdisjoint(rules) and _are_names(_cells(run[at - 1][1]))
-        ]
+        above_rules = [at - 1 for at in rules[1:] if {at - 1, at - 2}.isdisjoint(rules)]
+        starts = [at for at in above_rules if _are_names(_cells(run[at][1]))]
         for start, end in pairwise([0, *starts, len(run)]):
             yield has_bars, run[start:end]
 
@@ -155,9 +148,8 @@ def _cells(line: str) -> list[str]:
 
 
 def _plain(text: str) -> str:
-    text = re.sub(
-        r"\\(?:text|math)(?:bf|it|tt|rm)?\{([^{}]*)\}", r"\1", html.unescape(text) if ";" in text else text
-    )
+    text = html.unescape(text) if ";" in text else text
+    text = re.sub(r"\\(?:text|math)(?:bf|it|tt|rm)?\{([^{}]*)\}", r"\1", text)
     text = text.strip().replace("\\|", "|").replace("\\_", "_").replace("<br>", " ")
     text = _ORNAMENT.sub("", re.sub(r"(?<=\d)<sup>(\d+)</sup>", r"^\1", text)).replace("\\pm", "\u00b1")
     # Markup wraps whole words: 2*n*n is arithmetic.

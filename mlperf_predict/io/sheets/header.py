@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 from statistics import median_high
 from typing import NamedTuple
 
@@ -37,14 +38,10 @@ def find_header(rows: list[Row], settings: ReadSettings) -> Header | None:
     rows = [_rejoined(row, below) for row, below in zip(rows, rows[1:] + rows[-1:], strict=True)]
     numeric = [any(map(looks_numeric, row.cells)) for row in rows]
     filled = [sum(map(bool, row.cells)) for row in rows]
-    width = median_high(
-        [count for count, is_data in zip(filled, numeric, strict=True) if is_data] or filled or [0]
-    )
+    width = median_high(list(compress(filled, numeric)) or filled or [0])
 
     def names_a_time(cells: list[str]) -> bool:
-        return any(len(cell) < 100 and is_timing(cell) for cell in cells) or bool(
-            match(settings.target, cells)
-        )
+        return bool(match(settings.target, cells)) or any(is_timing(c) for c in cells if len(c) < 100)
 
     def merit(at: int) -> tuple[bool | int, ...]:
         cells = rows[at].cells
@@ -52,12 +49,10 @@ def find_header(rows: list[Row], settings: ReadSettings) -> Header | None:
         is_full = filled[at] >= width - (width > 2)
         return is_full and not numeric[at] and names_a_time(cells), is_full, not numeric[at], leads_data, -at
 
-    first_data = next(
-        (at for at, row in enumerate(rows) if filled[at] >= width and looks_numeric(row.cells[0])), None
-    )
+    data = (at for at, row in enumerate(rows) if filled[at] >= width and looks_numeric(row.cells[0]))
     candidates = [
         at
-        for at, row in enumerate(rows[:first_data])
+        for at, row in enumerate(rows[: next(data, None)])
         if filled[at] >= min(2, width)
         and not (at and filled[at - 1] >= width and not numeric[at - 1] and is_units(row.cells))
         and (not numeric[at] or heads_a_wide_table(row.cells))
@@ -66,9 +61,7 @@ def find_header(rows: list[Row], settings: ReadSettings) -> Header | None:
     at = max(candidates, key=merit, default=None)
     if settings.columns:
         line = rows[at].line if at is not None and not numeric[at] else 0
-        return Header(
-            line, [str(name) for name in settings.columns], rows[at].cells if at and line else [], [], True
-        )
+        return Header(line, [*map(str, settings.columns)], rows[at].cells if at and line else [], [], True)
     if at is None:
         return None
     names, last_line = _names(rows, at), rows[at].line
@@ -109,9 +102,7 @@ def is_units(cells: list[str]) -> bool:
     units = [cell.strip("()[]#").casefold() for cell in cells if cell.strip("-")]
     known = [unit for unit in units if unit in SECONDS or SIZE.fullmatch(unit) or unit.endswith("/s")]
     is_named = any(is_timing(unit) and unit not in SECONDS for unit in units)
-    return (
-        bool(known) and 2 * len(known) >= len(units) and not is_named and not any(map(looks_numeric, cells))
-    )
+    return 0 < len(units) <= 2 * len(known) and not is_named and not any(map(looks_numeric, cells))
 
 
 def _with_unit(name: str, unit: str) -> str:

@@ -14,20 +14,17 @@ from mlperf_predict.io.sheets.blocks import Block, Passage, blocks_of, key, pass
 from mlperf_predict.io.sheets.body import SECTION, read_blocks
 from mlperf_predict.io.sheets.header import Row
 from mlperf_predict.table.names import (
-    AVERAGE_WORDS,
-    SPREAD_WORDS,
-    TIME_WORDS,
     is_speedup,
     is_timing,
     match,
     other_unit,
     quantity_named,
     unit_named,
-    vocabulary,
     words,
 )
+from mlperf_predict.table.vocabulary import STATISTIC_WORDS, TIME_WORDS, vocabulary
 
-_STATISTIC_WORDS = AVERAGE_WORDS | SPREAD_WORDS | vocabulary("averages means medians standard min max")
+_STATISTIC_WORDS = STATISTIC_WORDS | vocabulary("averages means medians standard min max")
 
 
 @dataclass(frozen=True)
@@ -42,8 +39,12 @@ class Table:
         return self.strips[0][0]
 
     @property
+    def blocks(self) -> list[Block]:
+        return [block for strip in self.strips for block in strip]
+
+    @property
     def titles(self) -> list[str]:
-        return list(dict.fromkeys(block.title for strip in self.strips for block in strip if block.title))
+        return list(dict.fromkeys(block.title for block in self.blocks if block.title))
 
     def under(self, title: str) -> "Table":
         strips = ([block for block in strip if block.title == title] for strip in self.strips)
@@ -51,7 +52,7 @@ class Table:
 
     @property
     def rows(self) -> list[Row]:
-        return [row for strip in self.strips for block in strip for row in block.body]
+        return [row for block in self.blocks for row in block.body]
 
 
 def find_tables(rows: list[Row], settings: ReadSettings) -> list[Table]:
@@ -112,10 +113,8 @@ def _summary_title(block: Block) -> str:
             return title
         if block.is_marked and any(map(is_timing, names)):
             continue  # its own header says otherwise
-        is_quantity = (
-            quantity_named(title) and (len(parts) == 1 or unit_named(title)) and not re.search(r"\d", title)
-        )
-        if is_quantity or (is_speedup(title) and not is_timing(title)):
+        is_quantity = quantity_named(title) and (len(parts) == 1 or unit_named(title))
+        if (is_quantity and not re.search(r"\d", title)) or (is_speedup(title) and not is_timing(title)):
             return title
     return ""
 
@@ -126,11 +125,8 @@ def _may_hold_times(table: Table) -> bool:
     open_columns = [at for at, name in enumerate(names) if not quantity_named(name)]
     rows = [row.cells for row in table.rows[:50]]
     columns = ([cells[at] for cells in rows if at < len(cells)] for at in open_columns)
-    fractions = (
-        sum(bool(re.match(r"\d+[.,]\d", cell)) and looks_numeric(cell) for cell in column)
-        for column in columns
-    )
-    has_fractions = any(count > max(1, len(rows) / 3) for count in fractions)
+    fractions = (filter(re.compile(r"\d+[.,]\d").match, column) for column in columns)
+    has_fractions = any(sum(map(looks_numeric, cells)) > max(1, len(rows) / 3) for cells in fractions)
     return table.first.header.names_a_time or has_fractions
 
 
@@ -139,12 +135,8 @@ def _named(tables: list[Table], wanted: str) -> Table:
     if wanted in numbers:
         return tables[int(wanted) - 1]
     # Blocks under the same header are one table, but a title picks its own block.
-    titled = [
-        table.under(title)
-        for table in tables
-        for title in table.titles
-        if wanted.casefold() in title.casefold()
-    ]
+    blocks = [table.under(title) for table in tables for title in table.titles]
+    titled = [table for table in blocks if wanted.casefold() in table.first.title.casefold()]
     exact = [table for table in titled if wanted.casefold() == table.first.title.casefold()]
     if len(exact or titled) != 1:
         raise UserError(f"data.table={wanted} names no single table. Choose by number:\n{_listing(tables)}")
@@ -163,18 +155,11 @@ def _listing(tables: list[Table]) -> str:
 
 def _joined(strips: list[RawTable], titles: list[str]) -> RawTable:
     """Strips stay apart if they have titles, or if nothing else tells their rows apart."""
-    frames = [
-        strip.frame.set_axis(strips[0].frame.columns, axis=1)
-        if strip.frame.shape[1] == strips[0].frame.shape[1]
-        else strip.frame
-        for strip in strips
-    ]
+    frames, columns = [strip.frame for strip in strips], strips[0].frame.columns
+    frames = [each.set_axis(columns, axis=1) if each.shape[1] == len(columns) else each for each in frames]
     frame = pd.concat(frames)
-    chosen = [
-        name
-        for name in frame
-        if not is_timing(name) and not frame[name].str.contains(r"\d[.,]\d*[1-9]").any()
-    ]
+    whole = [name for name in frame if not frame[name].str.contains(r"\d[.,]\d*[1-9]").any()]
+    chosen = [name for name in whole if not is_timing(name)]
     distinct = pd.concat([each.reindex(columns=chosen).drop_duplicates() for each in frames])
     is_titled = len(set(titles)) == len(titles) and all(titles)
     if SECTION not in frame and (is_titled or not chosen or distinct.duplicated().any()):
