@@ -19,8 +19,7 @@ _SETTING_WORDS = vocabulary(
 _WORK_WORDS = vocabulary(
     "b kb mb gb tb kib mib gib byte bytes mbytes bit bits gbit mbit flop gflop mflop flops gflops op ops "
     "tok tokens img images samples steps timesteps it cells events req requests queries frames updates "
-    "items messages msgs atoms particles throughput bandwidth rows records evals evaluations iters "
-    "elements elems edges hashes packets transactions txns lookups"
+    "items messages msgs atoms particles throughput bandwidth evals iters hashes packets transactions txns"
 )
 _MEMORY_WORDS = vocabulary(
     "memory mem rss maxrss averss hwm vmhwm vms vmem maxvmsize uss pss ram heap speicher"

@@ -244,3 +244,18 @@ def test_a_peak_of_memory_comes_with_the_tasks_on_a_node(table):
     )
     assert table(text, target="MaxRSS") == {"nodes": [2], "ppn": [4], "time": [800]}
     assert table(text) == {"nodes": [2], "time": [600]}
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"iterations": [100, 200, 400, 800]},
+        {"solver": [*"aabb"], "p": [1, 2, 1, 2], "tolerance": [0.001, 0.0005, 0.002, 0.00075]},
+        {"flags": ["-O3", "", "-O2", ""], "n": [100, 100, 200, 200]},
+        {"p": [1, 2, 1, 2], "check": [1, 1, 0, 0]},
+    ],
+)
+def test_settings_that_resemble_results_or_logs_stay(table, columns):
+    expected = {name: [cell if cell != "" else "none" for cell in cells] for name, cells in columns.items()}
+    text = "Timings on node A\nCompiled by gcc\n" + sheet(**columns, time=TIMES)
+    assert table(text) == expected | {"time": TIMES}

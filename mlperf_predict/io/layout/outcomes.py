@@ -53,7 +53,7 @@ def sort_by_outcome(table: RawTable, settings: ReadSettings) -> None:
         cells = np.array([as_text(cell) for cell in distinct], dtype=object)
         if re.fullmatch(_ZERO_IS_SUCCESS, key) and 2 * (cells == "0")[codes].sum() > len(codes):
             patterns = (_STOPPED, r"-?[1-9]")
-        elif re.fullmatch(_CHECK, key) and 2 * np.isin(cells, ["1", "yes"])[codes].sum() > len(codes):
+        elif re.fullmatch(_CHECK, key) and 3 * np.isin(cells, ["1", "yes"])[codes].sum() >= 2 * len(codes):
             patterns = (_STOPPED, _NO)
         elif key in _DOUBTFUL and sum(map(str.isdigit, cells)) > 2:
             continue  # a count

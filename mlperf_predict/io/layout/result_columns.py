@@ -46,6 +46,7 @@ _SUMMARY_WORDS = STATISTIC_WORDS | vocabulary("min max minimum maximum best wors
 # What `collect` adds with `profile: mpi`, for a table that has lost its record.
 _PROFILE_COLUMNS = {"comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_memory"}
 _SERIAL_WORDS = vocabulary("serial sequential seq secuencial sequentiel séquentiel seriell baseline")
+_SIZE_WORDS = vocabulary("size batch block chunk nx ny nz grid mesh cells dofs elements atoms particles")
 _TEXTBOOK_SERIAL = re.compile(r"T_?[1s]|T\((?:[nN], ?)?1\)")
 _ITERATION_WORDS = vocabulary(
     "iterations iteration iters iter niter niters its nits restarts retries newton cg taken needed converge "
@@ -137,6 +138,8 @@ def _by_name(name: str, frame: pd.DataFrame, after_target: bool) -> str | None:
         return "a time limit"
     if is_timing(name) and (says(name, TIME_WORDS) or any(part.endswith(TIME) for part in parts)):
         return "a spread of the time" if says(name, SPREAD_WORDS) else "another timing"
+    if name.startswith("t_") and "t_total" in frame and has_fractions(column) and not has_levels(column):
+        return "another timing"  # such as t_io
     is_serial = (parts - {"t"} and parts - {"t"} <= _SERIAL_WORDS) or _TEXTBOOK_SERIAL.fullmatch(name)
     if is_serial and (has_fractions(column) or round_share(column, digits=1) < 0.5):
         return "another timing"
@@ -201,10 +204,11 @@ def _is_outcome(name: str, frame: pd.DataFrame, inputs: list[str], among_unnamed
 
 
 def _came_out_of_a_grid(name: str, frame: pd.DataFrame, grid: list[str]) -> bool:
-    """Uneven numbers, one for each point of a grid. A size would follow one input, or a power law of them."""
-    column, is_size = frame[name], len(name) == 1 or "size" in words(name)
-    is_grid = len(grid) > 1 and all(has_levels(frame[each]) for each in grid)
-    if is_size or not is_grid or not _looks_measured(name, column, among_unnamed_times=True):
+    """An uneven count for each point of a grid. A size would follow one input, or a power law of them."""
+    column = frame[name]
+    is_count = not (has_fractions(column) or len(name) == 1 or says(name, _SIZE_WORDS))
+    is_grid = len(grid) > 1 and len(frame) > 5 and all(has_levels(frame[each]) for each in grid)
+    if not (is_count and is_grid) or not _looks_measured(name, column, among_unnamed_times=True):
         return False
     follows_all = not _varies_alone(name, frame, grid) and all(_varies_alone(name, frame, [x]) for x in grid)
     return follows_all and 0.005 < unexplained(column, frame, grid) < 0.5 * unexplained(column, frame, [])

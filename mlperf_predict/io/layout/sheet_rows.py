@@ -9,6 +9,7 @@ from mlperf_predict.io.layout.evidence import has_levels
 from mlperf_predict.io.parsing.cells import looks_numeric, number_in
 from mlperf_predict.io.readers.raw_table import TEXT, RawTable
 from mlperf_predict.table.names import is_timing
+from mlperf_predict.table.roles import guess_roles
 
 _SUMMARY = re.compile(
     r"(?:[\w .-]{1,30} )?"
@@ -20,9 +21,10 @@ _SUMMARY = re.compile(
     re.IGNORECASE,
 )
 _BASELINE = re.compile(
-    r"(?i)\b(s[eé]q\w*|sec(uencial)?|seri(al|ell?|e)|посл\w*|串行|single|scalar|naive|orig(inal)?|base(line)?"
+    r"(?i)\b(s[eé]q\w*|sec(uencial)?|seri(al|ell?|e)|посл\w*|串行|single|base(line)?"
     r"|ref(erence)?|cpu|(no|without).(mpi|o(pen)?mp))\b"
 )
+_FIRST_VERSIONS = {"naive", "Naive", "orig", "original", "Original", "scalar"}  # baselines among counts
 _DITTO = ('"', "''", "\u3003", "\u201d", "^", "ditto")
 _MOST_ROWS = 10_000  # longer tables are written by programs
 
@@ -38,6 +40,7 @@ def skip_other_rows(table: RawTable) -> None:
         labels = {cell for cell in column if cell and not looks_numeric(cell)}
         summaries = {cell: found for cell in labels if len(cell) < 60 and (found := _SUMMARY.fullmatch(cell))}
         baselines = {cell for cell in labels if _BASELINE.search(cell) and not cell[0].isdigit()}
+        baselines |= {cell for cell in labels & _FIRST_VERSIONS if guess_roles([name])}
         is_numeric = labels == baselines | summaries.keys() and any(map(looks_numeric, column))
         marked = np.isin(column, list(summaries))
         for at, cell in enumerate(column if (summaries or baselines) and not is_timing(name) else []):
@@ -84,7 +87,8 @@ def fill_down_labels(table: RawTable) -> None:
         if looks_numeric(labels[0]) or len(labels) == 1:
             heads_blocks = is_leading or starts_afresh
         else:
-            heads_blocks = comes_again or (at == 0 and int(sizes.min()) > 1)
+            are_series = int(sizes.min()) > 1 and len(set(beside)) == len(beside)
+            heads_blocks = comes_again or (at == 0 and are_series)
         if heads_blocks:
             table.frame[name], outer = column.where(filled).ffill(), filled
             table.notes.append(f"Each {name} holds for the empty cells below it.")

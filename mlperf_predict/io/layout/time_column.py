@@ -47,8 +47,8 @@ def choose_time(table: TypedTable) -> str:
         table.raw.notes.append(f"{best!r} is not taken for the time: {doubt}.")
         return plain[0]
     # Beside a device's time, `cpu` is another version and no clock.
-    is_device = says(best, _DEVICE_WORDS)
-    tied = [name for name in ranks if ranks[name] == ranks[best] or (is_device and "cpu" in words(name))]
+    twin = {"cpu", "time", *words(best), *SECONDS} if says(best, _DEVICE_WORDS) else set()
+    tied = [name for name in ranks if ranks[name] == ranks[best] or twin >= {"cpu", *words(name)}]
     if ranks[best] == Rank.BARE:
         tied += [name for name in plain if _may_differ_in_kind(best, name, table)]
     if len({tuple(word for word in words(name) if word not in SECONDS) for name in tied}) > 1:

@@ -76,8 +76,9 @@ def read(source: Source, settings: ReadSettings) -> RawTable:
 def _split(text: str, delimiter: str) -> Iterator[Row]:
     """The rows that hold anything."""
     if delimiter in _ALIGNED:
+        marks = "#|//|%" if "\n%" in text else "#|//"  # a first line alone may start with `% peak`
         for line, content in enumerate(text.split("\n"), start=1):
-            if stripped := re.sub(r"^(?:[#%]|//)\s+(?!of )", "#", content.strip()):
+            if stripped := re.sub(rf"^(?:{marks})\s+(?!of )", "#", content.strip()):
                 yield Row(line, _ALIGNED[delimiter](stripped))
         return
     if delimiter == _BY_POSITION:

@@ -20,7 +20,7 @@ _COUNTS = ("iterations", "bytes_per_second", "items_per_second")
 _RESULTS = ("real_time", "cpu_time", *_COUNTS, TIME)
 _OWN = re.compile(r".*_index|repetitions|threads|.*_coefficient|rms")
 _CONSOLE_HEADER = re.compile(
-    r"(?m)^Benchmark +Time\S* +CPU\S* +Iterations|^BM_\S+ +\S+ [num]?s +\S+ [num]?s +\d"
+    r"(?m)^Benchmark +Time(?:\(ns\))? +CPU\S* +Iterations|^BM_\S+ +\S+ [num]?s +\S+ [num]?s +\d"
 )
 _CONSOLE_ROW = re.compile(
     r"(?P<name>\S.*?) +(?:(?P<real_time>[\d.e+]+) (?P<time_unit>[num]?s)? +(?P<cpu_time>[\d.e+]+) [num]?s? +"
@@ -32,8 +32,9 @@ def recognises(source: Source) -> bool:
     if source.has_keys("benchmarks"):
         return source.has_keys("context") or '"real_time"' in source.head
     # Early versions wrote nanoseconds, and no unit.
-    headers = (f"name iterations real cpu time {rest}" for rest in ("unit", "items label"))
-    return any(map(source.has_header, headers)) or bool(_CONSOLE_HEADER.search(source.head))
+    is_early = "name,iterations,real_time,cpu_time,bytes_per_second" in source.head
+    is_csv = is_early or source.has_header("name iterations real cpu time unit")
+    return is_csv or bool(_CONSOLE_HEADER.search(source.head))
 
 
 def read(source: Source, settings: ReadSettings) -> RawTable:

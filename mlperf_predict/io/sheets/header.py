@@ -56,7 +56,7 @@ def find_header(rows: list[Row], settings: ReadSettings) -> Header | None:
         if filled[at] >= min(2, width)
         and not (at and filled[at - 1] >= width and not numeric[at - 1] and is_units(row.cells))
         and (not numeric[at] or heads_a_wide_table(row.cells))
-        and not _FACT.fullmatch(" ".join(row.cells))
+        and (names_a_time(row.cells[1:]) or not _FACT.fullmatch(" ".join(row.cells)))
     ]
     at = max(candidates, key=merit, default=None)
     if settings.columns:

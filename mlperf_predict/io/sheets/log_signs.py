@@ -35,8 +35,9 @@ def _is_progress(table: Table, rows: list[Row]) -> bool:
     if not re.fullmatch(r"(?i)it(er\w*)?|(time.?)?step|epoch|cycle", names[0]):
         return False
     steps = [row.cells[0] for row in table.rows if row.cells[0].isdecimal()]
-    prose = [row for row in rows if not COMMENT.match(row.cells[0]) and len(row.cells) != len(names)]
-    return len(steps) == len(set(steps)) > 1 and len(prose) > 1
+    ends = [row.cells for row in rows[:1] + rows[-1:]]
+    is_enclosed = [len(cells) != len(names) and not COMMENT.match(cells[0]) for cells in ends] == [True, True]
+    return is_enclosed and len(steps) == len(set(steps)) > 1
 
 
 def _is_outnumbered(table: Table, rows: list[Row]) -> bool:
