@@ -18,10 +18,10 @@ import pandas as pd
 from mlperf_predict.config import configure
 from mlperf_predict.io.reading import ReadSettings, load_measurements
 from mlperf_predict.messages import progress
-from mlperf_predict.planning.advice import AdviceSettings
+from mlperf_predict.planning.advice import AdviceSettings, goals_of
 from mlperf_predict.planning.answers import find_answers
 from mlperf_predict.planning.candidates import space_of
-from mlperf_predict.planning.options import Goals, Options
+from mlperf_predict.planning.options import Options
 from mlperf_predict.planning.problem import Problem
 from mlperf_predict.report.terminal import show
 from mlperf_predict.runs.metrics import Trial
@@ -35,9 +35,7 @@ MOST_TRAINING = 400
 MOST_PROBLEMS = 30
 FEWEST_OPTIONS = 3
 DEADLINE = 2  # times the measured best
-DEFAULTS = configure("advise", AdviceSettings, {})
-PREMIUM = 4  # scored beside the default, which has none
-GOALS = Goals(None, DEFAULTS.efficiency, DEFAULTS.probability, DEFAULTS.level, PREMIUM)
+GOALS = goals_of(configure("advise", AdviceSettings, {}))
 
 Score = tuple[str, float]
 
@@ -59,7 +57,7 @@ def judge(run: TrainedRun, problem: Problem, times: np.ndarray, seen: np.ndarray
         yield "deadline_missed", times[picks["cheapest"]] > deadline
         yield "cheapest_regret", max(costs[picks["cheapest"]] / costs[times <= deadline].min() - 1, 0)
         sure = picks.get("safe", picks["cheapest"])
-        yield "regret_without_premium", max(costs[sure] / costs[times <= deadline].min() - 1, 0)
+        yield "safe_regret", max(costs[sure] / costs[times <= deadline].min() - 1, 0)
     work = times if problem.scaling and problem.scaling.kind == "weak" else counts * times
     limit = counts[work[counts == counts.min()].min() / work >= GOALS.efficiency].max()
     yield "efficient_within_2x", 0.5 <= counts[picks["efficient"]] / limit <= 2

@@ -8,8 +8,8 @@ scaling: null      # weak or strong; by default the run's own
 price: null        # of a node-hour, or else a GPU-hour or a core-hour: price=0.5, or price.MACHINE=0.5 for each
 deadline: null     # for the cheapest configuration: 600 (seconds), 90min, 2h or 01:30:00
 efficiency: 0.7    # the parallel efficiency to keep, against the fewest cores considered
-probability: 0.95  # with which a run stays within slurm_time or slurm_mem, and ends by the deadline
-premium: null      # premium=4: if that certainty costs over 4 times as much, `cheapest` takes a stated risk
+probability: null  # with which a run stays within slurm_time or slurm_mem, and ends by the deadline. Unset it is
+                   # 0.95, but `cheapest` takes a stated risk where that would cost over 4 times as much
 level: 0.9         # of the intervals
 memory_of: null    # whose memory the target is: rank, node or job. By default as its name says, or else a rank's
 

@@ -1,5 +1,6 @@
 """Which configuration to run, what to ask the scheduler for, and what it will cost."""
 
+import math
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,27 +29,31 @@ from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.regions import summed_regions
 from mlperf_predict.table.roles import cores, nodes
 
+_USUAL_PROBABILITY = 0.95
+_PREMIUM = 4.0  # a ladder of doublings never costs so much more, but one of eightfold steps does
+
 
 @dataclass(kw_only=True)
 class AdviceSettings(ProblemSettings):
     deadline: str | None = None
     efficiency: float
-    probability: float
-    premium: float | None = None
+    probability: float | None = None
     level: float
     memory_of: str | None = None
     data: ReadSettings
 
 
+def goals_of(settings: AdviceSettings) -> Goals:
+    """A probability that the user set is kept at any cost."""
+    probability, premium = _USUAL_PROBABILITY, _PREMIUM
+    if settings.probability is not None:
+        probability, premium = settings.probability, math.inf
+    return Goals(_seconds(settings.deadline), settings.efficiency, probability, settings.level, premium)
+
+
 def advise(runs: Sequence[TrainedRun], settings: AdviceSettings) -> pd.DataFrame:
     """A row a question, with the configuration that answers it; or a row a planned run, and their total."""
-    goals = Goals(
-        _seconds(settings.deadline),
-        settings.efficiency,
-        settings.probability,
-        settings.level,
-        settings.premium,
-    )
+    goals = goals_of(settings)
     runs, first = [with_all_inputs(run) for run in runs], runs[0].measurements
     quantity = first.quantity
     for name in ("deadline", *(() if quantity.kind == "rate" else ("price",))):

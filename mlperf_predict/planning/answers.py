@@ -79,7 +79,7 @@ def _cheapest(options: Options) -> list[Answer]:
         note = f"Nothing meets {goal}. The nearest {needs(options.limit.argmin())}."
         return [Answer("cheapest", options, None, note)]
     safe, likely = cheapest_under(options.limit), cheapest_under(options.predicted)
-    if goals.premium is None or bill[safe] <= goals.premium * bill[likely]:
+    if bill[safe] <= goals.premium * bill[likely]:
         note = f"It meets {goal}."
         if bill[likely] < _WORTH_A_MENTION * bill[safe]:
             saving = 1 - bill[likely] / bill[safe]
@@ -90,7 +90,7 @@ def _cheapest(options: Options) -> list[Answer]:
     chance, pick = next((p for p in picks if bill[safe] > goals.premium * bill[p[1]]), (0.5, likely))
     note = (
         f"It may miss the deadline: it meets it with about {chance:.0%} probability, and {needs(pick)}. "
-        f"`safe` costs {bill[safe] / bill[pick]:.3g} times as much; without premium= that is the cheapest."
+        f"`safe` costs {bill[safe] / bill[pick]:.3g} times as much. To insist on it, set `probability`."
     )
     return [Answer("cheapest", options, pick, note), Answer("safe", options, safe, f"It meets {goal}.")]
 

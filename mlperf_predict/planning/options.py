@@ -23,7 +23,7 @@ class Goals:
     efficiency: float
     probability: float  # with which a run stays within its request, and so ends by the deadline
     level: float  # of the intervals
-    premium: float | None  # the most times as much that it may cost to be that sure of the deadline
+    premium: float  # the most times as much that it may cost to be that sure of the deadline
 
     def __post_init__(self) -> None:
         if not 0 < self.efficiency <= 1:
@@ -32,8 +32,6 @@ class Goals:
             raise UserError(
                 f"probability is {self.probability:g}, but must lie in (0.5, 1). For 95%, give 0.95."
             )
-        if self.premium is not None and not self.premium >= 1:
-            raise UserError(f"premium is {self.premium:g}, but must be 1 or more. For no limit, give null.")
 
     @property
     def chance(self) -> str:

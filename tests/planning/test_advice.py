@@ -99,10 +99,10 @@ def test_whole_nodes_are_charged_and_a_price_for_each_machine_picks_the_machine(
 def test_certainty_is_bought_only_up_to_the_premium():
     """One processor takes 100 s, give or take 5%, and 64 take 43.5 s at 28 times the cost."""
     run = run_of("100 / p**0.2", noise=0.05, p=[1, 64, 4096], size=[1, 2], repetition=range(9))
-    found = rows(run.advise(size=1, deadline=104, premium=4))
+    found = rows(run.advise(size=1, deadline=104))
     assert found.loc[["cheapest", "safe"], "p"].tolist() == [1, 64]
     assert "may miss the deadline" in found.loc["cheapest", "note"]
-    strict = rows(run.advise(size=1, deadline=104))
+    strict = rows(run.advise(size=1, deadline=104, probability=0.95))
     assert (strict.loc["cheapest", "p"], "safe" in strict.index) == (64, False)
     assert "96% less" in strict.loc["cheapest", "note"]
 
