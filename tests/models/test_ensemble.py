@@ -50,6 +50,18 @@ def test_latency_with_two_steps_is_followed_on_all_three_stretches(octaves_apart
     assert model.predict({"bytes": sizes}) == pytest.approx(latency(sizes), rel=tolerance)
 
 
+@pytest.mark.parametrize(("step", "beyond"), [(2**25, 2.0**29), (2**25.5, 2.0**27.5)])
+def test_a_late_step_is_taken_neither_for_outliers_nor_for_steep_growth(step, beyond):
+    def latency(size):
+        return 3 + size / np.where(size < step, 6e3, 1.2e3)
+
+    sizes = 2.0 ** np.arange(4, 26.6, 0.25)
+    times = latency(sizes) * np.random.default_rng(0).lognormal(0, 0.02, len(sizes))
+    model = Predictor().fit({"bytes": sizes}, times)
+    assert model.predict({"bytes": sizes[-3:]}) == pytest.approx(latency(sizes[-3:]), rel=0.08)
+    assert model.predict({"bytes": beyond}) == pytest.approx(latency(beyond), rel=0.25)
+
+
 @pytest.mark.parametrize(("nodes", "factor"), [([1, 2, 4, 8], 2), ([1, 2, 3, 4, 6, 8], 1.1)])
 def test_a_jump_from_one_node_to_two_does_not_explode(nodes, factor):
     nodes = np.array(nodes)

@@ -28,7 +28,7 @@ class Ensemble(Method):
     kriging: Kriging | None
     extrapolation: Extrapolation | None
     error_scale: ErrorScale  # of the held-out errors
-    doubts: list[np.ndarray]  # for each label, the share that its few rows add to the spread's square
+    label_variances: list[np.ndarray]  # what each label's few rows add, as a share of the spread's square
     out_of_fold: Estimate | None = None  # needed to calibrate, and so not saved
 
     @classmethod
@@ -47,7 +47,7 @@ class Ensemble(Method):
             answers[:, outside] = self.extrapolation.beyond(
                 encoded.take(outside), self._surface, fitted[:, outside], error[outside]
             )
-        answers[1] *= rarity(self.doubts, encoded)
+        answers[1] *= rare_label_factor(self.label_variances, encoded)
         return Estimate(*answers)
 
     def held_out(self) -> Estimate | None:
@@ -66,7 +66,7 @@ class Ensemble(Method):
             state["kriging"] and Kriging.from_state(state["kriging"]),
             state["extrapolation"] and Extrapolation.from_state(state["extrapolation"]),
             ErrorScale.from_state(state["error_scale"]),
-            state["doubts"],
+            state["label_variances"],
         )
 
     def _surface(self, points: Points) -> np.ndarray:
@@ -78,6 +78,6 @@ class Ensemble(Method):
         return result
 
 
-def rarity(doubts: list[np.ndarray], points: Points) -> np.ndarray:
+def rare_label_factor(label_variances: list[np.ndarray], points: Points) -> np.ndarray:
     """The factor by which labels with few rows widen the spread."""
-    return np.sqrt(1 + sum(map(np.take, doubts, points.labels.T)))
+    return np.sqrt(1 + sum(map(np.take, label_variances, points.labels.T)))

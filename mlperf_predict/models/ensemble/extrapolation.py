@@ -128,7 +128,7 @@ class Extrapolation:
         """For each line: the surface at its end, its last stretch's exponent, and the prior's answer."""
         is_downward = direction[np.arange(len(axis)), axis] < 0
         behind = self.behind[axis, is_downward.astype(int)]
-        inner = np.arange(len(axis)), (behind[:, :-1] < self.stretch).sum(axis=1)
+        inner = np.arange(len(axis)), (behind[:, 1:-1] < self.stretch).sum(axis=1)
         pace = direction / self.spans
         behind = behind / np.maximum(1, np.abs(pace).max(axis=1) * behind[:, -1])[:, None]  # stays in range
         is_new = np.diff(behind, axis=1, prepend=-1) > 0
@@ -137,7 +137,8 @@ class Extrapolation:
             Points(ends.numbers[line] - behind[line, place, None] * pace[line], ends.labels[line])
         )
         values = values[:, is_new.cumsum().reshape(is_new.shape) - 1]
-        exponent = (values[0, :, 0] - values[0][inner]) / behind[inner]
+        exponents = (values[0, :, :1] - values[0, :, 1:]) / behind[:, 1:]  # over ever longer stretches
+        exponent = np.minimum(exponents[:, 0], exponents[inner])  # a step steepens only one of the two
         return (
             values[:, :, 0],
             exponent,

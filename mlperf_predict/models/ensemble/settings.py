@@ -91,7 +91,7 @@ class Settings:
 
     # The spread, by which held-out errors are divided and intervals multiplied.
     unseen_disagreement: float = 1.5  # networks differ so much more at a new point than at a fitted row
-    label_doubt: float = 3.0  # a label with at most so many rows has twice the variance
+    label_variance_rows: float = 3.0  # a label with at most so many rows has twice the variance
 
     # Kriging. Rates are inverse lengths; a number's range is 1 long. The values are centres of priors.
     kriging: bool = True

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from mlperf_predict.models.ensemble.committee import Committee, Family
 from mlperf_predict.models.ensemble.encoding import Columns, Points
-from mlperf_predict.models.ensemble.estimator import Ensemble, rarity
+from mlperf_predict.models.ensemble.estimator import Ensemble, rare_label_factor
 from mlperf_predict.models.ensemble.extrapolation import Extrapolation
 from mlperf_predict.models.ensemble.kriging import Coordinates, Kriging
 from mlperf_predict.models.ensemble.settings import Settings
@@ -71,8 +71,10 @@ def train(training: Training, settings: Settings) -> Ensemble:
     error_scale = ErrorScale.fit(features, inputs[tested], errors[tested])
     expected[tested] = error_scale.left_out(inputs[tested], errors[tested])
     counts = (np.bincount(codes, minlength=size) for codes, size in zip(points.labels.T, labels, strict=True))
-    doubts = [(settings.label_doubt / rows.clip(min=1)).clip(max=1) for rows in counts]
-    spread = np.hypot(expected, settings.unseen_disagreement * disagreement) * rarity(doubts, points)
+    label_variances = [(settings.label_variance_rows / rows.clip(min=1)).clip(max=1) for rows in counts]
+    spread = np.hypot(expected, settings.unseen_disagreement * disagreement) * rare_label_factor(
+        label_variances, points
+    )
     is_resource = np.isin(features.numbers, resource_columns(inputs.columns, training.roles))
     misfit = float(np.abs(targets - fitted).mean())
     extrapolation = None
@@ -86,7 +88,7 @@ def train(training: Training, settings: Settings) -> Ensemble:
         kriging,
         extrapolation,
         error_scale,
-        doubts,
+        label_variances,
         Estimate(log_times - errors, spread),
     )
 
@@ -158,7 +160,9 @@ def _krige(
         *[settings.label_rate] * len(labels),
     ]
     # The kernel learns from the laws, since tanh units take up some of the structure that it describes.
-    sample, left = stages.random.permutation(len(places))[: settings.kernel_rows], networks.law_residuals
+    # But where some networks took a short regime for outliers, the committee leaves more than the laws do.
+    left = max(networks.law_residuals, residuals, key=lambda errors: networks.robust_weights @ errors**2)
+    sample = stages.random.permutation(len(places))[: settings.kernel_rows]
     is_blunder = (networks.robust_weights < settings.blunder_weight) & (np.abs(left) > settings.blunder)
     robust_weights = np.where(is_blunder, networks.robust_weights, 1)
     process = Process.fit(
