@@ -31,10 +31,11 @@ class Settings:
     )
 
     # Priors on the weights.
-    pool_labels: bool = True  # a label's factors start from its overall offset, and not from 1
+    pool_labels: bool = True  # in half the laws, a label's factors start from its overall offset, not from 1
+    scarce_label: float = 0.4  # of the usual rows: a label with fewer, such as a new machine, always does
     offset_ridge: float = 0.01  # leaves to the offsets what labels and numbers explain equally well
     label_deviation: float = 0.7  # a term may well differ twofold between machines
-    interaction_deviation: float = 0.15  # labels mostly share an exponent
+    interaction_deviation: float = 0.08  # labels mostly share an exponent
     interaction_span: float = 2.0  # over a wider half range, that prior bounds the whole effect instead
     extra_deviation: float = 0.5  # the power of a factor log x, and the height of a step
     bias_deviation: float = 3.0  # times (1 + the targets' deviation): nearly flat

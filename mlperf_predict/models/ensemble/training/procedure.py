@@ -58,7 +58,16 @@ def train(training: Training, settings: Settings) -> Ensemble:
     targets = log_times - log_times.mean() - sum(map(np.take, offsets, points.labels.T))
 
     random, device = np.random.default_rng(training.seed), find_device(training.device)
-    stages = Stages(columns, points, targets, random, device, _reporter(training, settings), settings)
+    counts = [np.bincount(codes, minlength=size) for codes, size in zip(points.labels.T, labels, strict=True)]
+    optional = [
+        part * (rows >= settings.scarce_label * rows.mean())
+        for part, rows, crowded in zip(offsets, counts, is_crowded, strict=True)
+        if not crowded
+    ]
+    observer = _reporter(training, settings)
+    stages = Stages(
+        columns, points, targets, np.concatenate([[], *optional]), random, device, observer, settings
+    )
     with _one_thread() if len(inputs) <= settings.long_table else nullcontext():
         networks = _train_networks(stages)
         fitted, disagreement = networks.committee.average(points)
@@ -70,7 +79,6 @@ def train(training: Training, settings: Settings) -> Ensemble:
     tested, expected = training.testable, np.ones(len(inputs))
     error_scale = ErrorScale.fit(features, inputs[tested], errors[tested])
     expected[tested] = error_scale.left_out(inputs[tested], errors[tested])
-    counts = (np.bincount(codes, minlength=size) for codes, size in zip(points.labels.T, labels, strict=True))
     label_variances = [(settings.label_variance_rows / rows.clip(min=1)).clip(max=1) for rows in counts]
     spread = np.hypot(expected, settings.unseen_disagreement * disagreement) * rare_label_factor(
         label_variances, points

@@ -28,6 +28,7 @@ class Stages:
     columns: Columns
     points: Points
     targets: np.ndarray  # ln(time), less its mean and the labels' offsets
+    optional_offsets: np.ndarray  # for each label's column: half of the laws do without these
     random: np.random.Generator
     device: torch.device
     observe: Observer
@@ -162,9 +163,14 @@ class Stages:
         deviation = np.array(
             [*broadest * self._half_spans, *labels, settings.bias_deviation * (1 + self._scale)]
         )
+        # Offsets from few rows may mislead, so the later laws' priors undo them.
+        centre = np.zeros((settings.starts, len(terms) // settings.starts, len(deviation)))
+        centre[:, centre.shape[1] // 2 :, len(self._half_spans) : -1] = -self.optional_offsets
+        centre = centre.reshape(len(terms), -1, 1)
         # Each member's ridge fit of a single power law.
         weighted = inputs.T * seen[:, None] / (settings.start_misfit * self._scale) ** 2
-        single = np.linalg.solve(weighted @ inputs + np.diag(deviation**-2), weighted @ targets[:, None])
+        left = targets[:, None] - inputs @ centre
+        single = centre + np.linalg.solve(weighted @ inputs + np.diag(deviation**-2), weighted @ left)
         layer = np.repeat(single, network.terms, axis=2)
 
         # Each exponent starts from the single law's, from a round number, or from a share of the whole.
@@ -177,7 +183,7 @@ class Stages:
         layer[:, -1] += np.nanquantile(gaps, settings.start_quantile, axis=1) - settings.start_margin
 
         present = (np.arange(network.terms) < terms[:, None])[:, None]
-        mean = np.zeros_like(layer)
+        mean = np.repeat(centre, network.terms, axis=2)
         mean[:, -1:] = np.where(present, 0, _ABSENT)
         deviation = np.broadcast_to(deviation[:, None], layer.shape)
         return Members(
