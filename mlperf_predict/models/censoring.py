@@ -22,7 +22,7 @@ _ITERATIONS = 40
 _OVERRUN = 0.5  # the deviation of ln(time) where no run finished, as nothing measures it there
 _REACH = np.log(2)  # such a configuration bears on the points within about a doubling
 _FEWEST_ERRORS = 8  # that show the scatter
-_SURPRISE = 4.0  # deviations: a bound this far above the fit marks a cliff, and no slow run
+_CLIFF_SIGMAS = 4.0  # deviations: a bound this far above the fit marks a cliff, and no slow run
 _LEAST_FINISHED = 0.25  # of the configurations around one, for their scatter to say how long it took
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over any stretch of rows
 
@@ -71,7 +71,7 @@ def complete_configurations(
     logs = np.where(centre > bounds, centre, _above(bounds, bounds, _OVERRUN, 0.5))
     is_guess = np.ones(len(rows), dtype=bool)
     if len(errors) >= _FEWEST_ERRORS:
-        limit = _SURPRISE * SIGMA_PER_MAD * np.median(np.abs(errors))
+        limit = _CLIFF_SIGMAS * SIGMA_PER_MAD * np.median(np.abs(errors))
         is_guess = (bounds - centre >= limit) | _is_alone(training.inputs, rows)
         usual = ~is_guess
         logs[usual] = centre[usual] + _complete_errors(errors.clip(-limit, limit), (bounds - centre)[usual])

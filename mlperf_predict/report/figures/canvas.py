@@ -23,7 +23,7 @@ from mlperf_predict.report.wording import shortened
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart. Markers differ too.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 MARKERS = "os^DvP"
-BLUE, VERMILION, GREEN = COLOURS[:3]
+BLUE, VERMILION = COLOURS[:2]
 INK, GREY, SHADE = "#222222", "#8a8a8a", "#ececec"
 
 WIDTH = 7.2  # inches: the text width of a printed page
