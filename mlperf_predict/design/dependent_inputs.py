@@ -12,7 +12,8 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 _UNEXPLAINED = 0.04  # of a dependent input's standard deviation, in logarithms
-_RANK_CORRELATION = 0.98
+_IN_STEP = 0.98  # the rank correlation from which one number says nothing that another does not,
+_LOOSELY_IN_STEP = 0.9  # and from which their effects are still hard to tell apart
 _SCATTER = 0.2  # among a dependent input's values at one value of its determinant
 _FEWEST_RANKS = 4  # fewer rows are in step too often by chance
 _COINCIDENCE = 6  # nats: chance alone makes an input look determined once in e^6 tables
@@ -103,9 +104,9 @@ def find_dependent_inputs(
     return dict(reversed(found.items()))
 
 
-def move_in_step(numbers: pd.DataFrame) -> pd.DataFrame:
+def move_in_step(numbers: pd.DataFrame, loosely: bool = False) -> pd.DataFrame:
     """For each two columns, whether one merely rises or falls along with the other."""
-    return numbers.rank().corr().abs() >= _RANK_CORRELATION
+    return numbers.rank().corr().abs() >= (_LOOSELY_IN_STEP if loosely else _IN_STEP)
 
 
 def _is_positive(values: pd.Series) -> bool:

@@ -3,8 +3,7 @@
 Columns' names are read only while it is worked out. From then on the roles say which column is what.
 """
 
-import gc
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,20 +14,18 @@ import pandas as pd
 from mlperf_predict.design.dependent_inputs import find_dependent_inputs
 from mlperf_predict.design.inputs import Input, as_numbers, is_outside, require_positive
 from mlperf_predict.design.machines import find_links, find_machine_columns
+from mlperf_predict.design.measured_space import MeasuredSpace
 from mlperf_predict.design.scaling import ScalingMode, find_scaling
-from mlperf_predict.design.space import Space, with_followers
-from mlperf_predict.design.support import FREE_EXPONENT, Support
+from mlperf_predict.design.support import Support
 from mlperf_predict.design.work import Work, find_work
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.table import roles as counts
 from mlperf_predict.table.call_paths import SEPARATOR, is_inclusive
 from mlperf_predict.table.configurations import medians, number_configurations
 from mlperf_predict.table.formulas import Formula
-from mlperf_predict.table.logarithm import log_scale
 from mlperf_predict.table.measurements import Measurements
 from mlperf_predict.table.names import match, words
 
-FEWEST_FOR_A_TREND = 3  # configurations: two to draw it through, and one to test it on
 _AXIS_ROLES = ("processors", "nodes", "message_bytes", "threads")  # what people most often ask beyond
 _MEMORY_OWNERS = {"node": {"node", "host"}, "job": {"total", "job", "sum", "aggregate"}}
 _PARTS = {
@@ -42,11 +39,8 @@ _ALTERNATIVES = {
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Design(Space):
+class Design(MeasuredSpace):
     roles: dict[str, str]  # role: column
-    support: Support = field(default_factory=Support)  # where the measurements lie
-    proportional: list[str] = field(default_factory=list)  # the target is declared to scale with these
-    machine: list[str] = field(default_factory=list)  # numbers that together describe one of a few machines
     links: dict[str, int] = field(default_factory=dict)  # an interconnect's rate or latency: its usual power
     work: Work | None = None  # if the size and the count rose together, though not in lockstep
     # What only a run's table can say; `of_table` adds it.
@@ -155,17 +149,6 @@ class Design(Space):
         return counts.resource_columns(self.names, self.roles)
 
     @cached_property
-    def amounts(self) -> set[str]:
-        """The proportional inputs, and products of them. A method that saw one would count it twice."""
-        products = {name: each for name, each in self.dependent.items() if len(each.determinants) > 1}
-        return with_followers(self.proportional, self.computable, products)
-
-    @cached_property
-    def modelled(self) -> list[str]:
-        """The inputs that a method sees."""
-        return [name for name in self.varying if name != self.by and name not in self.amounts]
-
-    @cached_property
     def axes(self) -> list[str]:
         """The numbers to scale along, best first: counts by their roles, then those that span the most."""
         numbers = [name for name in self.varying if self[name].is_number]
@@ -223,91 +206,6 @@ class Design(Space):
                     f"happens at {values[changed][0]:.10g}. Measure at another value of it.{declare}"
                 )
 
-    def extrapolated(self, points: Any) -> list[list[str]]:
-        """For each point, the inputs outside their ranges, then those whose values never came together."""
-        frame = self.conform(points)
-        flags = {name: distance > 0 for name, distance in self._beyond_ranges(frame)}
-        for names, distance in self._departures(frame):
-            together = " with ".join(sorted(names, key=self.names.index))
-            is_named = np.any([flags[name] for name in names if name in flags], axis=0)
-            flags[together] = flags.get(together, False) | ((distance > 0) & ~is_named)
-        found = _empty_lists(len(frame))
-        for name, is_flagged in flags.items():
-            for row in np.flatnonzero(is_flagged).tolist():
-                found[row].append(name)
-        return found
-
-    def reach(self, points: Any) -> np.ndarray:
-        """How many times beyond the measurements each point lies along some input; 1 among them."""
-        frame = self.conform(points)
-        distances = [distance for name, distance in self._beyond_ranges(frame) if name not in self.computable]
-        distances += [distance for _, distance in self._departures(frame)]
-        return np.exp(np.max([np.zeros(len(frame)), *distances], axis=0))
-
-    def is_beyond(self, conformed: pd.DataFrame) -> np.ndarray:
-        """Whether each point is outside a range, or in a gap that chance would not have left."""
-        distances = [distance for _, distance in self._beyond_ranges(conformed, own_group=False)]
-        return np.max([self.support.distance(conformed), *distances], axis=0) > 0
-
-    def drift(self, conformed: pd.DataFrame) -> np.ndarray:
-        """The side of a 90% interval, in ln(time), for what no error on the measured rows can show."""
-        drift = self.support.drift(conformed)
-        has_trend = not 0 < len(self.measured) < FEWEST_FOR_A_TREND
-        for known in self.inputs:
-            is_untold = known.name in self.constants or not has_trend
-            if is_untold and known.is_number and known.name not in self.amounts:
-                ends = np.array([known.low, known.high])
-                gaps = np.abs(log_scale(conformed[known.name], ends)[:, None] - log_scale(ends))
-                drift = np.hypot(drift, FREE_EXPONENT * gaps.min(axis=1))
-        return drift
-
-    def _beyond_ranges(self, frame: pd.DataFrame, own_group: bool = True) -> Iterator[tuple[str, np.ndarray]]:
-        """Each number, with every point's distance from its range in ln units. A group has its own range."""
-        ranges = self._own_ranges(frame, [self.by]) if self.by and own_group else {}
-        for known in self.inputs:
-            if known.is_number and known.name not in self.amounts:
-                ends = ranges.get(known.name, (known.low, known.high))
-                yield known.name, self._distance(frame, known.name, *ends)
-
-    def _departures(self, frame: pd.DataFrame) -> Iterator[tuple[list[str], np.ndarray]]:
-        """Sets of inputs, each with every point's distance from the measurements along it, or 0 if near."""
-        yield from self.support.departures(frame)
-        labels = [name for name in self.modelled if not self[name].is_number]
-        for label in labels if self.by else []:
-            yield [label], self._is_new(frame, [self.by, label]).astype(float)
-        if self.machine:
-            yield self.machine, self._is_new(frame, self.machine).astype(float)
-        # A machine or an application has its own range, wherever the others were measured.
-        for keys in [*([label] for label in labels), *([self.machine] if self.machine else [])]:
-            for name, (low, high) in self._own_ranges(frame, keys).items():
-                if name not in self.computable and not set(self.sources(name)) <= set(keys):
-                    yield [name, keys[0]], self._distance(frame, name, low, high)
-
-    @cached_property
-    def _conformed(self) -> pd.DataFrame:
-        return self.conform(self.measured)
-
-    def _is_new(self, frame: pd.DataFrame, keys: list[Any]) -> np.ndarray:
-        seen = pd.MultiIndex.from_frame(self._conformed[keys])
-        return ~pd.MultiIndex.from_frame(frame[keys]).isin(seen) & (len(seen) > 0)
-
-    def _own_ranges(self, frame: pd.DataFrame, keys: Collection[str]) -> dict[str, np.ndarray]:
-        """Each number's (2, points) range over the rows that share a point's `keys`, or else NaN."""
-        numbers = [name for name in self.modelled if self[name].is_number and name not in keys]
-        if not numbers or self.measured.empty:
-            return {}
-        ranges = self._conformed.groupby(list(keys), observed=True)[numbers].agg(["min", "max"])
-        wanted = pd.MultiIndex.from_frame(frame[list(keys)])
-        rows = pd.MultiIndex.from_frame(ranges.index.to_frame()).get_indexer(wanted)
-        return {name: np.vstack([ranges[name], [np.nan, np.nan]])[rows].T for name in numbers}
-
-    def _distance(self, frame: pd.DataFrame, name: str, low: Any, high: Any) -> np.ndarray:
-        values, distance = frame[name].to_numpy(), np.zeros(len(frame))
-        if (outside := is_outside(values, low, high)).any():
-            ends, nearest = [self[name].low, self[name].high], np.clip(values, low, high)
-            distance[outside] = np.abs(log_scale(values[outside], ends) - log_scale(nearest[outside], ends))
-        return distance
-
 
 _DECLARE = " Or, if the target grows in proportion to it, train with proportional=[{name}]."
 
@@ -332,17 +230,6 @@ def proportional_input(name: str, runs: pd.DataFrame) -> str:
 def _decades(values: pd.Series) -> float:
     positive = values[values > 0].astype(float)
     return float(np.log10(positive.max() / positive.min())) if len(positive) else 0.0
-
-
-def _empty_lists(count: int) -> list[list[str]]:
-    """The garbage collector would spend ten times as long on a million of them as making them takes."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        return [[] for _ in range(count)]
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def is_additive(measurements: Measurements) -> bool:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations, product
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +21,6 @@ from mlperf_predict.design.inputs import (
 )
 from mlperf_predict.errors import UserError
 from mlperf_predict.table.formulas import Formula, add_derived, satisfies
-from mlperf_predict.table.logarithm import log_scale
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,6 +33,7 @@ class Space:
     dependent: dict[str, Dependence]  # the inputs that moved with others, in an order to compute them in
     constraints: list[str]  # a study's, on the inputs
     by: str | None  # the input that has a model for each of its values, and none in between
+    proportional: list[str] = field(default_factory=list)  # the target is declared to scale with these
 
     def __getitem__(self, name: str) -> Input:
         return self.inputs[self.names.index(name)]
@@ -84,6 +84,17 @@ class Space:
             return self.measured
         values = {each.name: pd.Series(each.categories or (each.low, each.high)) for each in self.inputs}
         return pd.DataFrame(values).ffill()
+
+    @cached_property
+    def amounts(self) -> set[str]:
+        """The proportional inputs, and products of them. A method that saw one would count it twice."""
+        products = {name: each for name, each in self.dependent.items() if len(each.determinants) > 1}
+        return with_followers(self.proportional, self.computable, products)
+
+    @cached_property
+    def modelled(self) -> list[str]:
+        """The inputs that a method sees."""
+        return [name for name in self.varying if name != self.by and name not in self.amounts]
 
     def freeing(self, names: Collection[str], constraints: Iterable[str] = ()) -> Self:
         """With these inputs free, so that those that moved with them follow; and with more constraints."""
@@ -173,69 +184,6 @@ class Space:
             if free.groupby(label, observed=True)[number].nunique().max() == 1:
                 groups[label, number] = label, number
         return list(groups.values())
-
-    def coordinate(self, points: pd.DataFrame, name: str) -> np.ndarray:
-        """A number on the scale on which it acts."""
-        return log_scale(points[name], self.measured[name])
-
-    def among_measured(self, points: pd.DataFrame, first: str, second: str) -> np.ndarray:
-        """Which points lie in the convex hull of the measured ones, seen along these two inputs."""
-        first, second = sorted((first, second), key=lambda name: self[name].is_number)
-        if self[first].is_number:
-            sides = self._hull(first, second)
-            return (self._plane(points, first, second) @ sides[:, :2].T + sides[:, 2] <= 1e-6).all(axis=1)
-        if self[second].is_number:
-            ranges = self.measured.groupby(first, observed=True)[second].agg(["min", "max"])
-            low, high = ranges.reindex(points[first]).to_numpy(dtype=float).T
-            return (low <= points[second].to_numpy()) & (points[second].to_numpy() <= high)
-        seen = pd.MultiIndex.from_frame(self.measured[[first, second]])
-        return pd.MultiIndex.from_frame(points[[first, second]]).isin(seen)
-
-    def resembles_measured(self, points: pd.DataFrame, changed: Collection[str]) -> np.ndarray:
-        """Which complete points are allowed, and lie among the measured ones along the `changed` inputs."""
-        inside = self.allows(points)
-        for pair in combinations(self.free, 2):
-            if any(name in changed for name in pair):
-                inside &= self.among_measured(points, *pair)
-        for known in (self[name] for name in self.dependent if self[name].is_number):
-            # A dependent input's rule is approximate, so its range is too.
-            low, high = known.low - 0.1 * abs(known.low), known.high + 0.1 * abs(known.high)
-            inside &= points[known.name].between(low, high).to_numpy()
-        return inside
-
-    def sample(self, size: int, seed: int = 0) -> pd.DataFrame:
-        """Complete points that spread over the measured region, as independent as that region allows.
-
-        Each starts as a measured configuration. One free input after another takes the value of another
-        configuration, unless the result would be impossible or unlike anything measured.
-        """
-        rng, count = np.random.default_rng(seed), len(self.measured)
-        points = self.measured.iloc[rng.permutation(max(size, count))[:size] % count].reset_index(drop=True)
-        for name in self.free:
-            drawn = self.measured[name].iloc[rng.integers(count, size=size)]
-            moved = self.complete(points[self.free].assign(**{name: drawn.to_numpy()}))[self.names]
-            accepted = self.resembles_measured(moved, [name])
-            points = pd.concat([moved[accepted], points[~accepted]], ignore_index=True)
-        return points
-
-    def _plane(self, points: pd.DataFrame, first: str, second: str) -> np.ndarray:
-        return np.column_stack([self.coordinate(points, first), self.coordinate(points, second)])
-
-    @cached_property
-    def _hulls(self) -> dict[tuple[str, str], np.ndarray]:
-        return {}
-
-    def _hull(self, first: str, second: str) -> np.ndarray:
-        from scipy.spatial import ConvexHull  # here, since `predict` would wait for it
-
-        if (first, second) not in self._hulls:
-            corners = self._plane(self.measured[[first, second]].drop_duplicates(), first, second)
-            if len(corners) > 3:
-                corners = corners[ConvexHull(corners, qhull_options="QJ").vertices]
-            # A little width, since points on one line have no hull.
-            padded = corners + 1e-7 * np.array([[[1, 0]], [[0, 1]], [[-1, -1]]])
-            self._hulls[first, second] = ConvexHull(padded.reshape(-1, 2), qhull_options="QJ").equations
-        return self._hulls[first, second]
 
     def _follow(self, frame: pd.DataFrame) -> None:
         """Fill in the inputs that moved with the given ones."""

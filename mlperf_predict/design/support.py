@@ -13,13 +13,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.design.dependent_inputs import Dependence, PowerRelation
+from mlperf_predict.design.dependent_inputs import Dependence, PowerRelation, move_in_step
 from mlperf_predict.table.logarithm import log_scale
 
 _MOST_LEVELS = 32  # of a number, on a map
 _CHANCE = 0.05  # at most about the share of a random design's points that all maps together flag
-_IN_STEP = 0.9  # a rank correlation from which two numbers rose or fell together, however few the rows
-_ASIDE = 0.2  # of the levels: how far from the rows of these or of a planned grid a point is then flagged
+_ASIDE = 0.2  # of the levels: how far a point may lie from rows that rose together, or from a planned grid
 _SHORTEST_CHAIN = 5  # cells; chance puts so many in order once in 60 tables
 _FEWEST_LEFT_OUT = 3  # cells of a grid; fewer may be runs that failed
 _SLACK = 0.1  # in ln units: rounding, as of a size to a whole cube, is no departure
@@ -28,7 +27,6 @@ _MOST_MAPPED = 12  # inputs. Among more, only correlated pairs get a map, as the
 
 FREE_EXPONENT = 1.2  # the side of a 90% interval for an exponent of which the table says nothing
 _LABEL_EXPONENT = 0.75  # and for how a label with one row may differ from the others in it
-_UNEXPLAINED = 0.4  # of an input's deviation: if the others leave less, they share its trend
 _APART = 0.15  # in ln units: inputs that depart this much from a power relation begin to be told apart
 
 
@@ -67,7 +65,9 @@ class Support:
         chance = _CHANCE / len(pairs)
         if len(axes) > _MOST_MAPPED:
             pairs = [(a, b) for a, b in pairs if abs(np.corrcoef(axes[a].places, axes[b].places)[0, 1]) > 0.5]
-        maps = {(a, b): _map(axes[a], axes[b], chance) for a, b in pairs}
+        together = move_in_step(inputs.select_dtypes("number"), loosely=True).stack()
+        in_step = {pair: bool(together.get(pair)) for pair in pairs}
+        maps = {(a, b): _map(axes[a], axes[b], chance, in_step[a, b]) for a, b in pairs}
         maps = {pair: distances for pair, distances in maps.items() if distances.any()}
         zones = {name: axes[name].zones() for pair in maps for name in pair if axes[name].is_number}
         relations = {
@@ -76,8 +76,8 @@ class Support:
             if each.relation and {name, *each.determinants} <= set(inputs)
         }
         tied = [[name, *relation.determinants] for name, relation in relations.items()]
-        drifts = [_drift(inputs[names], times, resources, is_relation=True) for names in tied]
-        drifts += [_drift(inputs[list(pair)], times, resources, is_relation=False) for pair in maps]
+        drifts = [_drift(inputs[names], times, resources, in_step=True, is_relation=True) for names in tied]
+        drifts += [_drift(inputs[list(pair)], times, resources, in_step[pair]) for pair in maps]
         return cls(relations, zones, [list(pair) for pair in maps], list(maps.values()), drifts)
 
     def departures(self, points: pd.DataFrame) -> Iterator[tuple[list[str], np.ndarray]]:
@@ -141,13 +141,13 @@ class _Axis:
         return np.abs(logs[:, None] - logs)
 
 
-def _map(first: _Axis, second: _Axis, chance: float) -> np.ndarray:
+def _map(first: _Axis, second: _Axis, chance: float, in_step: bool) -> np.ndarray:
     if first.is_number and not second.is_number:
-        return _map(second, first, chance).T
+        return _map(second, first, chance, in_step).T
     counts = np.zeros((len(first.levels), len(second.levels)), dtype=int)
     np.add.at(counts, (first.places, second.places), 1)
     if first.is_number:
-        distances = _by_zone(_by_zone(_empty_corners(counts, first, second, chance)).T).T
+        distances = _by_zone(_by_zone(_empty_corners(counts, first, second, chance, in_step)).T).T
     elif second.is_number:
         distances = _by_zone(_beyond_labels(counts, second, chance).T).T
     else:
@@ -161,7 +161,9 @@ def _by_zone(by_level: np.ndarray) -> np.ndarray:
     return np.minimum(by_level[zones // 2], by_level[(zones + 1) // 2])
 
 
-def _empty_corners(counts: np.ndarray, first: _Axis, second: _Axis, chance: float) -> np.ndarray:
+def _empty_corners(
+    counts: np.ndarray, first: _Axis, second: _Axis, chance: float, in_step: bool
+) -> np.ndarray:
     """The distances of the cells that rows do not surround, and whose empty neighbourhood is large.
 
     Rows drawn at random would all miss a share A of the cells with probability (1 - A)^rows.
@@ -175,10 +177,11 @@ def _empty_corners(counts: np.ndarray, first: _Axis, second: _Axis, chance: floa
     )
     radius = _to_nearest(seen, across, along, np.maximum)
     share = (across[:, None] < radius[..., None]).mean(axis=2) * (along < radius[..., None]).mean(axis=2)
-    in_step = abs(np.corrcoef(first.places, second.places)[0, 1]) >= _IN_STEP or _is_chain(seen)
     # Most of a grid with no hole in it was planned, so what it lacks was left out for a reason.
     is_planned = (seen == surrounded).all() and _FEWEST_LEFT_OUT <= (~seen).sum() < seen.sum()
-    is_far = ((1 - share) ** counts.sum() < chance) | ((in_step or is_planned) & (radius > _ASIDE))
+    is_far = ((1 - share) ** counts.sum() < chance) | (
+        (in_step or is_planned or _is_chain(seen)) & (radius > _ASIDE)
+    )
     return (is_far & ~surrounded) * _to_nearest(seen, first.steps(), second.steps(), np.add)
 
 
@@ -215,7 +218,13 @@ def _never_together(counts: np.ndarray, chance: float) -> np.ndarray:
     return (counts == 0) & (np.minimum(*missed) < chance)
 
 
-def _drift(inputs: pd.DataFrame, times: np.ndarray, resources: Collection[str], is_relation: bool) -> Drift:
+def _drift(
+    inputs: pd.DataFrame,
+    times: np.ndarray,
+    resources: Collection[str],
+    in_step: bool,
+    is_relation: bool = False,
+) -> Drift:
     """How unsure an exponent is off the measured region: wholly, if the other inputs determine the first."""
     numbers, labels = inputs.select_dtypes("number"), inputs.select_dtypes("category")
     rows, is_confounded = {}, True
@@ -233,7 +242,7 @@ def _drift(inputs: pd.DataFrame, times: np.ndarray, resources: Collection[str], 
         others = np.column_stack([np.ones(len(inputs)), *logs[1:], *one_hot])
         apart = np.std(logs[0] - others @ np.linalg.lstsq(others, logs[0])[0])
         spans, common = np.ptp(logs, axis=1), FREE_EXPONENT
-        if apart < _UNEXPLAINED * logs[0].std():
+        if in_step or not labels.empty:
             # The exponent is that of the input that moved most, as the ranks do beside the edge of a cube.
             # A trend along the rows is shared out between the inputs, and may belong to one of them.
             trend = abs(np.polyfit(logs[0], np.log(times), 1)[0]) * spans[0]

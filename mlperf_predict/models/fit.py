@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.design.design import FEWEST_FOR_A_TREND, Design
+from mlperf_predict.design.design import Design
+from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
 from mlperf_predict.design.work import Work
 from mlperf_predict.errors import UserError
 from mlperf_predict.models.censoring import Unfinished, complete_configurations, complete_runs

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from mlperf_predict.design.design import FEWEST_FOR_A_TREND
+from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
 from mlperf_predict.errors import UserError
 from mlperf_predict.models.forecast import TAIL_FREEDOM, tail_factor
 from mlperf_predict.models.method import Estimate, Method, Training

@@ -16,8 +16,9 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.design.design import FEWEST_FOR_A_TREND, Design
+from mlperf_predict.design.design import Design
 from mlperf_predict.design.inputs import as_frame, as_times, holds_labels
+from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
 from mlperf_predict.errors import UserError
 from mlperf_predict.models.by_group.model import Groups
 from mlperf_predict.models.fit import Fit, Learning, Runs

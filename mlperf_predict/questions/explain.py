@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.design.design import FEWEST_FOR_A_TREND, Design
+from mlperf_predict.design.design import Design
+from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
 from mlperf_predict.design.slices import rows_among
 from mlperf_predict.errors import UserError
 from mlperf_predict.models.by_group.short_law import Law, fit_law

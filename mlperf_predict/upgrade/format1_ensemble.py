@@ -1,7 +1,7 @@
 """Format 1's ensemble: a weighted trimmed mean of networks, each with a kriging of its residuals.
 
-Frozen: what it computes must never change. Arrays have one column per point. Numbers are logarithms,
-scaled so that the measured range is [0, 1].
+What it computes must never change, and fixtures guard that. Arrays have one column per point.
+Numbers are logarithms, scaled so that the measured range is [0, 1].
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from mlperf_predict.models.ensemble.committee import Columns, Points
+from mlperf_predict.models.features import Features
 from mlperf_predict.models.method import Estimate, Method, Training
+from mlperf_predict.models.state import from_state
 
 _STRETCH = 0.35  # the last part of the measured range, whose exponent is carried beyond it
 _TRIM = 0.3  # of the networks' weight, at each end
@@ -35,29 +38,16 @@ class Format1Ensemble(Method):
         raise NotImplementedError("Format 1 is only read.")
 
     def __post_init__(self) -> None:
-        state = self.networks
-        self._features = state["coordinates"]["features"]
-        self._spans = self._features["span"]
-        self._width = len(self._spans) + sum(map(len, self._features["categories"].values()))
-        self._krigings = [Kriging(family["correction"]) for family in state["families"]]
+        self._features = from_state(Features, self.networks["coordinates"]["features"])
+        self._spans, self._width = self._features.span, len(self._features.sources)
+        self._krigings = [Kriging(family["correction"]) for family in self.networks["families"]]
 
     def estimate(self, points: pd.DataFrame) -> Estimate:
-        places = np.vstack(
-            [self._encode(points), _powers_of_two(points, self.networks["coordinates"]["counts"])]
-        )
+        counts = self.networks["coordinates"]["counts"]
+        places = np.vstack([self._features.transform(points).T, _powers_of_two(points, counts)])
         parts = np.array_split(places, len(points) // _POINTS + 1, axis=1)
         log_time, disagreement = np.hstack([self._combine(part) for part in parts])
         return Estimate(self.networks["mean_log_time"] + log_time, self._spread(places, disagreement))
-
-    def _encode(self, points: pd.DataFrame) -> np.ndarray:
-        values, knees = points[self._features["numbers"]].to_numpy(dtype=float), self._features["knees"]
-        beyond = np.log(np.maximum(np.abs(values), knees)) - np.log(knees)
-        logs = np.log(knees) - 1 + np.clip(values, -knees, knees) / knees + np.sign(values) * beyond
-        one_hot = [
-            points[name].cat.codes.to_numpy() == np.arange(len(labels))[:, None]
-            for name, labels in self._features["categories"].items()
-        ]
-        return np.vstack([((logs - self._features["low"]) / self._spans).T, *one_hot])
 
     def _combine(self, places: np.ndarray) -> np.ndarray:
         """ln(time) less its mean, and the networks' mean distance from it."""
@@ -132,7 +122,7 @@ def _networks(family: Mapping[str, Any], encoded: np.ndarray) -> np.ndarray:
     inputs, units, bends = (family["network"][size] for size in ("inputs", "units", "head_weights"))
     layer, head = np.hsplit(family["weights"], [inputs * units])
     by_unit = layer.reshape(-1, inputs, units).transpose(2, 0, 1).reshape(-1, inputs)
-    z = (by_unit @ _design(family["design"], encoded)).reshape(units, len(layer), -1)
+    z = (by_unit @ _columns(family["design"], encoded)).reshape(units, len(layer), -1)
     terms, hidden = z[: units - bends], z[units - bends :]
     largest = terms.max(axis=0)
     shares = np.exp(np.maximum(terms - largest, _NEGLIGIBLE))
@@ -140,20 +130,13 @@ def _networks(family: Mapping[str, Any], encoded: np.ndarray) -> np.ndarray:
     return largest + np.log(shares.sum(axis=0)) + np.einsum("bu,ubn->bn", head, tanh)
 
 
-def _design(design: Mapping[str, Any], encoded: np.ndarray) -> np.ndarray:
-    """Numbers, labels, their products, a ln(ln) of each curved number, steps, and ones."""
+def _columns(design: Mapping[str, Any], encoded: np.ndarray) -> np.ndarray:
+    """Each label stands as a category of its own, whose one column has the code 0 where it applies."""
     spans = design["features"]["span"]
     shares, labels = np.vsplit(encoded, [len(spans)])
-    numbers = 2 * shares - 1
-    crossings = [labels * numbers[axis] * min(spans[axis] / 2, 2) for axis in design["crossed"]]
-    octaves = spans[design["curved"], None] / np.log(2)
-    logarithms = _log_of_count(shares[design["curved"]] * octaves) - _log_of_count(octaves / 2)
-    steps = [np.interp(shares[axis], [below, above], [1, 0]) for axis, below, above in design["steps"]]
-    return np.vstack([numbers, labels, *crossings, logarithms, *steps, np.ones(encoded.shape[1])])
-
-
-def _log_of_count(doublings: np.ndarray) -> np.ndarray:
-    return np.where(doublings > 0, np.log1p(np.abs(doublings)), np.tanh(doublings))
+    interactions = [(axis, min(spans[axis] / 2, 2)) for axis in design["crossed"]]
+    columns = Columns(spans, [1] * len(labels), interactions, design["curved"], design["steps"])
+    return columns.matrix(Points(shares.T, 1 - labels.T))
 
 
 class Kriging:

@@ -10,13 +10,13 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from mlperf_predict.design.dependent_inputs import move_in_step
 from mlperf_predict.models.ensemble.committee import Points
 from mlperf_predict.models.ensemble.curve_prior import POINTS, CurvePrior
 from mlperf_predict.table.configurations import number_configurations
 
 Surface = Callable[[Points], np.ndarray]
 
-_IN_STEP = 0.9  # the correlation of logarithms from which two inputs are followed along one line
 # The networks count half where this, times their held-out error over the root of the rows, is the width
 # of the prior's interval. It is large because errors beyond the data are no sampling errors.
 _LAW_ERROR = 50.0
@@ -52,11 +52,12 @@ class Extrapolation:
             [_spaced(np.unique(end) * span, gap) for end in (1 - values, values)]
             for values, span, gap in zip(numbers.T, spans, gaps, strict=True)
         ]
+        linked = move_in_step(pd.DataFrame(numbers), loosely=True).to_numpy()
         return cls(
             CurvePrior.shipped(),
             spans,
             is_resource,
-            _in_step(numbers),
+            np.linalg.matrix_power(linked, len(linked)),  # directly, or through others
             np.array(behind),
             law_error=_LAW_ERROR / np.sqrt(len(numbers)),
             largest_error=8 * misfit,
@@ -136,12 +137,6 @@ class Extrapolation:
         exponent = np.minimum(exponents[:, 0], exponents[inner])  # a step steepens only one of the two
         quantiles = self.prior.quantiles(behind, values[0], self.is_resource[axis], is_downward)
         return values[:, :, 0], exponent, quantiles
-
-
-def _in_step(numbers: np.ndarray) -> np.ndarray:
-    """Numbers that are correlated, directly or through others."""
-    linked = np.abs(np.corrcoef(numbers.T)).reshape(2 * numbers.shape[1:]) >= _IN_STEP
-    return np.linalg.matrix_power(linked, len(linked))
 
 
 def _spaced(distances: np.ndarray, gap: float) -> np.ndarray:
