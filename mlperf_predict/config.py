@@ -3,10 +3,11 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, is_dataclass
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
@@ -15,7 +16,7 @@ import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf, open_dict
+from omegaconf import MissingMandatoryValue, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mlperf_predict.errors import UserError, did_you_mean
@@ -42,9 +43,8 @@ def configure(command: str, schema: type[Settings], keywords: Mapping[str, Any])
             steps, hint = locate(schema, long_form(key))
             alone = get_origin(hint) is list and isinstance(value, str)
             put(values, steps, [value] if alone else value)
-    files = compose(command, choices)
-    with open_dict(files):
-        files.pop("run", None)  # the caller has one already
+    # The caller has a run already.
+    files = {key: value for key, value in compose(command, choices).items() if key != "run"}
     return complete(schema, files, values)
 
 
@@ -64,8 +64,8 @@ def long_form(key: str) -> str:
 
 def is_group(command: str, key: str) -> bool:
     """Whether the setting is a choice among files, as `method` is."""
-    defaults = yaml.safe_load((CONF / f"{command}.yaml").read_bytes()) or {}
-    entries = [name for entry in defaults.get("defaults", []) if isinstance(entry, dict) for name in entry]
+    defaults = _own_file(command).get("defaults", [])
+    entries = [name for entry in defaults if isinstance(entry, dict) for name in entry]
     return key in [entry.split()[-1].partition("@")[0] for entry in entries]
 
 
@@ -75,22 +75,35 @@ def put(values: dict[str, Any], steps: list[str], value: Any) -> None:
     values[steps[-1]] = value
 
 
-def compose(command: str, overrides: list[str]) -> DictConfig:
-    """Hydra is asked only where there are files to choose among, as it is slow to start."""
-    own = DictConfig(OmegaConf.load(CONF / f"{command}.yaml"))
-    if "defaults" not in own:
+def compose(command: str, overrides: Sequence[str], config_dir: Path | None = None) -> Mapping[str, Any]:
+    """The content of the files that `overrides` choose.
+
+    Hydra is slow, so it is asked only where there are files to choose among, and once for the built-in ones.
+    """
+    if "defaults" not in (own := _own_file(command)):
         return own
+    return (_ask_hydra if config_dir else _ask_hydra_once)(command, tuple(overrides))
+
+
+@cache
+def _own_file(command: str) -> Any:
+    return OmegaConf.to_container(OmegaConf.load(CONF / f"{command}.yaml"))
+
+
+def _ask_hydra(command: str, overrides: tuple[str, ...]) -> Any:
     callers = GlobalHydra.instance().hydra  # the program that calls us may be driven by Hydra too
     GlobalHydra.instance().clear()
     try:
         with plain_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            return hydra.compose(command, overrides)
+            return OmegaConf.to_container(hydra.compose(command, list(overrides)))
     finally:
         GlobalHydra.instance().hydra = callers
 
 
-def complete(schema: type[Settings], composed: DictConfig, values: Mapping[str, Any]) -> Settings:
-    files = OmegaConf.to_container(composed)
+_ask_hydra_once = cache(_ask_hydra)
+
+
+def complete(schema: type[Settings], files: Any, values: Mapping[str, Any]) -> Settings:
     _check_keys(schema, files)
     _check_keys(schema, values)
     with plain_errors():

@@ -14,7 +14,6 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Transformer
 from hydra.errors import HydraException
-from omegaconf import DictConfig
 
 from mlperf_predict.config import check_choice, complete, compose, is_group, literal, locate, long_form, put
 from mlperf_predict.errors import UserError
@@ -33,6 +32,7 @@ class Request:
     schema: type
     overrides: list[str]  # for Hydra: choices of files, sweeps and its own settings
     values: dict[str, Any]  # nested as the config is
+    config_dir: Path | None
 
     @classmethod
     def parse(
@@ -59,13 +59,10 @@ class Request:
                 steps, hint = locate(schema, key)
                 as_written = len(steps) > 1 and steps[-2] in INPUT_VALUES and not _STRUCTURED.match(text)
                 put(values, steps, _split_list(text) if as_written else _read_value(key, text, hint))
-        return cls(command, schema, overrides, values)
+        return cls(command, schema, overrides, values, config_dir)
 
     def compose(self) -> Any:
-        return self.complete(compose(self.command, self.overrides))
-
-    def complete(self, composed: DictConfig) -> Any:
-        return complete(self.schema, composed, self.values)
+        return complete(self.schema, compose(self.command, self.overrides, self.config_dir), self.values)
 
 
 def quoted(text: str) -> str:

@@ -14,13 +14,13 @@ import hydra
 from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from joblib import cpu_count, effective_n_jobs
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from submitit.core.utils import FailedSubmissionError, UncompletedJobError
 from threadpoolctl import threadpool_limits
 
 from mlperf_predict.api.train import make_run
 from mlperf_predict.cli.command_line import Request, quoted
-from mlperf_predict.config import plain_errors
+from mlperf_predict.config import complete, plain_errors
 from mlperf_predict.errors import UserError
 from mlperf_predict.messages import say
 from mlperf_predict.report.score_tables import run_by_run
@@ -97,7 +97,7 @@ def _train_one(request: Request, composed: DictConfig, folder: Path) -> None:
     )
     with turn, threadpool_limits(threads):
         say(f"Run {name}", style="bold")
-        make_run(request.complete(composed), folder / name)
+        make_run(complete(request.schema, OmegaConf.to_container(composed), request.values), folder / name)
 
 
 def _job_name(number: int, overrides: list[str]) -> str:
