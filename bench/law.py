@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.models.by_group.short_law import fit_law
+from mlperf_predict.models.laws.search import fit_law
 from mlperf_predict.report.law_notation import as_text
 from mlperf_predict.report.terminal import show
 

@@ -20,10 +20,10 @@ from mlperf_predict.design.design import Design
 from mlperf_predict.design.inputs import as_frame, as_times, holds_labels
 from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
 from mlperf_predict.errors import UserError
-from mlperf_predict.models.by_group.model import Groups
 from mlperf_predict.models.fit import Fit, Learning, Runs
 from mlperf_predict.models.forecast import DRAWS, LOG_LIMIT, Forecast, Places
 from mlperf_predict.models.hardware import Ask, Link, Machines
+from mlperf_predict.models.laws.groups import Groups
 from mlperf_predict.models.method import TrainingStep
 from mlperf_predict.models.registry import find_method
 from mlperf_predict.models.state import to_state

@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.design.space import Space
+from mlperf_predict.design.measured_space import MeasuredSpace
 
 Predict = Callable[[pd.DataFrame], np.ndarray]
 
@@ -75,7 +75,7 @@ class Exponents:
         return float(np.median([stretch.exponent for stretch in self.stretches]))
 
 
-def find_contributions(predict: Predict, space: Space) -> Contributions:
+def find_contributions(predict: Predict, space: MeasuredSpace) -> Contributions:
     points = space.sample(_POINTS)
     log_time = np.log(predict(points))
     if not space.free or log_time.std() < 1e-9:
@@ -115,7 +115,7 @@ def find_contributions(predict: Predict, space: Space) -> Contributions:
     )
 
 
-def _position(points: pd.DataFrame, name: str, space: Space, target: np.ndarray) -> np.ndarray:
+def _position(points: pd.DataFrame, name: str, space: MeasuredSpace, target: np.ndarray) -> np.ndarray:
     """A number's own scale; categories are lined up from the fastest to the slowest."""
     if space[name].is_number:
         return space.coordinate(points, name)
@@ -133,7 +133,7 @@ def _regress(design: np.ndarray, target: np.ndarray) -> np.ndarray:
     return np.linalg.solve(design.T @ design + _RIDGE * np.eye(design.shape[1]), design.T @ target)
 
 
-def find_exponents(predict: Predict, space: Space) -> list[Exponents]:
+def find_exponents(predict: Predict, space: MeasuredSpace) -> list[Exponents]:
     """For each free numeric input that can move by itself. Derived inputs move with it."""
     others = space.measured.sample(frac=1, random_state=0).head(_POINTS_PER_STEP)[space.free]
     found = []

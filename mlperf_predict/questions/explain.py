@@ -10,7 +10,8 @@ from mlperf_predict.design.design import Design
 from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
 from mlperf_predict.design.slices import rows_among
 from mlperf_predict.errors import UserError
-from mlperf_predict.models.by_group.short_law import Law, fit_law
+from mlperf_predict.models.laws.law import Law
+from mlperf_predict.models.laws.search import fit_law
 from mlperf_predict.models.model import Model
 from mlperf_predict.questions.contributions import (
     Contributions,

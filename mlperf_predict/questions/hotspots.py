@@ -12,7 +12,7 @@ import pandas as pd
 
 from mlperf_predict.design.scaling import STRONG, WEAK
 from mlperf_predict.errors import UserError, did_you_mean
-from mlperf_predict.models.by_group.short_law import Law, Term
+from mlperf_predict.models.laws.law import Law, Term
 from mlperf_predict.questions.regions import Point, Regions
 from mlperf_predict.runs.application import Application
 from mlperf_predict.runs.parts import COMPUTATION

@@ -11,7 +11,7 @@ import pandas as pd
 
 from mlperf_predict.atomic import write_atomically
 from mlperf_predict.messages import format_cell, say
-from mlperf_predict.models.by_group.short_law import MOST_TERMS
+from mlperf_predict.models.laws.search import MOST_TERMS
 from mlperf_predict.questions.contributions import SMALLEST_SHARE, Contributions, Stretch
 from mlperf_predict.questions.explain import Effects, Explanation, ScoredLaw, score_law
 from mlperf_predict.report.law_notation import as_latex, as_python, as_text, coefficient_table, symbol

@@ -3,12 +3,11 @@
 import keyword
 import re
 from collections.abc import Callable, Iterable
-from fractions import Fraction
 from string import ascii_lowercase
 
 import pandas as pd
 
-from mlperf_predict.models.by_group.short_law import Factor, Law, Term
+from mlperf_predict.models.laws.law import Law, Notation
 from mlperf_predict.table.measurements import TIME
 
 _LATEX_ESCAPES = str.maketrans(
@@ -24,7 +23,8 @@ def as_text(law: Law) -> str:
     def name(column: str) -> str:
         return column if column.isidentifier() else repr(column)
 
-    return f"{name(symbol(law))} {'~' if law.is_trend else '='} {_sum(law, name, 3, ' ', '^')}"
+    total = _sum(law, Notation(name, " ", "{}^{}", "{}^({})"), "{:.3g}".format)
+    return f"{name(symbol(law))} {'~' if law.is_trend else '='} {total}"
 
 
 def as_python(law: Law) -> str:
@@ -38,7 +38,7 @@ def as_python(law: Law) -> str:
         return items[0] if len(items) == 1 else f"({', '.join(items)})"
 
     head = ["from math import log2", ""] if any(f.logs for term in law.terms for f in term) else []
-    body = ["    return " + _sum(law, names.__getitem__, 6, " * ", "**")]
+    body = ["    return " + _sum(law, Notation(names.__getitem__), "{:.6g}".format)]
     (function,) = _identifiers(["run_time" if law.target == TIME else law.target], reserved).values()
     if law.categories:
         entries = (
@@ -63,18 +63,11 @@ def as_latex(law: Law) -> str:
         digits, _, exponent = f"{value:.3g}".partition("e")
         return rf"{digits} \cdot 10^{{{int(exponent)}}}" if exponent else digits
 
-    def term(coefficient: str, factors: Term) -> str:
-        parts = _parts(factors, name, r"\log_2({})", lambda base, power: f"{base}^{{{power}}}")
-        above, below = (r"\,".join(part) for part in parts)
-        if not below:
-            return rf"{coefficient}\,{above}" if above else coefficient
-        return (
-            rf"{coefficient}\,\frac{{{above}}}{{{below}}}" if above else rf"\frac{{{coefficient}}}{{{below}}}"
-        )
+    def over(parts: list[str]) -> str:
+        return r"\frac{{{}}}{{{}}}".format(parts[0], r"\,".join(parts[1:]))
 
-    total = " + ".join(map(term, _coefficients(law, number), law.terms))
-    relation = r"\sim" if law.is_trend else "="
-    return f"{name(symbol(law))} {relation} " + (rf"\left({total}\right)^{{-1}}" if law.reciprocal else total)
+    total = _sum(law, Notation(name, r"\,", "{}^{{{}}}", "{}^{{{}}}", r"\log_2({})", over), number)
+    return " ".join([name(symbol(law)), r"\sim" if law.is_trend else "=", total])
 
 
 def symbol(law: Law) -> str:
@@ -97,42 +90,10 @@ def _letters(law: Law) -> list[str]:
     return [letter for letter in ascii_lowercase if letter not in taken][: len(law.terms)]
 
 
-def _coefficients(law: Law, number: Callable[[float], str]) -> list[str]:
-    return _letters(law) if law.categories else [number(value) for value in law.coefficients]
-
-
-def _sum(law: Law, name: Callable[[str], str], digits: int, times: str, power_sign: str) -> str:
-    """The right-hand side, with these signs for a product and a power."""
-
-    def raised(base: str, power: Fraction) -> str:
-        return base + power_sign + (str(power) if power.denominator == 1 else f"({power})")
-
-    def term(coefficient: str, factors: Term) -> str:
-        above, below = _parts(factors, name, "log2({})", raised)
-        return " / ".join([times.join([coefficient, *above]), *below])
-
-    total = " + ".join(map(term, _coefficients(law, lambda value: f"{value:.{digits}g}"), law.terms))
-    return f"1 / ({total})" if law.reciprocal else total
-
-
-def _parts(
-    term: Term, name: Callable[[str], str], log: str, raised: Callable[[str, Fraction], str]
-) -> tuple[list[str], list[str]]:
-    """What stands above the fraction bar, and what below."""
-
-    def to_the(base: str, power: float) -> str:
-        return base if power == 1 else raised(base, Fraction(power).limit_denominator(12))
-
-    def shifted(factor: Factor, brackets: str = "{}") -> str:
-        return (
-            brackets.format(f"{name(factor.input)} + {factor.shift:.0f}")
-            if factor.shift
-            else name(factor.input)
-        )
-
-    above = [to_the(shifted(f, "({})"), f.power) for f in term if f.power > 0]
-    above += [to_the(log.format(shifted(f)), f.logs) for f in term if f.logs]
-    return above, [to_the(shifted(f, "({})"), -f.power) for f in term if f.power < 0]
+def _sum(law: Law, notation: Notation, number: Callable[[float], str]) -> str:
+    """The right-hand side."""
+    total = notation.sum(law.terms, _letters(law) if law.categories else map(number, law.coefficients))
+    return notation.over(["1", f"({total})"]) if law.reciprocal else total
 
 
 def _identifiers(columns: Iterable[str], reserved: set[str]) -> dict[str, str]:

@@ -122,8 +122,7 @@ def _with_groups(old: State) -> State:
     known, by = old["groups"], old["groups"]["by"]
     groups = {
         "inputs": [name for name in _varying(old) if name != by],
-        "priors": known["priors"],
-        "batched": known["batched"],
+        "batched": known["batched"] and _batched(known["batched"]),
         "separate": [
             {"group": group, "design": _design(own), "fit": _format2_fit(own)}
             for group, own in known["separate"]
@@ -131,3 +130,26 @@ def _with_groups(old: State) -> State:
     }
     settings = old["settings"] | {"by": by}
     return {"settings": settings, "design": _design(old, by), "runs": None, "history": [], "groups": groups}
+
+
+def _batched(old: State) -> State:
+    """A law's weights were one row: the level, the terms' sizes, their exponents and the labels' factors."""
+    known = old["posterior"]["hypotheses"]
+    laws = {name: values.reshape(-1, *values.shape[2:]) for name, values in known.items()}
+    count, terms, inputs = laws["logs"].shape
+
+    def matrix(weights: np.ndarray, logs: np.ndarray) -> np.ndarray:
+        level, sizes, exponents, labels = np.hsplit(weights, np.cumsum([1, terms, terms * inputs]))
+        whole = np.hstack([level, np.zeros((count, 2 * inputs)), labels])
+        unlabelled = np.zeros((count, terms, labels.shape[1]))
+        return np.hstack(
+            [whole[:, None], np.dstack([sizes, exponents.reshape(logs.shape), logs, unlabelled])]
+        )
+
+    laws |= {
+        "weights": matrix(laws["weights"], laws["logs"]),
+        "mean": matrix(laws["prior_mean"], laws["logs"]),
+        "scale": matrix(laws["prior_scale"], 0 * laws["logs"]),
+        "group": np.indices(known["kernel"].shape)[0].ravel(),
+    }
+    return old | {"sample": old["posterior"]["sample"], "hypotheses": laws}

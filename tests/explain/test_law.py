@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlperf_predict.models.by_group.short_law import Factor, Law, fit_law
+from mlperf_predict.models.laws.law import Factor, Law
+from mlperf_predict.models.laws.search import fit_law
 from mlperf_predict.report.law_notation import as_latex, as_python, as_text, coefficient_table
 
 
@@ -81,7 +82,7 @@ def test_the_three_notations_say_the_same():
     terms = ((), (Factor("n", 1.5), Factor("p", -1)), (Factor("p", 0, logs=2, shift=1),))
     law = Law(terms, (0.8, 3.1e-6, 0.02))
     assert as_text(law) == "t = 0.8 + 3.1e-06 n^(3/2) / p + 0.02 log2(p + 1)^2"
-    assert as_latex(law) == r"t = 0.8 + 3.1 \cdot 10^{-6}\,\frac{n^{3/2}}{p} + 0.02\,\log_2(p + 1)^{2}"
+    assert as_latex(law) == r"t = 0.8 + \frac{3.1 \cdot 10^{-6}\,n^{3/2}}{p} + 0.02\,\log_2(p + 1)^{2}"
     assert called(law, [(1e4, 7)]) == pytest.approx([0.8 + 3.1 / 7 + 0.18])
 
 
@@ -96,8 +97,8 @@ def test_odd_column_names_stay_names():
     assert r"\text{\textbackslash{}input\{x\}\_\$}" in as_latex(law)
 
 
-def test_the_law_extrapolates_on_relearn_better_than_a_power_law(shared):
+def test_the_law_extrapolates_on_relearn(shared):
     task = shared / "benchmarks/tasks/relearn.extrapolate-processes"
     train, test = pd.read_csv(task / "train.csv"), pd.read_csv(task / "test.csv")
     law = fit_law(train.drop(columns="time"), train["time"])
-    assert 100 * np.abs(np.log(law.predict(test) / test["time"])).mean() < 16.4
+    assert 100 * np.abs(np.log(law.predict(test) / test["time"])).mean() < 10

@@ -10,9 +10,8 @@ import pytest
 from scipy import stats
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.models.by_group import fitting, posterior
-from mlperf_predict.models.by_group.laws import Priors, all_forms
-from mlperf_predict.models.by_group.sample import Points
+from mlperf_predict.models.laws import mixture
+from mlperf_predict.models.laws.engine import Hypotheses
 from mlperf_predict.models.model import Model
 
 LAWS = {
@@ -79,7 +78,7 @@ def test_growth_does_not_leak_between_groups(runs, model, far):
     assert fit(steeper).predict(far[:1]) == pytest.approx(model.predict(far[:1]), rel=1e-6)
 
 
-def test_a_group_is_not_affected_by_the_padding_beside_a_longer_one(far):
+def test_a_group_is_not_affected_by_a_longer_one(far):
     short = measure({"linear": LAWS["linear"][0]}, repetitions=1, noise=0.05)
     longer = measure({"root": LAWS["root"][0]}, scales=2 ** np.arange(1, 9), repetitions=1)
     alone, beside = (
@@ -171,7 +170,7 @@ def test_a_saved_model_predicts_the_same_without_torch(model, far, tmp_path):
 
 
 def test_slices_spread_by_joblib_give_the_same_model(runs, model, far, monkeypatch):
-    monkeypatch.setattr(fitting, "_BATCH_NUMBERS", 3000)
+    monkeypatch.setattr(mixture, "_NUMBERS", 3000)
     with joblib.parallel_config("threading", n_jobs=2):
         assert fit(runs.sample(frac=1, random_state=0)).predict(far) == pytest.approx(model.predict(far))
 
@@ -185,18 +184,22 @@ def test_many_points_are_answered_as_each_is_alone(model):
 
 def test_the_jacobian_is_that_of_finite_differences():
     rng = np.random.default_rng(0)
-    laws, _ = all_forms(2, 3, Priors())
-    points = Points(*(rng.normal(size=(1, 6, width)) for width in (2, 2, 3)))
-    before, jacobian = laws.linearised(points)
-    step = 1e-7 * rng.normal(size=laws.weights.shape)
-    laws.weights[:] += step
-    assert laws.log_time(points) - before == pytest.approx(np.einsum("hp,hpn->hn", step, jacobian), abs=1e-12)
+    weights, scale = rng.normal(size=(5, 4, 6)), rng.uniform(size=(5, 4, 6))
+    laws, points = (
+        Hypotheses.unfitted(weights, 0 * weights, scale, *np.zeros((3, 5))),
+        rng.normal(size=(7, 6)),
+    )
+    before, slopes = laws.linearised(points, laws.free())
+    step = 1e-8 * rng.normal(size=weights.shape)
+    weights += step * scale
+    expected = np.einsum("hp,hpn->hn", step.reshape(5, -1), slopes)
+    assert laws.linearised(points, laws.free())[0] - before == pytest.approx(expected, abs=1e-13)
 
 
 @pytest.mark.parametrize("probability", [0.005, 0.5, 0.95])
 def test_quantiles_of_the_mixture_agree_with_scipy(probability):
     mean, scale, shares = (np.reshape(each, (1, 2, 1)) for each in ([0, 3.0], [1, 0.2], [0.7, 0.3]))
-    found = posterior._quantile(mean, scale, shares, probability)
+    found = mixture._quantile(mean, scale, shares, probability)
     assert (shares * stats.t.cdf(found, 4, mean, scale)).sum() == pytest.approx(probability, abs=1e-8)
 
 
