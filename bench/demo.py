@@ -18,7 +18,6 @@ from workloads.monte_carlo_table import share_launches
 from mlperf_predict import Run
 from mlperf_predict.measure.campaign import Campaign
 from mlperf_predict.measure.launchers.launcher import make_launcher, usable_cores
-from mlperf_predict.measure.points import study_points
 from mlperf_predict.measure.study import Study, read_workload
 from mlperf_predict.messages import say
 
@@ -30,15 +29,15 @@ def measure(folder: Path) -> None:
     keys = read_workload("monte_carlo", "demo")
     # A rank without a core of its own would time the scheduler.
     study = Study.parse(keys | {"constraints": [f"processors <= {max(usable_cores(), 2)}"]})
-    points = pd.concat([study_points(study), pd.DataFrame([LARGER])])
+    points = pd.concat([study.points(), pd.DataFrame([LARGER])])
     folder.mkdir(parents=True, exist_ok=True)
     say(f"Measuring {len(points)} configurations of a Monte Carlo pricer, in {study.repetitions} rounds.")
-    launcher = share_launches(make_launcher("local", {}))
+    launcher = share_launches(make_launcher("local"))
     campaign = Campaign(study, launcher, folder / "all.csv", command="make demo")
     with campaign.opened():
-        tally = campaign.make(campaign.pending(points))
-    if tally.failures:
-        raise SystemExit(f"{len(tally.failures)} runs failed; the first at {tally.failures[0]}")
+        campaign.make(campaign.pending(points))
+    if campaign.failures:
+        raise SystemExit(f"{len(campaign.failures)} runs failed; the first at {campaign.failures[0]}")
     # As in the shipped table, the odd rounds make one row and the even rounds another.
     runs = campaign.table().assign(repetition=lambda runs: 2 - runs["repetition"] % 2)
     halves = runs.groupby([*study.inputs, "repetition"])[["comp_time", "comm_time"]]

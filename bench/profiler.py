@@ -17,7 +17,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from scipy.stats import bootstrap
 
-from mlperf_predict.measure.launchers.launcher import Job, Outcome, make_launcher
+from mlperf_predict.measure.job import Job, Outcome
+from mlperf_predict.measure.launchers.launcher import make_launcher
 from mlperf_predict.resources import WORKLOADS
 
 CALLS = 100
@@ -50,7 +51,7 @@ def alternate(argv: Sequence[str], ranks: int, pairs: int) -> tuple[np.ndarray, 
     plain = Job("plain", argv, {}, ranks)
     profiled = replace(plain, key="profiled", profile="mpi")
     jobs = [job for pair in range(pairs) for job in (plain, profiled)[:: 1 if pair % 2 else -1]]
-    outcomes = list(make_launcher("local", {}).run(jobs))
+    outcomes = list(make_launcher("local").run(jobs))
 
     def seconds(job: Job) -> np.ndarray:
         texts = [outcome.stdout for outcome in outcomes if outcome.job.key == job.key]

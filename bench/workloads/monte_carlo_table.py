@@ -7,15 +7,15 @@
 
 import argparse
 from collections import defaultdict
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from mlperf_predict.measure.campaign import Campaign
-from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, make_launcher
-from mlperf_predict.measure.points import study_points
+from mlperf_predict.measure.job import Job, Outcome
+from mlperf_predict.measure.launchers.launcher import Launcher, make_launcher
 from mlperf_predict.measure.study import Study, read_workload
 
 PROBLEM = ("trials", "variates", "strikes")
@@ -29,7 +29,7 @@ def share_launches(launcher: Launcher) -> Launcher:
     """A launch costs ten times as much as a run, so a round's runs on one link and rank count share one."""
     run_each = launcher.run
 
-    def run(jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
+    def run(jobs: Iterable[Job]) -> Iterator[Outcome]:
         launches: dict[tuple[int, int | None, int | None], list[Job]] = defaultdict(list)
         for job in jobs:
             if "--trials" not in job.argv:  # a probe
@@ -79,10 +79,12 @@ def main() -> None:
     units = keys.pop("units")
     del keys["probes"]["cpu_speed"]  # the program prints it for each run
     study = Study.parse(keys | {"command": COMMAND, "repetitions": arguments.rounds})
-    launcher = share_launches(make_launcher("emulated", {}))
-    with Campaign(study, launcher, arguments.runs, extend=True).opened() as campaign:
-        if failures := campaign.make(campaign.pending(study_points(study))).failures:
-            raise SystemExit(f"{len(failures)} runs failed; the first at {failures[0]}")
+    launcher = share_launches(make_launcher("emulated"))
+    campaign = Campaign(study, launcher, arguments.runs)
+    with campaign.opened(extend=True):
+        campaign.make(campaign.pending(study.points()))
+    if campaign.failures:
+        raise SystemExit(f"{len(campaign.failures)} runs failed; the first at {campaign.failures[0]}")
 
     record = campaign.provenance
     rows = condense(pd.read_csv(arguments.runs), ["link_mbit", *study.inputs])

@@ -25,7 +25,7 @@ def collect(study: str | PathLike[str] | None = None, **settings: Any) -> pd.Dat
 
 
 def collect_as_set(settings: CollectSettings) -> pd.DataFrame:
-    if settings.adaptive:
+    if settings.budget is not None or settings.goal is not None or settings.region:
         # Only this way of collecting fits models, whose imports are slow.
         from mlperf_predict.questions.suggest.adaptive_collection import collect_adaptively
 

@@ -4,20 +4,13 @@
 """
 
 import math
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
-
-import yaml
+from typing import Annotated, Any, Self
 
 from mlperf_predict.errors import UserError, did_you_mean
+from mlperf_predict.measure.schema import Count, Positive, PositiveOrZero, Share, checked, read_keys
 from mlperf_predict.resources import CONF
-
-_MAY_BE_ZERO = ("latency_us", "message_us", "local_latency_us", "message_cycles", "wire_latency_us")
-
-
-def _key(meaning: str) -> Any:
-    return field(default=None, metadata={"meaning": meaning})
 
 
 @dataclass
@@ -25,21 +18,21 @@ class Cluster:
     """The settings `cluster.KEY`, and the keys of a file. `cluster=FILE` is short for `cluster.file=FILE`."""
 
     file: str | None = None
-    cores_per_node: int | None = _key("cores per node; the ranks fill each node in turn")
-    link_mbit: float | None = _key("Mbit/s of a node's link")
-    two_way_share: float | None = _key("the share of that rate left when long messages go both ways")
-    latency_us: float | None = _key("microseconds for a short message to reach another node")
-    message_us: float | None = _key("microseconds for each further message of a burst")
-    local_mbit: float | None = _key("Mbit/s between two ranks of one node")
-    local_latency_us: float | None = _key("microseconds for a short message within a node")
-    speed: float | None = _key("the speed of a core, relative to the machine that was profiled")
-    clock_mhz: float | None = _key("the clock of a core")
-    core_gflops: float | None = _key("a core's arithmetic in the probe's own test; not the peak")
-    core_memory_gbs: float | None = _key("GB/s of memory per core, when all cores read at once")
-    operations_per_cycle: float | None = _key("for SimGrid, where core_gflops is not given")
-    wire_latency_us: float | None = _key("the part of the latency that is spent on the wire")
-    message_cycles: float | None = _key("the part of the latency that is spent in software, in cycles")
-    payload_share: float | None = _key("the share of link_mbit that is left after headers and gaps")
+    cores_per_node: Annotated[Count | None, "the ranks fill each node in turn"] = None
+    link_mbit: Annotated[Positive | None, "Mbit/s of a node's link"] = None
+    two_way_share: Annotated[Positive | None, "the share left when long messages go both ways"] = None
+    latency_us: Annotated[PositiveOrZero | None, "microseconds for a short message between nodes"] = None
+    message_us: Annotated[PositiveOrZero | None, "microseconds per further message of a burst"] = None
+    local_mbit: Annotated[Positive | None, "Mbit/s between two ranks of one node"] = None
+    local_latency_us: Annotated[PositiveOrZero | None, "the latency within a node"] = None
+    speed: Annotated[Positive | None, "of a core, relative to the machine that was profiled"] = None
+    clock_mhz: Annotated[Positive | None, "the clock of a core"] = None
+    core_gflops: Annotated[Positive | None, "per core, in the probe's own test; not the peak"] = None
+    core_memory_gbs: Annotated[Positive | None, "GB/s per core, when all cores read at once"] = None
+    operations_per_cycle: Annotated[Positive | None, "for SimGrid, if there is no core_gflops"] = None
+    wire_latency_us: Annotated[PositiveOrZero | None, "the wire's part of the latency"] = None
+    message_cycles: Annotated[PositiveOrZero | None, "the software's part of the latency"] = None
+    payload_share: Annotated[Share | None, "the share of link_mbit that is left after headers"] = None
 
     def __bool__(self) -> bool:
         """Whether any setting was given."""
@@ -57,51 +50,20 @@ class Cluster:
         return (self.wire_latency_us or 0) + (self.message_cycles or 0) / (self.clock_mhz or math.inf)
 
     def read(self, directory: Path = Path()) -> Self:
-        """Checked, and with the file's figures for those that are not given here."""
-        _check(self.figures, "cluster.")
-        cluster = replace(self, **(_figures_in(self.file, directory) if self.file else {}) | self.figures)
+        """Checked, and with the file's figures for those not given here. A file is shipped, or a path."""
+        shipped, figures = {file.stem: file for file in sorted((CONF / "cluster").glob("*.yaml"))}, {}
+        if self.file:
+            if not (path := shipped.get(self.file, directory / Path(self.file).expanduser())).is_file():
+                raise UserError(
+                    f"There is no cluster or file {self.file!r}. {did_you_mean(self.file, shipped)}"
+                )
+            figures = checked(Cluster, read_keys(path, "cluster"), str(path)).figures
+        cluster = checked(Cluster, figures | self.figures | {"file": self.file}, "The cluster")
         if cluster.message_cycles and not cluster.clock_mhz:
             raise UserError("The cluster has message_cycles but no clock_mhz. Add it, or give latency_us.")
         return cluster
 
     def as_yaml(self, origin: str) -> str:
-        meanings = {key.name: key.metadata.get("meaning") for key in fields(self)}
+        meanings = {key: Cluster.__annotations__[key].__metadata__[0] for key in self.figures}
         lines = (f"{f'{key}: {value:.10g}':28}# {meanings[key]}\n" for key, value in self.figures.items())
         return f"# {origin}\n{''.join(lines)}"
-
-
-def _figures_in(name: str, directory: Path) -> dict[str, Any]:
-    """`name` is that of a shipped description, or a path from `directory`."""
-    shipped = {file.stem: file for file in sorted((CONF / "cluster").glob("*.yaml"))}
-    path = shipped.get(name, directory / Path(name).expanduser())
-    if not path.is_file():
-        raise UserError(f"There is no cluster or file {name!r}. {did_you_mean(name, shipped)}")
-    try:
-        written = yaml.load(path.read_bytes().replace(b"\t", b" "), yaml.BaseLoader)  # which reads 1e5 too
-    except yaml.YAMLError:
-        written = None
-    if not (written and isinstance(written, dict)):
-        raise UserError(f"{path} is no cluster. Write YAML lines such as `link_mbit: 25000`.")
-    known = [key.name for key in fields(Cluster) if key.metadata]
-    figures = {}
-    for key, text in written.items():
-        if key not in known:
-            raise UserError(f"{path} has an unknown key {key!r}. {did_you_mean(key, known)}")
-        try:
-            figures[key] = float(text)
-        except (TypeError, ValueError) as error:
-            raise UserError(
-                f"In {path}, {key} must be a positive number with no unit, not {text!r}."
-            ) from error
-    _check(figures, f"In {path}, ")
-    return {key: int(value) if key == "cores_per_node" else value for key, value in figures.items()}
-
-
-def _check(figures: dict[str, float], where: str) -> None:
-    for key, value in figures.items():
-        if not (0 <= value < math.inf and (value or key in _MAY_BE_ZERO)):
-            raise UserError(f"{where}{key} must be a positive number, not {value:g}.")
-        if key == "cores_per_node" and value % 1:
-            raise UserError(f"{where}{key} must be a whole number, not {value:g}.")
-        if key == "payload_share" and value > 1:
-            raise UserError(f"{where}{key} must be at most 1, as in 0.95, not {value:g}.")

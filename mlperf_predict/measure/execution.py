@@ -4,96 +4,68 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mlperf_predict.measure import profiler
-from mlperf_predict.measure.launchers.launcher import Job, Outcome, Staging
-from mlperf_predict.measure.process import KEPT_BYTES, Finished, run_process
+from mlperf_predict.measure.job import IN_FILE, Job, Outcome, fill
+from mlperf_predict.measure.process import KEPT_BYTES, run_process
 from mlperf_predict.measure.program import is_program
-from mlperf_predict.measure.templates import fill, fill_file
 
 Start = Callable[[Job, Sequence[str]], list[str]]  # puts a program's words behind mpiexec or the like
 Watch = Callable[[], AbstractContextManager[object]]
 
 
-def execute(
-    job: Job,
-    start: Start,
-    columns: Mapping[str, Any] | None = None,
-    while_running: Watch = nullcontext,
-) -> Outcome:
+def execute(job: Job, start: Start, while_running: Watch = nullcontext) -> Outcome:
     """The outcome of the run that follows the job's warm-ups, or of the first that fails."""
     started = time.monotonic()
     deadline = math.inf if job.allowance is None else started + job.allowance / job.cores
+
+    def run(argv: Sequence[str]) -> Outcome:
+        seconds = min(job.timeout or math.inf, max(deadline - time.monotonic(), 1e-3))
+        return run_process(job, *argv, timeout=seconds, folder=job.folder)
+
+    def failed_step(steps: Sequence[Sequence[str]]) -> Outcome | None:
+        for argv in steps:
+            if (step := run(_located(job, argv))).failure:
+                return replace(step, failure=f"`{Path(argv[0]).name}`: {step.failure}", timed_out=False)
+        return None
+
+    def once() -> Outcome:
+        if failed := _prepare_folder(job) or failed_step(job.before):
+            return failed
+        with profiler.preloaded(job) as prefix, while_running():
+            outcome = run(start(job, [*prefix, *_located(job, job.argv)]))
+        outcome = profiler.with_profile(outcome) if job.profile else outcome
+        return outcome if outcome.failure else failed_step(job.after) or _with_output(outcome)
+
     for _ in range(job.warmup + 1):
-        outcome = _run_once(job, start, while_running, deadline)
-        if outcome.failure:
+        if (outcome := once()).failure:
             break
-    cost = job.cores * (time.monotonic() - started)
-    return replace(outcome, columns={**(columns or {}), **outcome.columns}, cost=cost)
+    return replace(outcome, cost=job.cores * (time.monotonic() - started))
 
 
-def _run_once(job: Job, start: Start, while_running: Watch, deadline: float) -> Outcome:
-    staging, values = job.staging, job.values
-    if staging:
-        try:
-            _stage(staging, job.directory or Path(), values)
-        except OSError as error:
-            return Outcome(job, "", "", 0.0, f"could not prepare its folder: {error}")
-    if failed := _run_steps(job, job.before, deadline):
-        return failed
-
-    with profiler.preloaded(job) as prefix, while_running():
-        run = _run(job, start(job, [*prefix, *_located(job, job.argv)]), deadline)
-    outcome = Outcome(job, run.stdout, run.stderr, run.wall_time, run.failure, timed_out=run.timed_out)
-    if job.profile:
-        outcome = profiler.with_profile(outcome)
-    if run.failure:
-        return outcome
-
-    if failed := _run_steps(job, job.after, deadline):
-        return replace(failed, wall_time=run.wall_time)
-    if staging and staging.output:
-        name = fill(staging.output, values)
-        files = sorted(staging.folder.glob(name)) if "*" in staging.output else [staging.folder / name]
-        texts = [_tail(file) for file in files if file.is_file()]
-        return replace(outcome, output="\n".join(texts), failure=None if texts else f"wrote no {name}")
-    return outcome
-
-
-def _run(job: Job, argv: Sequence[str], deadline: float) -> Finished:
-    folder = job.staging.folder if job.staging else job.directory
-    seconds = min(job.timeout or math.inf, max(deadline - time.monotonic(), 1e-3))
-    timeout = None if seconds == math.inf else seconds
-    return run_process(argv, environment=job.environment, timeout=timeout, directory=folder)
-
-
-def _stage(staging: Staging, home: Path, values: Mapping[str, Any]) -> None:
-    if staging.folder.exists():
-        shutil.rmtree(staging.folder)
-    staging.folder.mkdir(parents=True)
-    for name, template in staging.templates.items():
-        file = staging.folder / fill(name, values)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(fill_file(template, values).encode(errors="surrogateescape"))
-        if template.startswith("#!"):
-            file.chmod(0o755)
-    # Last, so that no template is ever written through a link into the user's own files.
-    for link in staging.links:
-        source = (home / Path(fill(link, values)).expanduser()).absolute()
-        (staging.folder / source.name).symlink_to(source.resolve(strict=True))
-
-
-def _run_steps(job: Job, steps: Sequence[Sequence[str]], deadline: float) -> Outcome | None:
-    """The outcome of the first that fails."""
-    for argv in steps:
-        step = _run(job, _located(job, argv), deadline)
-        if step.failure:
-            return Outcome(job, step.stdout, step.stderr, 0.0, f"`{Path(argv[0]).name}`: {step.failure}")
+def _prepare_folder(job: Job) -> Outcome | None:
+    """The outcome, if that fails."""
+    if not job.folder:
+        return None
+    try:
+        shutil.rmtree(job.folder, ignore_errors=True)
+        job.folder.mkdir(parents=True)
+        for name, template in job.templates.items():
+            file = job.folder / fill(name, job.values)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(fill(template, job.values, IN_FILE).encode(errors="surrogateescape"))
+            if template.startswith("#!"):
+                file.chmod(0o755)
+        # Last, so that no template is ever written through a link into the user's own files.
+        for link in job.links:
+            source = (job.directory / Path(fill(link, job.values)).expanduser()).absolute()
+            (job.folder / source.name).symlink_to(source.resolve(strict=True))
+    except OSError as error:
+        return Outcome(job, f"could not prepare its folder: {error}")
     return None
 
 
@@ -102,20 +74,23 @@ def _located(job: Job, argv: Sequence[str]) -> list[str]:
 
     Other files do not: a word may name one that the run writes, and runs must not share it.
     """
-    if not job.staging:
-        return list(argv)
-    home, own = (job.directory or Path()).absolute(), job.staging.folder
-    return [
-        str(home / word)
-        if (os.sep in word or word.endswith((".py", ".sh")))
-        and is_program(home / word)
-        and not (own / word).exists()
-        else word
-        for word in argv
+    home = job.directory.absolute()
+    named = [word for word in argv if os.sep in word or word.endswith((".py", ".sh"))]
+    staying = [
+        word for word in named if job.folder and is_program(home / word) and not (job.folder / word).exists()
     ]
+    return [str(home / word) if word in staying else word for word in argv]
 
 
-def _tail(path: Path) -> str:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - KEPT_BYTES))
-        return file.read().decode(errors="replace").replace("\r\n", "\n")
+def _with_output(outcome: Outcome) -> Outcome:
+    job = outcome.job
+    if not (job.folder and job.output):
+        return outcome
+    name, texts = fill(job.output, job.values), []
+    for path in filter(
+        Path.is_file, sorted(job.folder.glob(name)) if "*" in job.output else [job.folder / name]
+    ):
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - KEPT_BYTES))
+            texts.append(file.read().decode(errors="replace").replace("\r\n", "\n"))
+    return replace(outcome, output="\n".join(texts), failure=None if texts else f"wrote no {name}")

@@ -1,9 +1,8 @@
 """What `probe` does: describe a cluster, by measuring it or from the output of OSU or IMB."""
 
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -13,8 +12,10 @@ from mlperf_predict.cluster.description import Cluster
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.reading import load_measurements
-from mlperf_predict.measure.launchers.launcher import Job, Launcher, make_launcher
-from mlperf_predict.measure.profiler.library import build_probe
+from mlperf_predict.measure.job import Job
+from mlperf_predict.measure.launchers.launcher import Launcher, make_launcher
+from mlperf_predict.measure.profiler.library import build, matching_compiler
+from mlperf_predict.measure.schema import Positive, checked
 from mlperf_predict.measure.timing import json_records
 from mlperf_predict.messages import say
 from mlperf_predict.table.measurements import TIME
@@ -45,8 +46,7 @@ def probe(settings: ProbeSettings) -> str:
     if out.exists():
         raise UserError(f"{out} exists already. Remove it, or name another file with out=.")
     for key in ("nodes", "cores_per_node", "seconds"):
-        if (value := getattr(settings, key)) is not None and not value > 0:
-            raise UserError(f"{key} must be above 0, not {value:g}.")
+        checked(Positive | None, getattr(settings, key), key)
     if settings.data.path:
         figures, origin = _from_benchmarks(settings.data), "Read from a benchmark's output."
     else:
@@ -59,24 +59,21 @@ def probe(settings: ProbeSettings) -> str:
 
 
 def _measure(settings: ProbeSettings, home: Path) -> tuple[dict[str, float], str]:
-    options = dict(settings.launcher)
-    launcher = make_launcher(options.pop("name", ""), options)
-    nodes = settings.nodes or (1 if launcher.name == "local" and not options["hostfile"] else 2)
+    launcher = make_launcher(**settings.launcher)
+    nodes = settings.nodes or (1 if launcher.name == "local" and "hostfile" not in launcher.conditions else 2)
     if launcher.kind == "simulated":
         raise UserError("A simulated cluster has a description already: launcher.cluster. Use that file.")
     home.mkdir(parents=True, exist_ok=True)
-    folder = Path(mkdtemp(prefix=".probe-", dir=home))  # beside the user's files, which the nodes see
-    launcher.workspace = folder / "jobs"
-    try:
-        build_probe(folder / "probe")
+    with TemporaryDirectory(None, ".probe-", home, True) as name:  # by the user's files, which the nodes see
+        folder, builder = Path(name), Job("build")
+        launcher.workspace = folder / "jobs"
+        build(builder, matching_compiler(None, builder)[0], "probe.c", folder / "probe")
         # Emulated nodes share this machine's cores.
         cores = settings.cores_per_node or (1 if launcher.kind == "emulated" else None)
         cores = cores or int(_run(launcher, folder, 1, 1, 0)["cores_per_node"])
         layout = f"{nodes} node{'s' * (nodes > 1)} with {cores} rank{'s' * (cores > 1)} per node"
         say(f"Measuring {layout}.")
         figures = _run(launcher, folder, nodes, cores, settings.seconds / _TESTS)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
     if nodes == 1:
         say("One node has no link to measure. For that, use launcher=slurm or launcher.hostfile.")
     return figures | {"cores_per_node": cores}, f"Probed on {layout} ({launcher.kind})."
@@ -92,8 +89,7 @@ def _run(launcher: Launcher, folder: Path, nodes: int, cores: int, seconds: floa
     trials = pd.DataFrame(json_records(outcome.stdout))
     if outcome.failure or trials.empty:
         raise UserError(
-            f"The probe failed ({outcome.failure or 'no output'}). Check the launcher's settings, and that "
-            f"every node sees {folder.parent}. Its last words: {' '.join(outcome.stderr.split())[-400:]}"
+            f"The probe failed ({outcome.complaint}). Check that every node sees {folder.parent}."
         )
     # Whether two long messages queue is a race, which some trials win. At worst they take turns.
     worst = trials["two_way_share"].min()

@@ -15,12 +15,25 @@ import psutil
 GRACE_SECONDS = 2.0  # between asking and killing: mpiexec needs it to end its ranks on other hosts
 
 
-def signal_run(mark: str, group: int | None, number: signal.Signals) -> None:
-    """Signal a run's process group, and whatever left the group but inherited the variable `mark`.
+def end_run(mark: str, group: int | None = None) -> None:
+    """End a run's process group, and whatever left the group but inherited the variable `mark`.
 
     Ranks do leave it: MPICH gives each a session of its own, and Open MPI a group.
     """
-    if group is not None:
+    deadline = time.monotonic() + GRACE_SECONDS
+    try:
+        if group:
+            with suppress(psutil.Error):  # the leader has ended, as it does when all goes well
+                leader = psutil.Process(group)
+                _signal(mark, group, signal.SIGTERM)
+                while leader.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                    time.sleep(0.02)
+    finally:
+        _signal(mark, group, signal.SIGKILL)
+
+
+def _signal(mark: str, group: int | None, number: signal.Signals) -> None:
+    if group:
         with suppress(OSError):
             os.killpg(group, number)
     for process in psutil.process_iter(["environ"], ad_value={}):
@@ -29,18 +42,8 @@ def signal_run(mark: str, group: int | None, number: signal.Signals) -> None:
                 process.send_signal(number)
 
 
-def _watch() -> None:
-    """Each line of input names the run in progress: nothing, or its mark, or its mark and its group."""
-    print("ready", flush=True)
-    running: list[str] = []
-    for line in sys.stdin:
-        running = line.split()
-    if running:
-        mark, group = running[0], int(running[1]) if running[1:] else None
-        signal_run(mark, group, signal.SIGTERM)
-        time.sleep(GRACE_SECONDS)
-        signal_run(mark, group, signal.SIGKILL)
-
-
 if __name__ == "__main__":
-    _watch()
+    print("ready", flush=True)
+    # Each line names the run in progress: nothing, or its mark, or its mark and its group.
+    if running := ["", *sys.stdin][-1].split():
+        end_run(running[0], *map(int, running[1:]))

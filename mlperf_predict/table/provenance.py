@@ -80,10 +80,6 @@ def digest(value: object, length: int = 16) -> str:
     return sha256(str(value).encode(errors="surrogateescape")).hexdigest()[:length]
 
 
-def is_public(key: str) -> bool:
-    return bool(_PUBLIC.fullmatch(key))
-
-
 def is_digest(value: object) -> bool:
     return isinstance(value, str) and bool(_DIGEST.fullmatch(value))
 
@@ -95,7 +91,7 @@ def without_folders(text: str) -> str:
 
 def _kept(key: str, value: Any) -> Any:
     """A mapping, such as `environment`, keeps its names."""
-    if not value or is_public(key):
+    if not value or _PUBLIC.fullmatch(key):
         return value
     if isinstance(value, dict):
         return {name: _hidden(item) for name, item in value.items()}

@@ -16,7 +16,7 @@ def to_csv(frame: pd.DataFrame) -> str:
     """The table without its index, floats to their last digit, and text that stays text."""
     columns = [_cells(column) for _, column in frame.items()]
     lines = pc.binary_join_element_wise(*columns, ",", null_handling="replace").to_pylist() if columns else []
-    return "\n".join([",".join(map(_cell, frame.columns)), *(line or '""' for line in lines), ""])
+    return "\n".join([",".join(map(csv_cell, frame.columns)), *(line or '""' for line in lines), ""])
 
 
 def unguard(text: str) -> str:
@@ -31,9 +31,9 @@ def _cells(column: pd.Series) -> pa.Array:
         return pc.cast(pa.array(column), pa.string())
     if column.dtype == object:  # in which factorize would take 1, 1.0 and True for one value
         cells = zip(column, column.isna(), strict=True)
-        return pa.array([None if is_gap else _cell(cell) for cell, is_gap in cells], pa.string())
+        return pa.array([None if is_gap else csv_cell(cell) for cell, is_gap in cells], pa.string())
     codes, values = column.factorize()
-    return pa.array([_cell(value) for value in values], pa.string()).take(pa.array(codes, mask=codes < 0))
+    return pa.array([csv_cell(value) for value in values], pa.string()).take(pa.array(codes, mask=codes < 0))
 
 
 def _floats(values: np.ndarray) -> pa.Array:
@@ -44,7 +44,7 @@ def _floats(values: np.ndarray) -> pa.Array:
     return pc.replace_with_mask(text, extreme, pa.array(map(repr, values[extreme].tolist()), pa.string()))
 
 
-def _cell(value: object) -> str:
+def csv_cell(value: object) -> str:
     text = f"'{value}" if isinstance(value, str) and re.match(_FORMULA_START, value) else str(value)
     text = text.encode(errors="replace").decode()  # Arrow refuses the stray bytes of a command line
     return '"' + text.replace('"', '""') + '"' if re.search('[",\r\n]', text) else text

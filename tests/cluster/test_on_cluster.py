@@ -106,8 +106,8 @@ def test_draws_are_those_of_the_cluster(ring):
     ("setting", "cause"),
     [
         ("cluster=none.yaml", "no cluster or file"),
-        ("cluster.link_mbit=0", "positive"),
-        ("cluster.speed=nan", "positive"),
+        ("cluster.link_mbit=0", "`link_mbit`. Expected `float` > 0"),
+        ("cluster.speed=nan", "`speed`. Expected `float`"),
         ("cluster.link_gbit=1", "cluster.link_mbit"),
     ],
 )

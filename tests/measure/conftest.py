@@ -1,5 +1,6 @@
 import csv
 import getpass
+import multiprocessing
 import os
 import shutil
 import signal
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +17,42 @@ import pytest
 import yaml
 
 from mlperf_predict.cli.main import main
+
+# Collectors are forked from a process that has imported the package, which saves a second on each.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["mlperf_predict.cli.main", "mlperf_predict.cli.collect"])
+COLLECTOR = """
+import os, resource, signal, sys
+from mlperf_predict.cli.main import main
+os.chdir(folder)
+os.environ.clear()
+os.environ.update(environment)
+os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # which `nohup pytest` ignores
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if largest_file:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
+sys.exit(main(["collect", "study=study.yaml", "out=runs.csv", *settings]))
+"""
+
+
+class Collector:
+    """`collect` in a process of its own."""
+
+    def __init__(self, log, **given):
+        self.log = log
+        log.touch()
+        self.process = FORKS.Process(target=exec, args=(COLLECTOR, {"log": log, **given}))
+        self.process.start()
+
+    def result(self):
+        self.process.join()
+        return SimpleNamespace(status=self.process.exitcode, err=self.log.read_text())
+
+    def stop(self, number=signal.SIGKILL):
+        if self.process.is_alive():
+            os.kill(self.process.pid, number)
+        return self.result()
 
 
 class Bench:
@@ -40,11 +77,10 @@ class Bench:
         out, err = self.capsys.readouterr()
         return SimpleNamespace(status=status, out=out, err=err)
 
-    def start(self, *settings, **options):
-        """A collector in a process of its own."""
-        entry = "import sys; from mlperf_predict.cli.main import main; sys.exit(main())"
-        argv = [sys.executable, "-c", entry, "collect", "study=study.yaml", "out=runs.csv", *settings]
-        self.collectors.append(subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, **options))
+    def start(self, *settings, largest_file=None, **variables):
+        log = self.folder.parent / f"collector-{len(self.collectors)}.log"
+        given = {"folder": self.folder, "settings": settings, "environment": {**os.environ, **variables}}
+        self.collectors.append(Collector(log, largest_file=largest_file, **given))
         return self.collectors[-1]
 
     def rows(self):
@@ -81,9 +117,7 @@ def bench(tmp_path, monkeypatch, capsys):
     bench = Bench(folder, capsys)
     yield bench
     for collector in bench.collectors:
-        collector.kill()
-        collector.wait()
-        collector.stderr.close()
+        collector.stop()
 
 
 @pytest.fixture
@@ -138,7 +172,7 @@ PartitionName=urgent Nodes=ALL PriorityTier=2 State=UP
 
 
 class Cluster:
-    launcher = ("launcher=slurm", "launcher.poll_seconds=0.3")  # the settings that send `collect` here
+    launcher = ("launcher=slurm", "launcher.poll_seconds=0.1")  # the settings that send `collect` here
 
     def __init__(self, configuration):
         self.configuration = configuration
@@ -158,11 +192,11 @@ class Cluster:
         deadline = time.monotonic() + 30
         while (jobs := self.jobs()) and time.monotonic() < deadline:
             self.ask("scancel", *jobs)
-            time.sleep(0.2)
+            time.sleep(0.05)
 
 
-@pytest.fixture(scope="session")
-def running_cluster():
+@contextmanager
+def started_cluster():
     """A real Slurm of four nodes with eight CPUs each, all on this machine's loopback address."""
     for name in ("munged", "slurmctld", "slurmd", "sbatch"):
         if not shutil.which(name, path=PATH):
@@ -215,6 +249,30 @@ def running_cluster():
             start("slurmd", "-D", "-N", node)
         wait_until(lambda: cluster.ask("sinfo", "-h", "-p", "main", "-o", "%T %D") == ["idle", "4"])
         yield cluster
+        cluster.clear()
+
+
+@pytest.fixture(scope="session")
+def running_cluster():
+    with started_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def out_of_time(tmp_path_factory):
+    """A job that is past its time limit. Slurm looks for those every 30 s, so it has a cluster apart."""
+    bench = Bench(tmp_path_factory.mktemp("limit") / "runs", None)
+    bench.folder.mkdir()
+    script = "trap 'exit 0' TERM; echo $SLURM_JOB_ID > started; sleep 300 & wait"
+    bench.study(script, command="./prog", space={"n": [1]}, repetitions=1)
+    with started_cluster() as cluster:
+        collector = bench.start(
+            "launcher=slurm", "launcher.poll_seconds=1", SLURM_CONF=str(cluster.configuration)
+        )
+        bench.wait_until(lambda: bench.lines("started"))
+        cluster.ask("scontrol", "update", f"JobId={bench.lines('started')[0]}", "EndTime=now+2")
+        yield bench
+        collector.stop()
 
 
 def _free_ports(count):
@@ -237,7 +295,7 @@ def cluster(running_cluster, monkeypatch):
 
     # A collector waits as long as its jobs do, so a job that is stuck would hang the whole suite.
     earlier = signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(300)
+    signal.alarm(150)
     yield running_cluster
     signal.alarm(0)
     signal.signal(signal.SIGALRM, earlier)

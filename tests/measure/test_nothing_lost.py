@@ -1,24 +1,23 @@
 import os
-import resource
 import signal
 
 import pytest
 
 from mlperf_predict.io.reading import ReadSettings, load_measurements
 from mlperf_predict.measure import execution
-from mlperf_predict.measure.process import Finished
+from mlperf_predict.measure.job import Outcome
 
 POINTS = {"n": [1, 2, 3, 4]}
 ALL_RUNS = [(str(n), str(repetition)) for n in POINTS["n"] for repetition in (1, 2, 3)]
 # Children that stay in the group, leave it, and ignore a polite request.
-HANG = "sleep 300 & a=$!; setsid sleep 300 & b=$!; trap '' TERM; echo $a $b $$ > pids; sleep 300"
+HANG = "sleep 300 & a=$!; setsid sleep 300 & b=$!; (trap '' TERM; sleep 300) & echo $a $b $! $$ > pids; wait"
 HANG_AT_SIXTH_CALL = f'echo >> calls; if [ "$(wc -l < calls)" = 6 ]; then {HANG}; fi'
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_collector_leaves_no_process_and_the_same_command_goes_on(bench, stop):
     bench.study(HANG_AT_SIXTH_CALL, command="./prog", space=POINTS)
-    collector = bench.start(preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    collector = bench.start()
     bench.wait_until(lambda: bench.lines("pids"))
     before = bench.table.read_text()
     assert len(bench.rows()) == 5
@@ -27,9 +26,7 @@ def test_a_stopped_collector_leaves_no_process_and_the_same_command_goes_on(benc
     assert second.status == 1
     assert "Another collector" in second.err
 
-    collector.send_signal(stop)
-    collector.wait()
-    assert "Traceback" not in collector.stderr.read()
+    assert "Traceback" not in collector.stop(stop).err
     bench.wait_until(lambda: not any(map(bench.alive, bench.lines("pids")[0].split())))
     assert bench.collect().status == 0
     assert bench.table.read_text().startswith(before)
@@ -40,9 +37,9 @@ def test_a_stopped_collector_leaves_no_process_and_the_same_command_goes_on(benc
 def test_a_full_disk_tears_no_row(bench):
     """Under a limit on file size, as on a full disk, part of a write succeeds and the rest fails."""
     bench.study(f"""echo '{{"time": 1, "padding": "{"x" * 500}"}}'""", command="./prog", space=POINTS)
-    collector = bench.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)))
-    assert collector.wait() == 1
-    assert "Cannot write runs.csv" in collector.stderr.read()
+    result = bench.start(largest_file=3000).result()
+    assert result.status == 1
+    assert "Cannot write runs.csv" in result.err
     assert bench.runs("padding") == [("x" * 500,)] * 5
     assert bench.collect().status == 0
     assert bench.runs("n", "repetition") == ALL_RUNS
@@ -74,8 +71,8 @@ def test_a_torn_line_is_kept_beside_the_table_and_a_whole_one_stays_in_it(bench)
 
 
 def test_failed_and_hung_runs_are_logged_ended_and_tried_again_while_the_rest_go_on(bench):
-    script = f"[ -e mended ] || case $1 in 2) echo out of cheese >&2; exit 3;; 3) {HANG};; esac"
-    bench.study(script, command="./prog {n}", space=POINTS, repetitions=1, timeout=1.5)
+    script = f"[ -e mended ] || case $1 in 2) echo out of cheese >&2; exit 3;; 3) trap '' TERM; {HANG};; esac"
+    bench.study(script, command="./prog {n}", space=POINTS, repetitions=1, timeout=1)
     result = bench.collect()
     assert result.status == 0
     assert "2 of 4 runs failed" in result.err
@@ -107,10 +104,10 @@ def test_a_run_that_timed_out_is_a_lower_bound_and_waits_for_a_longer_limit(benc
 @pytest.mark.parametrize("first", [1, 2], ids=["finished first", "stopped first"])
 @pytest.mark.parametrize(("timed", "bounds"), [(0.5, 1), (0.001, 0)], ids=["most of the run", "little of it"])
 def test_a_bound_covers_no_more_than_the_program_times(bench, monkeypatch, first, timed, bounds):
-    def run_process(argv, timeout, **_):
+    def run_process(job, *argv, timeout, **_):
         if argv[1] == "2":
-            return Finished("", "", timeout, "timed out", timed_out=True)
-        return Finished(f'{{"time": {timed}}}', "", wall_time=0.8)
+            return Outcome(job, "timed out", wall_time=timeout, timed_out=True)
+        return Outcome(job, stdout=f'{{"time": {timed}}}', wall_time=0.8)
 
     monkeypatch.setattr(execution, "run_process", run_process)
     bench.study(command="true {n}", space={"n": [first]}, repetitions=1, timeout=8)

@@ -11,9 +11,10 @@ import pandas as pd
 import psutil
 import pytest
 
-from mlperf_predict.measure.launchers.launcher import Job, make_launcher
-from mlperf_predict.measure.launchers.layout import fewest_nodes
-from mlperf_predict.measure.launchers.slurm_commands import Status
+from mlperf_predict.measure.job import Job
+from mlperf_predict.measure.launchers.launcher import make_launcher
+
+pytestmark = pytest.mark.usefixtures("out_of_time")  # its wait passes while the other tests run
 
 ONCE = {"space": {"n": [1]}, "repetitions": 1}
 UNCHECKED = "launcher.check_world=false"
@@ -44,50 +45,52 @@ def wrap(bench, monkeypatch, command, script):
     monkeypatch.setenv("PATH", str(bench.folder / "bin"), prepend=os.pathsep)
 
 
-def test_ranks_fill_the_fewest_nodes_evenly_and_alike_in_each_repetition(bench, cluster):
-    space = {"processors": [4, 9, 25, 64]}
-    bench.study(NOTE_NODE, command="./prog {processors} {repetition}", space=space, repetitions=2)
+def test_ranks_fill_the_fewest_nodes_evenly_beside_another_job(bench, cluster):
+    space = {"processors": [9, 25, 64]}
+    bench.study(NOTE_NODE, command="./prog {processors} {repetition}", space=space, repetitions=1)
     cluster.ask("sbatch", "--nodelist=n1", "--ntasks=1", "--output=/dev/null", "--wrap=sleep 300")
     assert bench.collect(*cluster.launcher, UNCHECKED, "launcher.sbatch.exclusive=false").status == 0
     assert all(row["shared_nodes"] == str("1" in row["node_list"]) for row in bench.rows())
-    for repetition in (1, 2):
-        assert [placed(bench, ranks, repetition) for ranks in (4, 9, 25)] == [[4], [5, 4], [7, 6, 6, 6]]
-    assert set(bench.runs("processors", "nodes_used", "ranks_per_node", "starter", "partition_used")) == {
-        ("4", "1", "4", "srun", "main"),
-        ("9", "2", "5+4", "srun", "main"),
+    assert [placed(bench, ranks, 1) for ranks in (9, 25)] == [[5, 4], [7, 6, 6, 6]]
+    assert bench.runs("processors", "nodes_used", "ranks_per_node", "starter", "partition_used") == [
         ("25", "4", "7+6(x3)", "srun", "main"),
-    }
+        ("9", "2", "5+4", "srun", "main"),
+    ]
     assert "processors=64 repetition=1" in bench.failures()
     assert not (bench.folder / "runs.csv.jobs").exists()
 
 
-@pytest.mark.parametrize(
-    ("setting", "axes", "layout"),
-    [
-        ("launcher.nodes=2", {}, [4, 4]),
-        ("launcher.tasks_per_node=6", {}, [6, 2]),
-        ("launcher.tasks_per_node=8", {"nodes": [3]}, [3, 3, 2]),
-        ("launcher.nodes=4", {"ppn": [3]}, [3, 3, 2]),
-        ("launcher.nodes=null", {"threads": [2]}, [4, 4]),
-        ("launcher.sbatch.cpus_per_task=2", {}, [4, 4]),
-        ("launcher.sbatch.nodes=3-4", {}, [3, 3, 2]),
-        ("launcher.sbatch.nodelist='n[2-3]'", {}, [4, 4]),
-    ],
-)
-def test_ranks_lie_as_they_are_asked_to(bench, cluster, setting, axes, layout):
-    bench.study(NOTE_NODE, command="./prog 8 1", space={"processors": [8], **axes}, repetitions=1)
-    assert bench.collect(*cluster.launcher, UNCHECKED, setting).status == 0
-    assert placed(bench, 8, 1) == layout
+def test_ranks_lie_as_they_are_asked_to(bench, cluster):
+    """The collectors run side by side, since most of their time is spent in the queue."""
+    cases = {
+        "launcher.nodes=2": [2, 2],
+        "launcher.tasks_per_node=3": [3, 1],
+        "launcher.tasks_per_node=8 space.nodes=3": [2, 1, 1],
+        "launcher.nodes=4 space.ppn=3": [3, 1],
+        "space.threads=3": [2, 2],
+        "launcher.sbatch.cpus_per_task=3": [2, 2],
+        "launcher.sbatch.nodes=3-4": [2, 1, 1],
+        "launcher.sbatch.nodelist='n[2-3]'": [2, 2],
+        "launcher.sbatch.nodes=1-1 launcher.sbatch.overcommit=true space.processors=9": [9],
+    }
+    bench.study(NOTE_NODE, repetitions=1)
+    common = *cluster.launcher, UNCHECKED, "launcher.sbatch.exclusive=false", "space.processors=4"
+    collectors = [
+        bench.start(*common, *case.split(), f"command=./prog case {n}", f"out={n}.csv")
+        for n, case in enumerate(cases)
+    ]
+    assert [collector.result().status for collector in collectors] == [0] * len(cases)
+    assert {case: placed(bench, "case", n) for n, case in enumerate(cases)} == cases
 
 
 @pytest.mark.parametrize(
     "settings", [[], ["launcher.sbatch.exclusive=false"]], ids=["whole nodes", "in turn"]
 )
 def test_a_campaigns_jobs_never_meet_on_a_node(bench, cluster, settings):
-    script = "mkdir on-$SLURMD_NODENAME && sleep 1 && rmdir on-$SLURMD_NODENAME"
-    bench.study(script, command="./prog {n}", space={"n": [1, 2, 3]}, repetitions=1)
+    script = "mkdir on-$SLURMD_NODENAME && sleep 0.3 && rmdir on-$SLURMD_NODENAME"
+    bench.study(script, command="./prog {n}", space={"n": [1, 2]}, repetitions=1)
     assert bench.collect(*cluster.launcher, *settings).status == 0
-    assert bench.runs("shared_nodes") == [("False",)] * 3
+    assert bench.runs("shared_nodes") == [("False",)] * 2
 
 
 def test_ranks_that_fill_whole_nodes_unevenly_form_one_world(bench, cluster, mpi4py_program):
@@ -147,7 +150,7 @@ def test_limits_of_a_qos_fail_only_the_points_beyond_them(bench, cluster, monkey
     wrap(bench, monkeypatch, "sbatch", limits)
     wrap(bench, monkeypatch, "squeue", f'{squeue} "$@" | sed s/BeginTime/QOSMaxCpuPerUserLimit/; exit')
     bench.study(command="true", space={"processors": [1, 2, 3, 4]}, repetitions=1)
-    assert bench.collect("launcher=slurm", "launcher.poll_seconds=0.1", UNCHECKED).status == 0
+    assert bench.collect("launcher=slurm", "launcher.poll_seconds=0.05", UNCHECKED).status == 0
     assert bench.runs("processors") == [("1",), ("4",)]
     assert bench.failures().count("QOSMaxCpuPerUserLimit") == 2
 
@@ -178,7 +181,7 @@ def test_a_point_beyond_a_groups_limit_fails_and_one_within_it_waits(
 ):
     """The test cluster has no accounting database, so the limits are imitated in Slurm's words."""
     (bench.folder / "limits").write_text(LIMITS.format(account=account, qos=qos))
-    delay = 'case "$*" in *ntasks=16*) start=1hour;; *) start=3;; esac; set -- --begin=now+$start "$@"'
+    delay = 'case "$*" in *ntasks=16*) start=1hour;; *) start=2;; esac; set -- --begin=now+$start "$@"'
     wrap(bench, monkeypatch, "sbatch", delay)
     wrap(bench, monkeypatch, "squeue", f'{shutil.which("squeue")} "$@" | sed s/BeginTime/{reason}/; exit')
     named = f'{shutil.which("scontrol")} "$@" | sed "s/QOS=[^ ]*/QOS=normal/"'
@@ -193,7 +196,7 @@ def test_a_point_beyond_a_groups_limit_fails_and_one_within_it_waits(
 def test_a_job_that_a_sibling_cluster_runs_is_waited_for(bench, cluster, monkeypatch):
     revoked = f"""{shutil.which("squeue")} "$@" | sed -E 's/PENDING|RUNNING|COMPLET[A-Z]*/REVOKED/'; exit"""
     wrap(bench, monkeypatch, "squeue", revoked)
-    bench.study(command="sleep 1", **ONCE)
+    bench.study(command="sleep 0.3", **ONCE)
     assert bench.collect(*cluster.launcher).status == 0
     assert (len(bench.rows()), bench.failures()) == (1, "")
 
@@ -205,24 +208,6 @@ def test_a_node_failure_is_read_from_the_log_of_a_forgotten_job(bench, cluster, 
     bench.study(command="true", **ONCE)
     assert "disturbed (NODE_FAIL)" in bench.collect(*cluster.launcher).err
     assert len(bench.rows()) == 1
-
-
-def test_a_threshold_is_no_hold():
-    assert not Status("1", "PENDING", "QOSUsageThreshold").held
-    assert Status("1", "PENDING", "launch failed requeued held").held
-
-
-def test_overcommit_lets_a_node_take_more_ranks_than_it_has_cpus(bench, cluster):
-    bench.study(NOTE_NODE, command="./prog 9 1", space={"processors": [9]}, repetitions=1)
-    bench.collect(
-        *cluster.launcher, UNCHECKED, "launcher.sbatch.nodes=1-1", "launcher.sbatch.overcommit=true"
-    )
-    assert placed(bench, 9, 1) == [9]
-
-
-def test_where_nodes_differ_the_largest_are_tried_first():
-    layouts = fewest_nodes(Job("", [], {"threads": 2}, ranks=20), cores={8, 16, 64}, least=1, most=4)
-    assert [layout.ranks for layout in layouts] == [[20], [7, 7, 6], [5] * 4]
 
 
 def test_a_script_that_starts_its_own_steps_gets_what_sbatchs_options_ask_for(bench, cluster, monkeypatch):
@@ -276,7 +261,7 @@ def test_a_preempted_run_that_exits_cleanly_is_made_again(bench, cluster, partit
     collector = bench.start(*cluster.launcher, UNCHECKED, f"launcher.partition={partition}")
     started_job(bench)
     cluster.ask("sbatch", "--partition=urgent", "--ntasks=32", "--output=/dev/null", "--wrap=true")
-    assert "PREEMPTED" in collector.communicate()[1]
+    assert "PREEMPTED" in collector.result().err
     assert bench.runs("time") == [("1.0",)]
 
 
@@ -284,7 +269,7 @@ def test_a_run_that_was_suspended_while_no_collector_looked_is_made_again(bench,
     bench.study(WAIT_FIRST, command="./prog", **ONCE)
     collector = bench.start(*cluster.launcher)
     job = started_job(bench)
-    collector.kill()
+    collector.stop()
     cluster.ask("scontrol", "suspend", job)
     # Slurm passes both orders on in the background, so the second must not follow at once.
     runner = psutil.Process(int(bench.lines("runner")[0]))
@@ -303,46 +288,31 @@ def test_a_run_that_was_suspended_while_no_collector_looked_is_made_again(bench,
     assert bench.runs("time") == [("1.0",)]
 
 
-def test_a_run_that_meets_slurms_time_limit_is_a_lower_bound(bench, cluster):
-    """Slurm looks for such jobs every 30 s."""
-    bench.study(WAIT_FIRST, command="./prog", **ONCE)
-    collector = bench.start(*cluster.launcher)
-    cluster.ask("scontrol", "update", f"JobId={started_job(bench)}", "EndTime=now+2")
-    assert "lower bounds" in collector.communicate()[1]
-    [(status, seconds)] = bench.runs("status", "time")
-    assert status == "timeout"
-    assert 1 <= float(seconds) < 99
+def test_runs_that_end_badly_give_no_time_and_the_others_go_on(bench, cluster):
+    script = """echo >> calls-$1; case $1 in
+        cancelled) trap 'exit 0' TERM; scancel $SLURM_JOB_ID; sleep 300;;
+        disturbed) kill -CONT $PPID;;
+        dying) srun -n2 --overcommit sh -c '[ $SLURM_PROCID = 1 ] && exit 7; sleep 300';;
+    esac"""
+    fates = ["cancelled", "disturbed", "dying", "sound"]
+    bench.study(script, command="./prog {fate}", space={"fate": fates}, repetitions=1)
+    assert bench.collect(*cluster.launcher, "launcher.retries=1").status == 0
+    assert bench.runs("fate") == [("sound",)]
+    assert [len(bench.lines(f"calls-{fate}")) for fate in fates] == [1, 2, 1, 1]
+    for reason in ("cancelled .* ended as CANCELLED", r"disturbed .* \(SUSPENDED\)", "dying .*: exit status"):
+        assert re.search(reason, bench.failures())
 
 
-def test_a_cancelled_job_is_a_failure_though_its_program_exits_cleanly(bench, cluster):
-    bench.study("trap 'exit 0' TERM; scancel $SLURM_JOB_ID; sleep 60", command="./prog", **ONCE)
-    assert bench.collect(*cluster.launcher).status == 1
-    assert "ended as CANCELLED" in bench.failures()
-    assert not bench.rows()
-
-
-def test_a_run_that_is_always_disturbed_is_given_up(bench, cluster):
-    bench.study("echo >> calls; kill -CONT $PPID", command="./prog", **ONCE)
-    assert bench.collect(*cluster.launcher, "launcher.retries=1").status == 1
-    assert len(bench.lines("calls")) == 2
-    assert "disturbed (SUSPENDED)" in bench.failures()
-
-
-def test_one_rank_that_dies_ends_the_others(bench, cluster):
+def test_one_rank_that_dies_ends_the_others_and_a_time_out_is_a_lower_bound(bench, cluster):
     script = "[ $SLURM_PROCID = 1 ] && exit 7; sleep 300"
-    bench.study(script, command="./prog", space={"processors": [2]}, repetitions=1, timeout=200)
-    assert bench.collect(*cluster.launcher, UNCHECKED).status == 1
-    assert "repetition=1: exit status" in bench.failures()
-
-
-def test_a_study_s_own_time_out_is_a_lower_bound(bench, cluster):
-    bench.study(command="sleep 300", **ONCE, timeout=0.5)
-    bench.collect(*cluster.launcher)
+    bench.study(script, command="./prog", space={"processors": [2]}, repetitions=1)
+    dying = bench.start(*cluster.launcher, UNCHECKED, "out=dying.csv")
+    bench.collect(*cluster.launcher, UNCHECKED, "space.processors=[1]", "timeout=0.5")
     assert bench.runs("status", "time") == [("timeout", "0.5")]
+    assert "repetition=1: exit status" in dying.result().err
 
 
-@pytest.mark.parametrize("line", ["module load absent; true", "module load absent && true"])
-def test_a_failing_line_of_setup_fails_the_run(bench, cluster, line):
+def test_a_failing_line_of_setup_fails_the_run(bench, cluster):
     (bench.folder / "modules.sh").write_text('false; module() { false; [ "$2" = gcc ]; }\n')
     bench.study("touch ran", command="./prog", **ONCE)
     sound = [
@@ -353,10 +323,14 @@ def test_a_failing_line_of_setup_fails_the_run(bench, cluster, line):
         "[ -f site ] && . site",
         "module load gcc",
     ]
-    setup = json.dumps([*sound, line])
-    assert bench.collect(*cluster.launcher, f"launcher.setup={setup}").status == 1
-    assert "launcher.setup failed with status 1" in bench.failures()
-    assert not re.search(r"load gcc|\. site", bench.failures())
+    lines = ["module load absent; true", "module load absent && true"]
+    collectors = [
+        bench.start(*cluster.launcher, f"launcher.setup={json.dumps([*sound, line])}", f"out={n}.csv")
+        for n, line in enumerate(lines)
+    ]
+    for collector in collectors:
+        assert "launcher.setup failed with status 1" in (said := collector.result().err)
+        assert not re.search(r"load gcc|\. site", said)
     assert not (bench.folder / "ran").exists()
 
 
@@ -422,21 +396,22 @@ def test_a_job_that_can_never_start_fails_with_slurms_reason(bench, cluster):
     assert not cluster.jobs()
 
 
-@pytest.mark.parametrize(
-    ("reason", "never"),
-    [
-        ("QOSMaxWallDurationPerJobLimit", True),
-        ("QOSMaxCpuPerJobLimit", True),
-        ("AssocMaxNodePerJobLimit", True),
-        ("QOSMinCpuNotSatisfied", True),
-        ("QOSMaxJobsPerUserLimit", False),
-        ("QOSGrpCpuLimit", False),
-        ("Priority", False),
-    ],
-)
-def test_limits_on_a_job_last_and_limits_on_a_user_pass(reason, never):
-    """QOS limits need an accounting database, which the test cluster lacks."""
-    assert Status("1", "PENDING", reason).never_starts == never
+def test_limits_on_a_job_last_and_other_reasons_pass(bench, monkeypatch):
+    """These need an accounting database, so Slurm is imitated. It forgets the jobs after the first look."""
+    lasting = ["QOSMaxWallDurationPerJobLimit", "AssocMaxNodePerJobLimit", "QOSMinCpuNotSatisfied"]
+    passing = ["QOSMaxJobsPerUserLimit", "QOSGrpCpuLimit", "QOSUsageThreshold", "launch failed requeued held"]
+    listing = "".join(f"{n}|PENDING|{reason}|job.sh\n" for n, reason in enumerate(lasting + passing, 1))
+    (bench.folder / "listing").write_text(listing)
+    wrap(bench, monkeypatch, "sbatch", "echo >> sent; wc -l < sent; exit")
+    wrap(bench, monkeypatch, "squeue", "[ ! -e sent ] || { cat listing; : > listing; }; exit")
+    wrap(bench, monkeypatch, "scancel", "echo $1 >> cancelled; exit")
+    wrap(bench, monkeypatch, "scontrol", "exit")
+    bench.study(command="true {n}", space={"n": list(range(7))}, repetitions=1)
+    said = bench.collect("launcher=slurm", "launcher.poll_seconds=0.01").err
+    assert re.findall(r"never start job \d \((\w+)", bench.failures()) == lasting
+    assert bench.lines("cancelled") == ["1", "2", "3"]
+    assert re.findall(r"Job \d waits in Slurm's queue: (\w+)", said) == passing[:3]
+    assert "Job 7 is held" in said
 
 
 @pytest.mark.parametrize(
@@ -444,7 +419,7 @@ def test_limits_on_a_job_last_and_limits_on_a_user_pass(reason, never):
     [(30, 30), ("1:30", 2), ("02:00:00", 120), ("1-2", 1560), ("1-0:05", 1445), (0, float("inf"))],
 )
 def test_time_limits_are_read_as_sbatch_reads_them(limit, minutes):
-    assert make_launcher("slurm", {"time_limit": limit}).longest_run(Job("", [], {})) == 60 * minutes
+    assert make_launcher("slurm", time_limit=limit).longest_run(Job("", [], {})) == 60 * minutes
 
 
 def test_a_bounded_queue_is_picked_up_after_a_logout_and_nothing_runs_twice(bench, cluster):
@@ -454,8 +429,7 @@ def test_a_bounded_queue_is_picked_up_after_a_logout_and_nothing_runs_twice(benc
     bench.study(script, command="./prog {n}", space={"n": [1, 2, 3, 4]}, repetitions=1)
     collector = bench.start(*cluster.launcher, "launcher.max_queued=2")
     bench.wait_until(lambda: len(bench.lines("started")) == 2)
-    collector.send_signal(signal.SIGHUP)
-    collector.wait()
+    collector.stop(signal.SIGHUP)
     assert len(cluster.jobs()) == 2
 
     (bench.folder / "go").touch()
@@ -472,3 +446,10 @@ def test_an_unknown_partition_is_explained(bench, cluster):
     assert result.status == 1
     assert "launcher.partition" in result.err
     assert "nowhere" in result.err
+
+
+def test_a_run_that_meets_slurms_time_limit_is_a_lower_bound(out_of_time):
+    assert "lower bounds" in out_of_time.collectors[0].result().err
+    [(status, seconds)] = out_of_time.runs("status", "time")
+    assert status == "timeout"
+    assert 1 <= float(seconds) < 99

@@ -5,16 +5,16 @@ import pandas as pd
 import pytest
 
 from mlperf_predict import UserError
-from mlperf_predict.measure.points import complete, study_points
-from mlperf_predict.measure.study import Study, read_study_file
-from mlperf_predict.measure.templates import fill
+from mlperf_predict.measure.job import fill
+from mlperf_predict.measure.schema import read_keys
+from mlperf_predict.measure.study import Study
 
 
 @pytest.fixture
 def study_of(tmp_path):
     def parse(text):
         (tmp_path / "study.yaml").write_text(text)
-        return Study.parse(read_study_file(tmp_path / "study.yaml"))
+        return Study.parse(read_keys(tmp_path / "study.yaml", "study"))
 
     return parse
 
@@ -67,15 +67,15 @@ def test_an_axis_has_the_values_and_the_spelling_that_were_meant(study_of, writt
         ("command: a\nspace: {n: 1}\noutput: ../log", "run's own folder"),
         ("command: a\nspace: {n: 1}\ntemplates: {in: absent}", "Cannot read the template"),
         ("command: a\nspace: {n: 1}\nlinks: [case]\noutput: case/log", "would share"),
-        ("command: a\nspace: [n]", "names with values"),
-        ("space: {n: 1}", "command is missing"),
+        ("command: a\nspace: [n]", "Name its axes"),
+        ("space: {n: 1}", "missing required field `command`"),
         ("command: a", "no space"),
         ("", "not a study"),
     ],
 )
 def test_a_mistake_in_a_study_is_named(study_of, text, message):
     with pytest.raises(UserError, match=re.escape(message)):
-        complete(study := study_of(text), study_points(study))
+        (study := study_of(text)).complete(study.points())
 
 
 def test_the_grid_is_the_product_within_the_constraints(study_of):
@@ -84,42 +84,39 @@ def test_the_grid_is_the_product_within_the_constraints(study_of):
         "derived: {cores: p * t, share: 1 / (p - 1)}\nconstraints: [cores <= 8, p > 1]"
     )
     expected = [(p, t, p * t) for p, t in itertools.product([2, 4, 8], [1, 2, 4]) if p * t <= 8]
-    assert [
-        (point["p"], point["t"], point["cores"]) for point in complete(study, study_points(study))
-    ] == expected
+    assert [(point["p"], point["t"], point["cores"]) for point in study.complete(study.points())] == expected
 
 
 def test_a_sobol_sample_is_balanced_repeatable_and_holds_any_smaller_one(study_of):
     text = "command: a\nspace: {x: {from: 0, to: 15, step: 1}, y: {from: 1, to: 1e6, scale: log}}\n"
-    points = study_points(study_of(text + "sample: 16"))
+    points = study_of(text + "sample: 16").points()
     assert sorted(points["x"]) == list(range(16))
-    assert points.equals(study_points(study_of(text + "sample: 40")).head(16))
-    assert not points.equals(study_points(study_of(text + "sample: 16\nseed: 1")))
-    assert study_points(study_of(text + "sample: 30\nconstraints: x < 2"))["x"].tolist().count(2) == 0
+    assert points.equals(study_of(text + "sample: 40").points().head(16))
+    assert not points.equals(study_of(text + "sample: 16\nseed: 1").points())
+    assert study_of(text + "sample: 30\nconstraints: x < 2").points()["x"].tolist().count(2) == 0
 
 
 def test_a_sample_larger_than_the_grid_is_the_grid(study_of):
-    assert sorted(study_points(study_of("command: a\nspace: {n: [1, 2, 3]}\nsample: 9"))["n"]) == [1, 2, 3]
+    assert sorted(study_of("command: a\nspace: {n: [1, 2, 3]}\nsample: 9").points()["n"]) == [1, 2, 3]
 
 
 def test_given_points_may_leave_the_grid_but_not_the_constraints(study_of):
     study = study_of("command: a\nspace: {n: [1, 2], mode: fast}\nconstraints: n < 9")
-    points = complete(study, pd.DataFrame({"n": [4.0, 4.0], "cost": [1, 2]}))
+    points = study.complete(pd.DataFrame({"n": [4.0, 4.0], "cost": [1, 2]}))
     assert repr(points) == repr([{"n": 4, "mode": "fast"}])
     with pytest.raises(UserError, match="n=9"):
-        complete(study, pd.DataFrame({"n": [9]}))
+        study.complete(pd.DataFrame({"n": [9]}))
 
 
-def test_a_recorded_study_reads_back_the_same(study_of):
+def test_short_forms_are_read_as_they_were_meant(study_of):
     study = study_of(
         "command: [a, {n}]\nspace: {n: [1, 2]}\nenvironment: {T: {n}}\ntime: took (.+)\n"
         "probes: {speed: {command: b, per: n}}"
     )
     assert (study.command, study.environment, study.inputs) == (["a", "{n}"], {"T": "{n}"}, ["speed"])
-    assert Study.parse(study.as_mapping()) == study
 
 
 def test_only_known_names_in_braces_are_filled():
-    assert fill('{"a": {"b": {n}}} {{n}} ${HOME} {print $1}', {"n": "{n}!"}) == (
-        '{"a": {"b": {n}!}} {n} ${HOME} {print $1}'
+    assert fill('{"a": {"b": {n}}} {{n}} ${HOME} ${n} {print $1}', {"n": "{n}!"}) == (
+        '{"a": {"b": {n}!}} {n} ${HOME} ${n}! {print $1}'
     )

@@ -1,15 +1,15 @@
 import pytest
 
 from mlperf_predict import UserError
-from mlperf_predict.measure.launchers.launcher import Job, Outcome
-from mlperf_predict.measure.timing import BadRun, check_time_source, timings
+from mlperf_predict.measure.job import Job, Outcome
+from mlperf_predict.measure.timing import BadRun, Clock, time_source
 
 WALL = 99.0
 
 
 def times(stdout, source="auto", ranks=None, unit="s", stderr="", results=None):
-    outcome = Outcome(Job("key", ["prog"], {}, ranks), stdout, stderr, WALL)
-    return [timing.times for timing in timings(outcome, check_time_source(source), unit, results)]
+    outcome = Outcome(Job("key", ["prog"], {}, ranks), None, stdout, stderr, WALL)
+    return [timing.times for timing in Clock(time_source(source), unit, results or {}).timings(outcome)]
 
 
 @pytest.mark.parametrize(
@@ -49,9 +49,9 @@ def test_the_study_can_say_where_the_time_is():
 
 
 def test_named_groups_become_columns_and_a_time_may_state_its_unit():
-    outcome = Outcome(Job("key", ["prog"], {}), "40 steps of cg in 1:30.5", "", WALL)
-    source = check_time_source(r"(?P<steps>\d+) steps of (?P<solver>\w+) in (?P<time>\S+)")
-    [timing] = timings(outcome, source, "ms")
+    outcome = Outcome(Job("key", ["prog"], {}), None, "40 steps of cg in 1:30.5", "", WALL)
+    source = time_source(r"(?P<steps>\d+) steps of (?P<solver>\w+) in (?P<time>\S+)")
+    [timing] = Clock(source, "ms", {}).timings(outcome)
     assert (timing.times, timing.others) == ({"time": 90.5}, {"steps": 40, "solver": "cg"})
 
 
@@ -84,8 +84,8 @@ def test_a_result_that_is_no_duration_fails_its_run(formula):
 @pytest.mark.parametrize(("source", "total"), [("auto", 5), ("json", 1), ("wall", WALL)])
 def test_a_profile_gives_the_time_unless_the_study_names_another_source(source, total):
     profile = {"comp_time": 3, "comm_time": 2, "MPI_Bcast_time": 2}
-    outcome = Outcome(Job("key", ["prog"], {}, profile="mpi"), '{"time": 1}', "", WALL, columns=profile)
-    [timing] = timings(outcome, source, "s")
+    outcome = Outcome(Job("key", ["prog"], {}, profile="mpi"), None, '{"time": 1}', "", WALL, columns=profile)
+    [timing] = Clock(source, "s", {}).timings(outcome)
     assert timing.times == {"comp_time": 3, "comm_time": 2, "time": total}
     assert timing.others == {"MPI_Bcast_time": 2}
 

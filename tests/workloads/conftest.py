@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from mlperf_predict.cli.main import main
-from mlperf_predict.measure.launchers.launcher import Job, make_launcher
+from mlperf_predict.measure.job import Job
+from mlperf_predict.measure.launchers.launcher import make_launcher
 from mlperf_predict.resources import WORKLOADS
 
 
@@ -32,7 +33,7 @@ def pairwise():
 @pytest.fixture(scope="session")
 def mpi():
     """Runs Python on so many ranks through a real mpiexec, and gives the outcome."""
-    launcher = make_launcher("local", {})
+    launcher = make_launcher("local")
 
     def run(ranks, *arguments):
         job = Job("test", [sys.executable, *map(str, arguments)], {}, ranks, timeout=120)

@@ -10,13 +10,14 @@ import pytest
 import yaml
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.launchers.launcher import Job, make_launcher
+from mlperf_predict.measure.job import Job
+from mlperf_predict.measure.launchers.launcher import make_launcher
 from mlperf_predict.measure.timing import json_records
 from mlperf_predict.table.provenance import Provenance
 
 
 def run(argv, point, ranks=None):
-    return next(make_launcher("emulated", {}).run([Job("test", argv, point, ranks, timeout=60)]))
+    return next(make_launcher("emulated").run([Job("test", argv, point, ranks, timeout=60)]))
 
 
 def processes_with(word):
@@ -91,13 +92,13 @@ def test_nothing_outlives_a_collector_that_is_killed(namespaces, tmp_path):
     [({"link_mbit": "1; id"}, "link_mbit"), ({"link_mbit": 0}, "link_mbit"), ({"nodes": 3}, "nodes")],
 )
 def test_an_impossible_network_is_refused(point, cause):
-    with pytest.raises(UserError, match=f"{cause} must be"):
-        make_launcher("emulated", {}).check(Job("test", ["true"], point, 2))
+    with pytest.raises(UserError, match=f"{cause} (must be|has a bad value)"):
+        make_launcher("emulated").check(Job("test", ["true"], point, 2))
 
 
-def test_a_missing_tool_is_named_with_its_package(monkeypatch):
+def test_without_the_tools_their_packages_are_named(monkeypatch):
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(UserError, match=r"`unshare`.*util-linux"):
+    with pytest.raises(UserError, match="util-linux, iproute2"):
         run(["true"], {})
 
 

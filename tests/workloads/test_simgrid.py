@@ -5,7 +5,8 @@ import pytest
 
 from mlperf_predict.cluster.description import Cluster
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.launchers.launcher import Job, make_launcher
+from mlperf_predict.measure.job import Job
+from mlperf_predict.measure.launchers.launcher import make_launcher
 
 
 @pytest.fixture
@@ -17,7 +18,7 @@ def replay(simgrid, tmp_path):
     def run(trace, ranks=2):
         argv = [sys.executable, "-c", f"print({json.dumps({'trace': trace})!r})"]
         job = Job("test", argv, {}, ranks, timeout=60, directory=tmp_path)
-        return next(make_launcher("simgrid", {"cluster": "my cluster.yaml", "link_mbit": 8}).run([job]))
+        return next(make_launcher("simgrid", cluster="my cluster.yaml", link_mbit=8).run([job]))
 
     return run
 
@@ -55,10 +56,10 @@ def test_a_bad_trace_is_refused(replay, trace, cause):
     ("text", "cause"),
     [
         ("clock_mz: 100", "Did you mean 'clock_mhz'"),
-        ("clock_mhz: 0", "positive"),
-        ("clock_mhz: fast", "positive"),
+        ("clock_mhz: 0", "`clock_mhz`. Expected `float` > 0"),
+        ("clock_mhz: fast", "`clock_mhz`. Expected `float"),
         ("message_cycles: 5", "no clock_mhz"),
-        ("[", "no cluster"),
+        ("[", "Fix the YAML"),
     ],
 )
 def test_a_bad_cluster_is_refused(tmp_path, text, cause):
@@ -75,4 +76,4 @@ def test_an_unknown_cluster_names_the_nearest(tmp_path):
 def test_without_simgrid_the_launcher_says_what_to_install(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(UserError, match="libsimgrid-dev"):
-        next(make_launcher("simgrid", {}).run([]))
+        next(make_launcher("simgrid").run([]))

@@ -4,28 +4,16 @@ Each run gets user, network, mount and process namespaces of its own, and its li
 So it needs no root, cannot see the host's interfaces, and the kernel removes it all when the run ends.
 """
 
-import os
 import shlex
-import shutil
-from collections.abc import Generator, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.execution import execute
-from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, check_placement, usable_cores
-from mlperf_predict.measure.launchers.layout import Layout
-from mlperf_predict.measure.launchers.local import WRONG_MPIEXEC, is_open_mpi, mpiexecs
+from mlperf_predict.measure.job import Job, Outcome
+from mlperf_predict.measure.launchers.launcher import check_placement, link_mbit, spread
+from mlperf_predict.measure.launchers.local import ThroughMpiexec, is_open_mpi
 from mlperf_predict.measure.process import run_process
-from mlperf_predict.measure.program import first_that_joins
 
-_PACKAGES = {
-    "unshare": "util-linux",
-    "nsenter": "util-linux",
-    "mount": "mount",
-    "hostname": "hostname",
-    "ip": "iproute2",
-    "tc": "iproute2",
-}
 _UNSHARE = ["unshare", "--map-root-user", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"]
 _MOST_NODES = 250  # they share one /24
 _TWO_FRAMES = 3100  # bytes
@@ -61,89 +49,59 @@ _STEADY_TCP = (
 
 
 @dataclass(kw_only=True)
-class EmulatedLauncher(Launcher):
+class Emulated(ThroughMpiexec):
     kind = "emulated"
     decisive = ("link_mbit",)
 
-    link_mbit: float
-    mpiexec: str | None
-    _chosen: dict[str, str] = field(default_factory=dict, init=False)  # program: the mpiexec that suits it
+    link_mbit: int | float
 
-    def run(self, jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
-        tried = set()
-        for job in jobs:
-            launch = replace(job, environment={**_MPICH_OVER_TCP, **job.environment})
-            if (trial := (job.argv[0], bool(job.ranks), "nodes" in job.point)) not in tried:
-                self._try_out(launch)
-                tried.add(trial)
-            outcome = execute(launch, self.command, {"oversubscribed": job.cores > usable_cores()})
-            yield replace(outcome, job=job)
+    def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
+        jobs = list(jobs)
+        if jobs and (trial := run_process(jobs[0], *self._network(jobs[0]), "true")).failure:
+            raise UserError(
+                f"Cannot make a private network ({trial.complaint}). launcher=emulated needs Linux with "
+                "util-linux, iproute2, hostname, user namespaces (sysctl user.max_user_namespaces, and on "
+                "Ubuntu kernel.apparmor_restrict_unprivileged_userns=0; in a container, --privileged) and "
+                "the kernel modules sch_tbf, veth and bridge. Provide those, or use launcher=local."
+            )
+        yield from super().run(jobs)
 
     def check(self, job: Job) -> None:
-        job.link_mbit(self.link_mbit)
-        nodes = _nodes(job) if "nodes" in job.point else 1
+        link_mbit(job, self.link_mbit)
+        if (nodes := job.placement("nodes") or 1) > min(job.ranks or nodes, _MOST_NODES):
+            raise UserError(f"nodes must be at most `processors`, and {_MOST_NODES}. Constrain the study.")
         check_placement(job, nodes, "Give the axes `nodes` and `ppn`, and derive `processors: nodes * ppn`.")
 
     def command(self, job: Job, argv: Sequence[str]) -> list[str]:
-        if job.ranks is None:
-            return [*self._network(job), *argv]
-        command = self._starter(self._chosen.get(job.argv[0]) or mpiexecs(self.mpiexec)[0], job)
-        if "nodes" not in job.point:
-            return [*command, "-n", str(job.ranks), *argv]
-        for node, ranks in enumerate(Layout.spread(job.ranks, _nodes(job)).ranks):
-            command += ["-n", str(ranks), "nsenter", *_namespaces(node), *argv, ":"]
-        return command[:-1]
+        return super().command(job, argv) if job.ranks else [*self._network(job), *argv]
 
-    def _starter(self, mpiexec: str, job: Job) -> list[str]:
-        if not is_open_mpi(mpiexec):
-            return [*self._network(job), mpiexec, "-launcher", "fork", "-hosts", "127.0.0.1"]
-        variables = _OPEN_MPI_OVER_TCP | (_OPEN_MPI_ON_NODES if "nodes" in job.point else {})
-        words = [f"{name}={value}" for name, value in variables.items()]
-        options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-        return [*self._network(job), "env", *words, mpiexec, *options]
+    def started(self, mpiexec: str, job: Job, argv: Sequence[str]) -> list[str]:
+        nodes = job.placement("nodes")
+        if is_open_mpi(mpiexec):
+            variables = _OPEN_MPI_OVER_TCP | (_OPEN_MPI_ON_NODES if nodes else {})
+            options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        else:
+            variables, options = {}, ["-launcher", "fork", "-hosts", "127.0.0.1"]
+        command = ["env", *map("=".join, variables.items()), *self._network(job), mpiexec, *options]
+        for node, ranks in enumerate(spread(job.ranks or 1, nodes or 1)):
+            command += ["-n", str(ranks), *(["nsenter", *_namespaces(node)] if nodes else []), *argv, ":"]
+        return command[:-1]
 
     def _network(self, job: Job) -> list[str]:
         """The words that put the rest of a command line into its private network."""
-        rate = job.link_mbit(self.link_mbit)
-        links = _switched(_nodes(job), rate) if "nodes" in job.point else _shared(rate)
+        rate, nodes = link_mbit(job, self.link_mbit), job.placement("nodes")
         steps = [
             'path=$PATH; PATH="$PATH:/usr/sbin:/sbin"',
             "mount -t tmpfs tmpfs /dev/shm",  # private, so that nothing kept there outlives the run
             _STEADY_TCP,
-            *links,
+            *(_switched(nodes, rate) if nodes else _shared(rate)),
             'PATH=$path; "$@"',
         ]
-        return [*_UNSHARE, "sh", "-ec", "; ".join(steps), "sh"]
-
-    def _try_out(self, job: Job) -> None:
-        search = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
-        for tool, package in _PACKAGES.items():
-            if not shutil.which(tool, path=search):
-                raise UserError(
-                    f"launcher=emulated needs Linux's `{tool}`. Install {package}, or use launcher=local."
-                )
-        trial = run_process([*self._network(job), "true"], timeout=60)
-        if trial.failure:
-            raise UserError(
-                f"Cannot make a private network ({' '.join(trial.stderr.split()) or trial.failure}). "
-                "launcher=emulated needs user namespaces (sysctl user.max_user_namespaces, and on Ubuntu "
-                "kernel.apparmor_restrict_unprivileged_userns=0; in a container, --privileged) and the "
-                "kernel modules sch_tbf, veth and bridge. Allow those, or use launcher=local."
-            )
-        if job.ranks:
-            shared = replace(job, point={})
-            starters = {found: [*self._starter(found, shared), "-n", "2"] for found in mpiexecs(self.mpiexec)}
-            self._chosen[job.argv[0]] = first_that_joins(starters, job, 2, WRONG_MPIEXEC)
-
-
-def _nodes(job: Job) -> int:
-    nodes, most = job.point["nodes"], min(job.ranks or _MOST_NODES, _MOST_NODES)
-    if not (isinstance(nodes, int) and 1 <= nodes <= most):
-        raise UserError(
-            f"nodes must be a whole number from 1 to {most} here, not {nodes!r}. "
-            f"Give each node a rank (`nodes <= processors`), and use at most {_MOST_NODES}."
-        )
-    return nodes
+        # Here and not with the starter, since a script without `processors` may call mpiexec itself.
+        variables = [
+            f"{name}={value}" for name, value in _MPICH_OVER_TCP.items() if name not in job.environment
+        ]
+        return ["env", *variables, *_UNSHARE, "sh", "-ec", "; ".join(steps), "sh"]
 
 
 def _shared(rate: float) -> list[str]:

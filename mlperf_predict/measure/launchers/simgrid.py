@@ -3,9 +3,10 @@
 With MLPERF_PREDICT_TRACE=RANKS, the program only prints {"trace": [the actions of each rank]}.
 """
 
+import math
 import re
 import shutil
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,8 @@ from typing import Any
 from mlperf_predict.cluster.description import Cluster
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.execution import execute
-from mlperf_predict.measure.launchers.launcher import Job, Launcher, Outcome, check_placement
+from mlperf_predict.measure.job import Job, Outcome
+from mlperf_predict.measure.launchers.launcher import Launcher, check_placement, link_mbit
 from mlperf_predict.measure.process import run_process
 from mlperf_predict.measure.timing import is_number, json_records
 
@@ -42,28 +44,28 @@ _FINISHED_ACTION = re.compile(r"^([\d.]+)\|(\d+) (compute|send|recv) ", re.MULTI
 
 
 @dataclass(kw_only=True)
-class SimGridLauncher(Launcher):
+class SimGrid(Launcher):
     kind = "simulated"
     decisive = ("cluster", "link_mbit")
 
     cluster: str
-    link_mbit: float
+    link_mbit: int | float
 
     def check(self, job: Job) -> None:
         if job.profile:
             raise UserError("launcher=simgrid runs no MPI, so there is nothing to profile. Drop `profile`.")
         check_placement(job, job.ranks or 1, "launcher=simgrid gives each rank a host; drop the axis.")
 
-    def run(self, jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
+    def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         if not shutil.which("smpirun"):
             raise UserError("launcher=simgrid needs SimGrid's smpirun. On Debian: apt install libsimgrid-dev")
         for job in jobs:
-            cluster = Cluster(str(job.point.get("cluster", self.cluster))).read(job.directory or Path())
+            cluster = Cluster(str(job.point.get("cluster", self.cluster))).read(job.directory)
             if not cluster.clock_mhz:
                 raise UserError(f"{cluster.file} gives no clock_mhz. Add it, as in `clock_mhz: 2400`.")
-            rate = job.link_mbit(cluster.link_mbit or self.link_mbit)
+            rate = link_mbit(job, cluster.link_mbit or self.link_mbit)
             if list(job.argv) == DATA_SHEET:
-                yield Outcome(job, "", "", 0.0, columns={"cpu_speed": cluster.clock_mhz, "bandwidth": rate})
+                yield Outcome(job, columns={"cpu_speed": cluster.clock_mhz, "bandwidth": rate})
             else:
                 yield _simulate(job, cluster, rate)
 
@@ -85,36 +87,27 @@ def _simulate(job: Job, cluster: Cluster, rate: float) -> Outcome:
     traced = execute(tracing, lambda _, argv: list(argv))
     if traced.failure:
         return replace(traced, job=job, timed_out=False)  # our clock says nothing of the simulated one
-    actions = _replay_lines(traced, ranks)
-    with TemporaryDirectory() as folder:
-        files = {
-            "platform.xml": platform(cluster, ranks, rate),
-            "hosts": "".join(f"host{rank}\n" for rank in range(ranks)),
-            "index": "".join(f"rank{rank}\n" for rank in range(ranks)),
-            **{f"rank{rank}": "".join(f"{rank} {line}\n" for line in actions[rank]) for rank in range(ranks)},
-        }
-        for name, text in files.items():
-            Path(folder, name).write_text(text)
-        command = f"smpirun -np {ranks} -platform platform.xml -hostfile hosts -replay index".split()
-        replay = run_process([*command, *_OPTIONS], directory=Path(folder), timeout=job.timeout)
-    finished = _FINISHED_ACTION.findall(replay.stderr)
-    # SimGrid reports a deadlock with exit status 0.
-    if replay.failure or len(finished) != sum(len(lines) - 2 for lines in actions):
-        failure = replay.failure or "the trace did not run to its end: a send or a receive lacks its match"
-        return Outcome(job, "", replay.stderr, replay.wall_time, failure)
-    return Outcome(job, "", "", traced.wall_time + replay.wall_time, columns=_times(finished, ranks))
-
-
-def _replay_lines(traced: Outcome, ranks: int) -> list[list[str]]:
-    """The printed trace in SimGrid's time-independent format, a list of lines for each rank."""
     trace = next((record["trace"] for record in json_records(traced.stdout) if "trace" in record), None)
     if not (isinstance(trace, list) and len(trace) == ranks and all(isinstance(own, list) for own in trace)):
         raise UserError(
             f"launcher=simgrid replays a trace, and with MLPERF_PREDICT_TRACE={ranks} the program printed "
-            f'none for {ranks} ranks. Make it print {{"trace": [...]}} as monte_carlo.py does, '
-            "or use launcher=local."
+            f'none for {ranks} ranks. Make it print {{"trace": [...]}} as monte_carlo.py does.'
         )
-    return [["init", *(_replay_line(action, ranks) for action in own), "finalize"] for own in trace]
+    with TemporaryDirectory() as folder:
+        Path(folder, "platform.xml").write_text(platform(cluster, ranks, rate))
+        Path(folder, "hosts").write_text("".join(f"host{rank}\n" for rank in range(ranks)))
+        Path(folder, "index").write_text("".join(f"rank{rank}\n" for rank in range(ranks)))
+        for rank, actions in enumerate(trace):  # in SimGrid's time-independent format
+            lines = ["init", *(_replay_line(action, ranks) for action in actions), "finalize"]
+            Path(folder, f"rank{rank}").write_text("".join(f"{rank} {line}\n" for line in lines))
+        command = f"smpirun -np {ranks} -platform platform.xml -hostfile hosts -replay index".split()
+        replay = run_process(job, *command, *_OPTIONS, timeout=job.timeout or math.inf, folder=Path(folder))
+    finished = _FINISHED_ACTION.findall(replay.stderr)
+    # SimGrid reports a deadlock with exit status 0.
+    if replay.failure or len(finished) != sum(map(len, trace)):
+        failure = replay.failure or "the trace did not run to its end: a send or a receive lacks its match"
+        return Outcome(job, failure, stderr=replay.stderr)
+    return Outcome(job, wall_time=traced.wall_time + replay.wall_time, columns=_times(finished, ranks))
 
 
 def _replay_line(action: Any, ranks: int) -> str:

@@ -1,45 +1,34 @@
-"""Run each job in a Slurm allocation of its own."""
+"""Run each job in a Slurm allocation of its own: what to ask of sbatch."""
 
 import math
 import re
 import shlex
 import sys
-from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
-
-from msgspec import Meta
+from typing import Any
+from uuid import uuid4
 
 from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.axes import listed
+from mlperf_predict.measure.job import GPU_INPUTS, Job, Outcome
 from mlperf_predict.measure.launchers import slurm_job
-from mlperf_predict.measure.launchers.launcher import GPU_INPUTS, Job, Launcher, Outcome, convert
-from mlperf_predict.measure.launchers.layout import Layout, fewest_nodes, requested_layout
-from mlperf_predict.measure.launchers.slurm_commands import (
-    SCRIPT,
-    count_hosts,
-    ignored_variables,
-    nodes_by_cores,
-    slurm,
-)
-from mlperf_predict.measure.launchers.slurm_queue import LOG, TOO_LARGE, JobQueue, RefusedError
+from mlperf_predict.measure.launchers.launcher import Launcher, spread
+from mlperf_predict.measure.launchers.slurm_queue import LOG, JobQueue, RefusedError, ignored_variables, slurm
+from mlperf_predict.measure.schema import Count, CountOrZero, Positive, checked
 from mlperf_predict.messages import warn
 from mlperf_predict.table.provenance import digest
 from mlperf_predict.upgrade.collections import earlier_job_folder
 
-_Count = Annotated[int, Meta(ge=1)]
 # Options of sbatch that decide whether and when a job runs, but not how fast.
 _HARMLESS_OPTIONS = re.compile(
     r"account|qos|reservation|wckey|time(-min)?|deadline|begin|dependency|hold|nice|priority|comment"
     r"|mail-\w+|mem|(no-)?requeue|output|error"
 )
-# With these a job would be lost to us.
-_RESERVED_OPTIONS = ("array", "quiet", "test-only", "wrap")
+_RESERVED_OPTIONS = ("array", "quiet", "test-only", "wrap")  # with these a job would be lost to us
+_TOO_FEW_NODES = re.compile("node configuration|More processors|CPU count|Node count|QOSMin|Max.*PerNode")
 
 # Not `set -e`, which would also act inside `module` and sourced files, where failures are routine.
 _SCRIPT = """#!/bin/bash
@@ -54,58 +43,45 @@ _AFTER_AND_LIST = "\nstatus=$?; [[ $status == 0 ]] || setup_failed $status {}"
 
 
 @dataclass(kw_only=True)
-class SlurmLauncher(Launcher):
-    runs_here = False
-    gives_gpus = True
+class Slurm(Launcher):
     decisive = ("partition", "nodes", "tasks_per_node")
 
     partition: str | None
     account: str | None
-    nodes: int | None
-    tasks_per_node: int | None
-    time_limit: int | str
-    max_queued: int
-    retries: int
+    nodes: Count | None
+    tasks_per_node: Count | None
+    time_limit: str
+    max_queued: Count
+    retries: CountOrZero
     mpi: str | None
     check_world: bool
     setup: list[str]
     sbatch: dict[str, Any]
-    poll_seconds: float
+    poll_seconds: Positive
 
     def __post_init__(self) -> None:
-        if not isinstance(self.sbatch, dict):
-            raise UserError("Name each of sbatch's options, as in launcher.sbatch.qos=debug.")
-        self._may_share = self.sbatch.get("exclusive") is False
-        self.sbatch = {
+        self._may_share = self.sbatch.get("exclusive") is False or self.sbatch.get("oversubscribe")
+        self.sbatch = sbatch = {
             name.replace("_", "-"): ",".join(map(str, value)) if isinstance(value, list) else value
             for name, value in self.sbatch.items()
             if value is not False and value is not None
         }
-        for name in self.sbatch.keys() & _RESERVED_OPTIONS:
+        for name in sbatch.keys() & _RESERVED_OPTIONS:
             raise UserError(f"collect could not follow a job with --{name}. Drop launcher.sbatch.{name}.")
-        if self.sbatch.pop("job-name", None):
-            warn("Ignoring launcher.sbatch.job-name: collect finds its jobs by a name of its own.")
-        if self.sbatch.pop("wait", None):  # which would keep us from watching the job
+        if sbatch.pop("wait", None):  # which would keep us from watching the job
             self.max_queued = 1
-        for name, value, kind in [
-            ("nodes", self._spread[0], _Count | None),
-            ("tasks_per_node", self._spread[1], _Count | None),
-            ("max_queued", self.max_queued, _Count),
-            ("retries", self.retries, Annotated[int, Meta(ge=0)]),
-            ("poll_seconds", self.poll_seconds, Annotated[float, Meta(gt=0)]),
-        ]:
-            convert(value, kind, f"launcher.{name}")
-        self.setup = [str(line) for line in listed(self.setup)]
-        if ignored := [name for name in ignored_variables() if name.startswith(("SBATCH_", "SRUN_"))]:
-            warn(
-                f"Ignoring {', '.join(ignored)}, of which the table would keep no record. Use the launcher's "
-                "settings, as in launcher.partition=compute or launcher.sbatch.constraint=skylake."
-            )
+        ignored = [name for name in ignored_variables() if name.startswith(("SBATCH_", "SRUN_"))]
+        if ignored := ignored + ["launcher.sbatch.job-name"] * bool(sbatch.pop("job-name", None)):
+            warn(f"Ignoring {', '.join(ignored)}. collect names its jobs, and takes options from launcher.*.")
+        self.cluster = [f"--clusters={sbatch['clusters']}"] if "clusters" in sbatch else []
+        least, _, most = str(sbatch.get("nodes", self.nodes) or "").rpartition("-")
+        counts = [least or None, most or None, sbatch.get("ntasks-per-node", self.tasks_per_node)]
+        self._least, self._most, self._per_node = checked(list[Count | None], counts, "launcher.sbatch")
 
     @property
     def conditions(self) -> dict[str, Any]:
         options = {
-            f"sbatch.{name}": str(value).lower() if value is True else str(value)
+            f"sbatch.{name}": "true" if value is True else str(value)
             for name, value in self.sbatch.items()
             if not _HARMLESS_OPTIONS.fullmatch(name)
         }
@@ -116,55 +92,90 @@ class SlurmLauncher(Launcher):
         """Shared by all of a table's jobs, and by no others."""
         return f"mlperf-predict-{digest(self.workspace.resolve(), 12)}"
 
+    def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
+        return JobQueue(self).outcomes(jobs)
+
     def check(self, job: Job) -> None:
-        requested_layout(job, *self._spread)
+        self._requested(job)
         self._gpus(job)
 
     def command(self, job: Job, argv: Sequence[str]) -> list[str]:
-        return [*slurm_job.srun(job, requested_layout(job, *self._spread), self.mpi), *argv]
+        return [*slurm_job.srun(job, self._requested(job), self.mpi), *argv]
 
     def longest_run(self, job: Job) -> float:
-        return min(super().longest_run(job), _seconds(self.sbatch.get("time", self.time_limit)))
+        """The time limit has any form that sbatch takes, and is rounded up to minutes. Zero means none."""
+        days, _, clock = str(self.sbatch.get("time", self.time_limit)).rpartition("-")
+        parts = [int(part) for part in re.findall(r"\d+", f"{days or 0}:{clock}")]
+        units = (86400, 3600, 60, 1) if days or len(parts) == 4 else (86400, 60, 1)
+        seconds = sum(unit * part for unit, part in zip(units, parts, strict=False))
+        return min(super().longest_run(job), math.ceil(seconds / 60) * 60 or math.inf)
 
-    def left_running(self) -> str | None:
-        scancel = ["scancel", *self._cluster, f"--name={self.job_name}"]
-        return f"Submitted jobs go on meanwhile. To cancel them: {shlex.join(scancel)}"
+    def left_running(self) -> str:
+        scancel = shlex.join(["scancel", *self.cluster, f"--name={self.job_name}"])
+        return f"\nSubmitted jobs go on meanwhile. To cancel them: {scancel}"
 
-    def run(self, jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
-        queue = JobQueue(
-            cluster=self._cluster,
-            name=self.job_name,
-            folder=self._folder,
-            submit=self._submit,
-            max_queued=self.max_queued,
-            retries=self.retries,
-            poll_seconds=self.poll_seconds,
-        )
-        try:
-            yield from queue.outcomes(jobs)
-        finally:
-            with suppress(OSError):
-                self.workspace.rmdir()
+    def folder(self, job: Job) -> Path:
+        """Whoever changes how or where programs are started must not be handed outcomes from before."""
+        start = (job.key, self.mpi, self.check_world, self.setup)
+        own = self.workspace / digest((start, sorted(self.conditions.items())), 12)
+        return earlier_job_folder(self.workspace, start) or own
 
-    @property
-    def _cluster(self) -> list[str]:
-        return [f"--clusters={self.sbatch['clusters']}"] if "clusters" in self.sbatch else []
+    def submit(self, job: Job) -> str:
+        """The job's number. Its script has a name of its own, by which it is found if sbatch tells none."""
+        folder, said = self.folder(job), "the job needs more nodes than launcher.nodes (Node count)"
+        setup = [
+            line + _AFTER_AND_LIST.format(shlex.quote(line)) if _AND_LIST.match(line) else line
+            for line in self.setup
+        ]
+        run = shlex.join([sys.executable, "-P", "-m", slurm_job.__name__, str(folder)])
+        for layout in self._layouts(job):
+            script = folder / f"{uuid4().hex}.sh"
+            write_atomically(script, _SCRIPT.format(setup="\n".join(setup), run=run))
+            slurm_job.Request(job, layout, self.mpi, self.check_world, self._gpus(job)).save(folder)
+            if (answer := slurm("sbatch", *self._options(job, layout), str(script))).returncode == 0:
+                return answer.stdout.split()[-1].partition(";")[0]
+            if not _TOO_FEW_NODES.search(said := " ".join(answer.stderr.split())):
+                break
+            script.unlink()  # Slurm lists a refused job too, as FAILED
+        raise RefusedError(said)
 
-    @property
-    def _node_range(self) -> tuple[int, int] | None:
-        written = re.fullmatch(r"(\d+)-([1-9]\d*)", str(self.sbatch.get("nodes")))
-        return (int(written[1]), int(written[2])) if written else None
+    def _requested(self, job: Job) -> list[int] | None:
+        """The ranks of each node, if the point's `nodes` and `ppn` fix them, or else the settings."""
+        nodes, ppn, ranks = job.placement("nodes"), job.placement("ppn"), job.ranks
+        if ranks is None:  # a script that starts its own steps, or a serial program
+            return [ppn or 1] * (nodes or 1)
+        if nodes and (nodes > ranks or (ppn and nodes != math.ceil(ranks / ppn))):
+            raise UserError(
+                f"{ranks} ranks cannot lie on nodes={nodes}{f' with ppn={ppn}' if ppn else ''}. Constrain "
+                "the study with `nodes <= processors`, or let it derive `processors: nodes * ppn`."
+            )
+        if each := ppn or (not nodes and self._per_node):
+            return [min(each, ranks - first) for first in range(0, ranks, each)]
+        nodes = nodes or (not self._least and self._most)
+        return spread(ranks, min(nodes, ranks)) if nodes else None
 
-    @property
-    def _spread(self) -> tuple[int | None, int | None]:
-        """The nodes and the ranks per node, whichever way they were set."""
-        nodes = None if self._node_range else self.sbatch.get("nodes", self.nodes)
-        return nodes, self.sbatch.get("ntasks-per-node", self.tasks_per_node)
+    def _layouts(self, job: Job) -> list[list[int]]:
+        """The fewest nodes first. Only sbatch knows how many ranks fit, by its constraints, memory and GPUs.
+
+        If the most nodes have too few cores, sbatch may have hardware threads, or leave to overcommit.
+        """
+        if requested := self._requested(job):
+            return [requested] if "nodes" in job.point or len(requested) <= (self._most or math.inf) else []
+        (cores, least, most), ranks = self._nodes, job.ranks or 1
+        needed = (math.ceil(ranks / each) for each in range(1, max(cores // job.threads, 1) + 1))
+        return [spread(ranks, nodes) for nodes in sorted({min(max(n, least), most, ranks) for n in needed})]
 
     @cached_property
-    def _nodes(self) -> Counter[int]:
-        partitions = str(self.sbatch.get("partition", self.partition) or "")
-        return nodes_by_cores(self._cluster, partitions, self.poll_seconds)
+    def _nodes(self) -> tuple[int, int, int]:
+        """The cores of the partition's largest nodes, and the fewest and most nodes that a job may take."""
+        rows = JobQueue(self).listing("sinfo", *self.cluster, "--exact", "--format=%P|%c|%X|%Y|%D")
+        names = str(self.sbatch.get("partition", self.partition)).split(",")
+        own = [row for row in rows if row[0].rstrip("*") in names] or [row for row in rows if "*" in row[0]]
+        sizes = [[int(cell) for cell in row[1:]] for row in own or rows]
+        largest = max((min(cpus, sockets * cores) for cpus, sockets, cores, _ in sizes), default=1)
+        required = self.sbatch.get("nodelist")
+        hosts = set(slurm("scontrol", "show", "hostnames", str(required)).stdout.split()) if required else []
+        return largest, max(self._least or 1, len(hosts)), self._most or sum(size[-1] for size in sizes) or 1
 
     def _gpus(self, job: Job) -> dict[str, int]:
         """The options that request the point's GPUs, unless the user's own do."""
@@ -172,46 +183,17 @@ class SlurmLauncher(Launcher):
         own = [name for name, value in self.sbatch.items() if re.match(r"gpus|gres=.*gpu", f"{name}={value}")]
         if own and asked and not asked.keys() & set(job.passed):
             raise UserError(f"The study and launcher.sbatch.{own[0]} both set the GPUs. Drop the latter.")
-        counts = convert({} if own else asked, dict[str, Annotated[int, Meta(ge=0)]], "The count of GPUs")
+        counts = checked(dict[str, CountOrZero], {} if own else asked, "The count of GPUs")
         return {name.replace("_", "-"): count for name, count in counts.items()}
 
-    def _layouts(self, job: Job) -> list[Layout]:
-        """To be tried in turn, since only sbatch knows which kinds of node meet the job's constraints."""
-        least, most = self._node_range or (1, self._spread[0])
-        if requested := requested_layout(job, *self._spread):
-            if most and len(requested.ranks) > most and "nodes" not in job.point:
-                raise RefusedError(f"Node count of {len(requested.ranks)} is above launcher.nodes={most}")
-            return [requested]
-        if "nodelist" in self.sbatch:  # a job must have them all
-            least = max(least, count_hosts(str(self.sbatch["nodelist"])))
-        # Memory or GPUs for each rank can run out before the cores do.
-        is_scarce = self._gpus(job) or any(name.endswith(("-per-task", "-per-cpu")) for name in self.sbatch)
-        cores = range(1, max(self._nodes, default=0) + 1) if is_scarce else self._nodes
-        return fewest_nodes(job, cores, least, most or self._nodes.total())
-
-    def _folder(self, job: Job) -> Path:
-        """Whoever changes how or where programs are started must not be handed outcomes from before."""
-        start = (job.key, self.mpi, self.check_world, self.setup)
-        own = self.workspace / digest((start, sorted(self.conditions.items())), 12)
-        return earlier_job_folder(self.workspace, start) or own
-
-    def _submit(self, job: Job) -> str:
-        folder, said = self._folder(job), "sinfo lists no nodes"
-        for layout in self._layouts(job):
-            write_atomically(folder / SCRIPT, self._script(folder))
-            slurm_job.Request(job, layout, self.mpi, self.check_world, self._gpus(job)).save(folder)
-            answer = slurm("sbatch", *self._options(job, layout, folder), str(folder / SCRIPT))
-            if answer.returncode == 0:
-                return answer.stdout.split()[-1].partition(";")[0]
-            if not TOO_LARGE.search(said := " ".join(answer.stderr.split())):
-                break
-        raise RefusedError(said)
-
-    def _options(self, job: Job, layout: Layout, folder: Path) -> list[str]:
+    def _options(self, job: Job, layout: list[int]) -> list[str]:
         gpus = self._gpus(job)
+        # Beside a smaller --ntasks, --ntasks-per-node would only be an upper limit. With --overcommit,
+        # sbatch would still hold it against a node's CPUs.
+        per_node = None if "overcommit" in self.sbatch else layout[0]
+        allocation = {"nodes": len(layout), "ntasks-per-node": per_node, "ntasks": len(layout) * layout[0]}
         # A script that starts its own steps has a layout only if the study's axes give it one.
         is_placed = job.ranks or job.placement("nodes") or job.placement("ppn")
-        is_users = not is_placed and self.sbatch.keys() & {*layout.allocation, "nodelist"}
         options: dict[str, Any] = {
             "parsable": True,
             "job-name": self.job_name,
@@ -219,39 +201,15 @@ class SlurmLauncher(Launcher):
             "account": self.account,
             "time": self.time_limit,
             "cpus-per-task": job.threads,
-            "output": str(folder / LOG).replace("%", "%%"),
+            "output": str(self.folder(job) / LOG).replace("%", "%%"),
             "export": "ALL",
             "no-requeue": True,  # we submit it again ourselves, and count the times
-            # A job with whole nodes would get all of their GPUs.
-            "exclusive": None if self._may_share or gpus or "oversubscribe" in self.sbatch else True,
+            "exclusive": None if self._may_share or gpus else True,  # whole nodes come with all their GPUs
             **{name: count for name, count in gpus.items() if count},
             **self.sbatch,
-            **({} if is_users else layout.allocation),
+            **(allocation if is_placed or self.sbatch.keys().isdisjoint([*allocation, "nodelist"]) else {}),
         }
         if options["exclusive"] is not True:  # our jobs then keep out of each other's way by taking turns
             options["dependency"] = ",".join(filter(None, [options.get("dependency"), "singleton"]))
-        if "overcommit" in options and not is_users:  # sbatch holds this against a node's CPUs even so
-            options["ntasks-per-node"] = None
-        return [
-            f"--{name}" if value is True else f"--{name}={value}"
-            for name, value in options.items()
-            if value is not None
-        ]
-
-    def _script(self, folder: Path) -> str:
-        setup = [
-            line + _AFTER_AND_LIST.format(shlex.quote(line)) if _AND_LIST.match(line) else line
-            for line in self.setup
-        ]
-        run = shlex.join([sys.executable, "-P", "-m", slurm_job.__name__, str(folder)])
-        return _SCRIPT.format(setup="\n".join(setup), run=run)
-
-
-def _seconds(time_limit: int | str) -> float:
-    """Of any form that sbatch takes, rounded up to minutes as it does. Zero means no limit."""
-    if not (written := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(time_limit))):
-        return math.inf
-    days, parts = written[1], [int(part) for part in written[2].split(":")]
-    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
-    seconds = int(days or 0) * 86400 + sum(unit * part for unit, part in zip(units, parts, strict=False))
-    return math.ceil(seconds / 60) * 60 or math.inf
+        given = {name: value for name, value in options.items() if value is not None}
+        return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]

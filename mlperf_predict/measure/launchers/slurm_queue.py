@@ -1,42 +1,59 @@
 """Keep a campaign's jobs in Slurm's queue, and judge each as it ends.
 
-All that is known of a job lies in its folder, so a new collector picks up what an old one left. If sbatch
-fails to tell its number, the job is found by the path of its script.
+All that is known of a job lies in its folder, so a new collector picks up what an old one left.
 """
 
 import os
 import re
 import shutil
+import subprocess
 import time
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.launchers.launcher import Job, Outcome
-from mlperf_predict.measure.launchers.slurm_commands import (
-    NO_ANSWER,
-    Status,
-    exceeds_shared_limit,
-    own_jobs,
-    slurm,
-)
+from mlperf_predict.measure.job import Job, Outcome
 from mlperf_predict.measure.launchers.slurm_job import Report
 from mlperf_predict.messages import say, warn
 
+if TYPE_CHECKING:
+    from mlperf_predict.measure.launchers.slurm import Slurm
+
 LOG = "log.out"
-# What sbatch says of a job that asks for too much by itself, or too little.
-TOO_LARGE = re.compile(
-    r"(?i)node configuration|More processors|Node count|CPU count|QOSMin"
-    r"|Max(?!Submit|Jobs)\w+Per(Job|Node|User|Account)|Grp(Cpu|Node|Mem|GRES|Billing)(Limit)?\b"
-)
 
 _FIRST_PAUSE = 5.0  # seconds between looks at the queue, which grow while nothing happens
 _PATIENCE = 20  # times the longest pause, to wait for jobs that nothing will start
+# These would overrule our options; SLURM_ ones may be left from an allocation in which the collector runs.
+# The exceptions say where the cluster is, how its MPI starts, or who pays.
+_IGNORED_VARIABLE = re.compile(
+    r"(?!(SBATCH_(ACCOUNT|QOS|RESERVATION|WCKEY)|SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT|MPI_TYPE|PMI\w+))$)"
+    r"(SBATCH|SQUEUE|SCANCEL|SCONTROL|SINFO|SRUN|SLURM)_"
+)
+# The controller is busy or restarting. It may have done what was asked all the same.
+_NO_ANSWER = re.compile(
+    "(?i)timed out|unable to contact|zero bytes|standby|temporarily|connection re|authentication error"
+)
+# What sbatch says of a job that asks for too much by itself, or too little.
+_TOO_LARGE = re.compile(
+    r"(?i)node configuration|More processors|Node count|CPU count|QOSMin"
+    r"|Max(?!Submit|Jobs)\w+Per(Job|Node|User|Account)|Grp(Cpu|Node|Mem|GRES|Billing)(Limit)?\b"
+)
+# Reasons for waiting that last until somebody changes the job.
+_NEVER_STARTS = re.compile(
+    r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)"
+    r"|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
+)
 _USERS_LIMIT = re.compile(r"QOSMax(?!Submit|Jobs)\w+PerUser\w*")
-_DISTURBED = ("PREEMPTED", "SUSPENDED", "STOPPED", "NODE_FAIL", "BOOT_FAIL")
+_SHARED_LIMIT = re.compile(r"(Assoc|QOS)Grp\w+|Max\w+PerAccount\w*")
+_DISTURBED = ("PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "SUSPENDED", "STOPPED")
+_FINAL = ("", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "OUT_OF_MEMORY", "TIMEOUT", *_DISTURBED[:3])
 # The last line that Slurm writes to a job's log outlasts its own record of the job.
+_LOGGED_END = re.compile(r"\*\*\* JOB .* CANCELLED AT \S+(?: DUE TO ([A-Z ]*[A-Z]))?")
 _LOGGED_STATES = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE FAILURE": "NODE_FAIL"}
 
 
@@ -44,182 +61,220 @@ class RefusedError(Exception):
     """sbatch has not confirmed a job. The message is Slurm's."""
 
 
-@dataclass(kw_only=True)
-class JobQueue:
-    cluster: list[str]  # the option of Slurm's commands that names it, if any
-    name: str  # of all our jobs
-    folder: Callable[[Job], Path]
-    submit: Callable[[Job], str]  # gives its number
-    max_queued: int
-    retries: int
-    poll_seconds: float
+def ignored_variables() -> list[str]:
+    return list(filter(_IGNORED_VARIABLE.match, os.environ))
 
-    _unsent: deque[Job] = field(default_factory=deque)
-    _sent: dict[str, Job] = field(default_factory=dict)  # by the name of its folder, as are the next three
-    _unconfirmed: set[str] = field(default_factory=set)  # sent by an earlier collector, or without an answer
-    _seen_disturbed: dict[str, str] = field(default_factory=dict)  # its state at that time
-    _lost: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # core-seconds
-    _gathered: set[str] = field(default_factory=set)  # numbers of jobs
-    _repeats: Counter[str] = field(default_factory=Counter)  # by the job's key
-    _reasons: set[str] = field(default_factory=set)  # for waiting, that the user has been told
-    _starter_works: bool = False
+
+def slurm(*argv: str) -> subprocess.CompletedProcess[str]:
+    if not shutil.which(argv[0]):
+        raise UserError("Slurm's commands are not here. Run this on a login node, or use launcher=local.")
+    kept = {name: value for name, value in os.environ.items() if not _IGNORED_VARIABLE.match(name)}
+    return subprocess.run(argv, input="", env=kept, capture_output=True, errors="replace", check=False)
+
+
+class Status(NamedTuple):
+    """What `squeue` says of a job; nothing, some minutes after its end. `sacct` would need a database."""
+
+    number: str = ""
+    state: str = ""  # REVOKED while another cluster of a federation runs the job
+    reason: str = ""
+    script: str = ""  # its name
+
+    @property
+    def is_held(self) -> bool:
+        return bool(re.search(r"Held|JobHold|\bheld\b|_HOLD", f"{self.state} {self.reason}"))
+
+    def waits_for(self, reasons: re.Pattern[str]) -> bool:
+        return self.state == "PENDING" and bool(reasons.fullmatch(self.reason))
+
+
+@cache
+def _exceeds_shared_limit(status: Status, *cluster: str) -> bool:
+    """Whether the job alone needs more than its account or its QOS may use at once.
+
+    Slurm gives the same reason to a job that only waits for those of colleagues.
+    """
+    if not status.waits_for(_SHARED_LIMIT):
+        return False
+    job = slurm("scontrol", *cluster, "show", "job", status.number).stdout
+    said = defaultdict(str, re.findall(r"(?<!\S)(?:Req)?(Account|QOS|UserId|Partition|TRES)=(\S+)", job))
+    needs = {name: int(count) for name, count in re.findall(r"([^,=]+)=(\d+)(?=,|$)", said["TRES"])}
+    options = [f"accounts={said['Account']}", f"qos={said['QOS']}", "flags=assoc,qos"]
+    records = re.split(r"\n(?=\S)", slurm("scontrol", *cluster, "show", "assoc_mgr", *options).stdout)
+    association = r"ClusterName=\S+ Account={Account} UserName=({UserId})? Partition=({Partition})? "
+    heading = association if status.reason.startswith("Assoc") else r"QOS={QOS}\("
+    heading = heading.format_map(defaultdict(str, {key: re.escape(value) for key, value in said.items()}))
+    own = "\n".join(record for record in records if re.match(heading, record))
+    limits = ",".join(re.findall(r"\b(?:GrpTRES|MaxTRESPA)=(\S+)", own))  # as in cpu=64(12): 12 are in use
+    return any(needs.get(name, 0) > int(most) for name, most in re.findall(r"([^,=]+)=(\d+)\(", limits))
+
+
+@dataclass
+class _Entry:
+    job: Job
+    folder: Path
+    is_confirmed: bool = False  # by sbatch, to this collector
+    disturbance: str | None = None  # a state in which it was seen
+    repeats: int = 0
+    cost: float = 0.0  # core-seconds of all its tries
+
+    def status(self, listed: list[Status]) -> Status:
+        """The files of its folder tell the job's number and its script."""
+        names = {path.name.partition("_")[0] for path in self.folder.glob("*")}
+        return next((status for status in listed if {status.number, status.script} & names), Status())
+
+
+class JobQueue:
+    def __init__(self, launcher: "Slurm") -> None:
+        self.launcher = launcher
+        self.unsent: deque[_Entry] = deque()
+        self.sent: list[_Entry] = []
+        self.told: set[str] = set()  # each reason is shown once
+        self.starter_works = False
 
     def outcomes(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         for job in jobs:
-            if (folder := self.folder(job)).exists():
-                self._sent[folder.name] = job
-            else:
-                self._unsent.append(job)
-        self._unconfirmed = set(self._sent)
-        pause, last_hope = 0.0, time.monotonic()
-        while self._unsent or self._sent:
+            entry = _Entry(job, self.launcher.folder(job))
+            (self.sent if entry.folder.exists() else self.unsent).append(entry)
+        pause, longest, last_hope = 0.0, self.launcher.poll_seconds, time.monotonic()
+        while self.unsent or self.sent:
             time.sleep(pause)
-            listed, before = own_jobs(self.cluster, self.name, self.poll_seconds), set(self._sent)
-            unfinished = [status for status in listed if not status.ended]
-            running = {status.number for status in unfinished if not (status.waits or status.held)}
+            listed, before = self._own_jobs(), list(self.sent)
+            unfinished = [status for status in listed if status.state not in _FINAL]
+            running = {job.number for job in unfinished if job.state != "PENDING" and not job.is_held}
             if running - {os.getenv("SLURM_JOB_ID")}:  # the collector may be a job itself
                 last_hope = time.monotonic()
-            stuck = time.monotonic() - last_hope > _PATIENCE * self.poll_seconds
-            queue = self._by_folder([*listed, *unfinished])
-            yield from self._gather(queue, stuck)
-            active = [queue[name] for name in self._sent]
-            self._watch(active, stuck)
-            yield from self._send(self.max_queued - len(active), bool(unfinished))
-            if changed := before != set(self._sent):
+            yield from self._gather(listed, time.monotonic() - last_hope > _PATIENCE * longest)
+            yield from self._send(bool(unfinished))
+            if changed := before != self.sent:
                 last_hope = time.monotonic()
-            pause = min(_FIRST_PAUSE if changed else max(1.3 * pause, _FIRST_PAUSE), self.poll_seconds)
+            pause = min(_FIRST_PAUSE if changed else max(1.3 * pause, _FIRST_PAUSE), longest)
+        with suppress(OSError):
+            self.launcher.workspace.rmdir()
 
-    def _by_folder(self, listed: list[Status]) -> dict[str, Status]:
-        """Of the jobs that were sent. The last status of each counts."""
-        marks = (mark for job in self._sent.values() for mark in self.folder(job).glob("*_submitted*"))
-        folders = {mark.name.partition("_")[0]: mark.parent.name for mark in marks}
-        known = [replace(status, folder=folders.get(status.number, status.folder)) for status in listed]
-        return {status.folder: status for status in known if status.number not in self._gathered}
+    def listing(self, command: str, *options: str) -> list[list[str]]:
+        """A silent controller is waited for, since the jobs go on without it."""
+        while (answer := slurm(command, "--all", "--noheader", *options)).returncode:
+            if not _NO_ANSWER.search(said := " ".join(answer.stderr.split())):
+                raise UserError(
+                    f"`{command}` fails: {said}. Once it works, the same command picks the jobs up."
+                )
+            self._tell(command, f"Slurm does not answer ({said}). Waiting for it; Ctrl-C stops.", warn)
+            time.sleep(self.launcher.poll_seconds)
+        return [line.strip().split("|") for line in answer.stdout.splitlines() if "|" in line]
 
-    def _send(self, room: int, has_jobs: bool) -> Iterator[Outcome]:
+    def _own_jobs(self) -> list[Status]:
+        """Only with `--me` does the controller leave other users' jobs out; squeue applies other filters."""
+        where = self.launcher.cluster or ["--federation"]
+        rows = self.listing("squeue", "--me", "--states=all", *where, "--format=%i|%T|%r|%o")
+        jobs = [Status(number, state, reason, Path(rest[-1]).name) for number, state, reason, *rest in rows]
+        return sorted(jobs, key=lambda job: job.state == "REVOKED")
+
+    def _send(self, has_jobs: bool) -> Iterator[Outcome]:
         """A point that is too large fails alone, and a full queue passes. Other refusals meet every job."""
-        for _ in range(min(len(self._unsent), room)):
-            job = self._unsent.popleft()
-            folder = self.folder(job)
+        while self.unsent and len(self.sent) < self.launcher.max_queued:
+            entry = self.unsent.popleft()
             try:
-                number = self.submit(job)
+                (entry.folder / f"{self.launcher.submit(entry.job)}_submitted").touch()
+                self.sent.append(replace(entry, is_confirmed=True))
             except RefusedError as error:
-                if NO_ANSWER.search(said := str(error)):
-                    self._sent[folder.name] = job
-                    self._unconfirmed.add(folder.name)
+                if _NO_ANSWER.search(said := str(error)):
+                    self.sent.append(replace(entry, is_confirmed=False))
                     self._tell(said, f"Slurm has not confirmed a job, so collect looks for it: {said}.")
                     return
-                shutil.rmtree(folder, ignore_errors=True)
-                if "GrpSubmit" in said or ("MaxSubmit" in said and (has_jobs or self._sent)):
-                    self._unsent.appendleft(job)
+                shutil.rmtree(entry.folder, ignore_errors=True)
+                if "GrpSubmit" in said or ("MaxSubmit" in said and (has_jobs or self.sent)):
+                    self.unsent.appendleft(entry)
                     self._tell(said, "Slurm takes no more jobs for now, so the rest wait here.")
                     return
-                if not TOO_LARGE.search(said):
+                if not _TOO_LARGE.search(said):
                     raise UserError(
                         f"Slurm refuses the job: {said}. Check launcher.partition, launcher.account, "
                         "launcher.sbatch and any `gpus` of the study; the same command then goes on."
                     ) from None
-                yield Outcome(job, "", said, 0.0, "Slurm does not take a job of this size")
-            else:
-                (folder / f"{number}_submitted").touch()
-                self._sent[folder.name] = job
+                yield Outcome(entry.job, "Slurm does not take a job of this size", stderr=said)
 
-    def _watch(self, active: list[Status], stuck: bool) -> None:
-        if stuck and active and all(status.held for status in active):
-            numbers = ",".join(status.number for status in active)
-            raise UserError(
-                f"Every job that is left is held ({active[0].reason}). Run `scontrol release {numbers}` "
-                "or ask the administrator; the same command then goes on."
-            )
-        for status in active:
-            if status.state in _DISTURBED:
-                self._seen_disturbed[status.folder] = status.state
-            if status.held:
-                self._tell(status.reason, f"Job {status.number} is held: {status.reason}.", warn)
-            elif status.waits and status.reason != "None":
-                self._tell(status.reason, f"Job {status.number} waits in Slurm's queue: {status.reason}.")
-
-    def _tell(self, reason: str, message: str, show: Callable[[str], None] = say) -> None:
-        if reason not in self._reasons:
-            self._reasons.add(reason)
-            show(message)
-
-    def _gather(self, queue: dict[str, Status], stuck: bool) -> Iterator[Outcome]:
+    def _gather(self, listed: list[Status], is_stuck: bool) -> Iterator[Outcome]:
         """An error waits until every finished run is on disk, and spares the jobs that are running."""
-        error = None
-        for name, job in list(self._sent.items()):
-            status, folder = queue.get(name, Status()), self.folder(job)
+        error, held = None, []
+        for entry in list(self.sent):
+            job, status = entry.job, entry.status(listed)
             # A limit on all of a user's jobs is too low for this one alone, if none has run for so long.
-            never = status.never_starts or (stuck and status.waits and _USERS_LIMIT.fullmatch(status.reason))
-            never = never or exceeds_shared_limit(status, *self.cluster)
-            if not (never or status.ended or (status.state == "REVOKED" and Report.load(folder, job))):
-                continue
-            del self._sent[name]
-            self._gathered.add(status.number)
-            if never:
-                slurm("scancel", *self.cluster, status.number)
-                failure = f"Slurm would never start job {status.number} ({status.reason})"
-                yield Outcome(job, "", "", 0.0, f"{failure}: check its size and time limit")
-            else:
-                if not Report.load(folder, job) and (status.number or name not in self._unconfirmed):
-                    time.sleep(min(_FIRST_PAUSE, self.poll_seconds))  # a node's file takes time to show here
-                report = Report.load(folder, job) or Report(job, cut_short=True)
-                self._lost[name] += report.cost
+            is_hopeless = status.waits_for(_NEVER_STARTS) or (is_stuck and status.waits_for(_USERS_LIMIT))
+            if is_hopeless or _exceeds_shared_limit(status, *self.launcher.cluster):
+                slurm("scancel", *self.launcher.cluster, status.number)
+                never = f"Slurm would never start job {status.number} ({status.reason})"
+                yield Outcome(job, f"{never}: check its size and time limit")
+            elif status.state in _FINAL or (status.state == "REVOKED" and Report.load(entry.folder, job)):
                 try:
-                    outcome = self._outcome(job, status, report)
+                    if outcome := self._outcome(entry, status):
+                        yield replace(outcome, cost=entry.cost)
+                    else:
+                        self.unsent.appendleft(replace(entry, disturbance=None))
                 except UserError as raised:
                     error = raised
-                else:
-                    if outcome:
-                        yield replace(outcome, cost=self._lost.pop(name))
-                    else:
-                        self._unsent.appendleft(
-                            replace(job, allowance=job.allowance and job.allowance - report.cost)
-                        )
-            self._unconfirmed.discard(name)
-            shutil.rmtree(folder, ignore_errors=True)
+            else:
+                self._watch(entry, status)
+                held += [status.number] if status.is_held else []
+                continue
+            self.sent.remove(entry)
+            shutil.rmtree(entry.folder, ignore_errors=True)
         if error:
-            slurm("scancel", "--state=PENDING", *self.cluster, f"--name={self.name}")
+            slurm("scancel", "--state=PENDING", *self.launcher.cluster, f"--name={self.launcher.job_name}")
             raise error
+        if is_stuck and held and len(held) == len(self.sent):
+            raise UserError(
+                f"Every job that is left is held. Run `scontrol release {','.join(held)}` or ask the "
+                "administrator; the same command then goes on."
+            )
 
-    def _outcome(self, job: Job, status: Status, report: Report) -> Outcome | None:
-        """None if the job is to be run again."""
-        folder, title = self.folder(job), f"Slurm job {status.number}".strip()
-        log = "".join(path.read_text(errors="replace") for path in folder.glob(f"*{LOG}"))
-        state = _logged_state(log) if status.state in (None, "REVOKED") else status.state
-        seen = (report.disturbance, self._seen_disturbed.pop(folder.name, None), state)
+    def _watch(self, entry: _Entry, status: Status) -> None:
+        if status.state in _DISTURBED:
+            entry.disturbance = status.state
+        if status.is_held:
+            self._tell(status.reason, f"Job {status.number} is held: {status.reason}.", warn)
+        elif status.state == "PENDING" and status.reason != "None":
+            self._tell(status.reason, f"Job {status.number} waits in Slurm's queue: {status.reason}.")
 
-        if disturbance := next((cause for cause in seen if cause in _DISTURBED), None):
-            failure = f"{title} was disturbed ({disturbance})"
-            return None if self._again(job, failure, self.retries) else Outcome(job, "", log, 0.0, failure)
+    def _outcome(self, entry: _Entry, status: Status) -> Outcome | None:
+        """Of a job that has ended. None if it is to be run again."""
+        job, title, retries = entry.job, f"Slurm job {status.number}".strip(), self.launcher.retries
+        if not Report.load(entry.folder, job) and (status.number or entry.is_confirmed):
+            time.sleep(min(_FIRST_PAUSE, self.launcher.poll_seconds))  # a node's file takes time to show here
+        report = Report.load(entry.folder, job) or Report(job, cut_short=True)
+        entry.job = replace(job, allowance=job.allowance and job.allowance - report.cost)
+        entry.cost += report.cost
+        log = "".join(path.read_text(errors="replace") for path in entry.folder.glob(f"*{LOG}"))
+        if (state := status.state) in ("", "REVOKED"):
+            state = _LOGGED_STATES.get(ending[1], "CANCELLED") if (ending := _LOGGED_END.search(log)) else ""
+
+        if (disturbance := report.disturbance or entry.disturbance or state) in _DISTURBED:
+            return self._again(entry, f"{title} was disturbed ({disturbance})", log, retries)
         if state == "TIMEOUT" and report.cut_short and report.wall_time:
             failure = f"timed out after {report.wall_time:.0f} s, at launcher.time_limit"
             return replace(report, stderr=log, failure=failure, timed_out=True)
-        if (report.cut_short or report.refusal or report.error) and folder.name in self._unconfirmed:
+        if (report.cut_short or report.refusal or report.error) and not entry.is_confirmed:
             return None  # it was never queued, or its cause may have been fixed since
-        if report.cut_short or state not in ("COMPLETED", None):
+        if report.cut_short or state not in ("COMPLETED", ""):
             doubt = "" if log or state != "FAILED" else "; do its nodes see the table's folder?"
-            failure = f"{title} ended{f' as {state}' if state else ''} with no result{doubt}"
-            return Outcome(job, report.stdout, report.stderr + log, report.wall_time, failure)
-        if report.error:
-            raise UserError(report.error)
+            failure = f"{title} ended{state and f' as {state}'} with no result{doubt}"
+            return Outcome(job, failure, report.stdout, report.stderr + log)
+        # While no job has started its ranks, the second fault is taken for a wrong setting.
+        if report.error or (report.refusal and not self.starter_works and entry.repeats >= min(retries, 1)):
+            raise UserError(report.error or report.refusal)
         if report.refusal:
-            allowed = self.retries if self._starter_works else min(self.retries, 1)
-            if self._again(job, f"{title} could not start its ranks", allowed):
-                return None
-            if not self._starter_works:
-                raise UserError(report.refusal)
-            return Outcome(job, "", report.refusal, 0.0, "srun could not start its ranks")
-        self._starter_works = True
+            return self._again(entry, f"{title} could not start its ranks", report.refusal, retries)
+        self.starter_works = True
         return report
 
-    def _again(self, job: Job, cause: str, allowed: int) -> bool:
-        self._repeats[job.key] += 1
-        if again := self._repeats[job.key] <= allowed:
-            say(f"{cause}, and is run again.")
-        return again
+    def _again(self, entry: _Entry, cause: str, log: str, retries: int) -> Outcome | None:
+        if entry.repeats >= retries:
+            return Outcome(entry.job, cause, stderr=log)
+        entry.repeats += 1
+        say(f"{cause}, and is run again.")
+        return None
 
-
-def _logged_state(log: str) -> str | None:
-    ending = re.search(r"\*\*\* JOB .* CANCELLED AT \S+(?: DUE TO ([A-Z ]*[A-Z]))?", log)
-    return ending and _LOGGED_STATES.get(ending[1], "CANCELLED")
+    def _tell(self, reason: str, message: str, show: Callable[[str], None] = say) -> None:
+        if reason not in self.told:
+            self.told.add(reason)
+            show(message)

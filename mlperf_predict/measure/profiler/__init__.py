@@ -8,14 +8,12 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.launchers.launcher import Job, Outcome
+from mlperf_predict.measure.job import Job, Outcome
 from mlperf_predict.measure.profiler.library import library_for
 
-MODES = ("mpi",)
 COLUMNS = ("comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_memory", "imbalance")
 # The speed of the profiled machine: its column, the record's name for it, and the factor between them.
 _MACHINE = {
@@ -44,6 +42,13 @@ _REFUSALS = {
     "node and container sees, with the same MPI on each. A script must pass LD_PRELOAD on to every rank.",
     "spawns": "{program} starts more ranks with MPI_Comm_spawn, and a profile would miss their work. "
     "Remove `profile` from the study to measure the total time.",
+    "worlds": "{program} did not run as one MPI world of all its ranks. Use the launcher of its own MPI "
+    "library (launcher.mpiexec, or launcher.mpi under Slurm), and one MPI program per study.",
+    "no_init": "The profiler did not see {program} call MPI_Init and MPI_Finalize. A static binary cannot be "
+    "profiled: link it to the shared MPI library. A script must pass LD_PRELOAD and LD_LIBRARY_PATH on to "
+    "the program. For a program without MPI, remove `profile` from the study.",
+    "no_calls": "The profiler saw no MPI call on any rank of {program}. If the ranks do communicate, link "
+    "the part that does to the shared MPI library. If not, remove `profile` from the study.",
 }
 _RECORD = re.compile(r"mlperf-predict profile:((?: \w+=-?\d+)+) end")
 _NANOSECONDS = 1e9
@@ -59,7 +64,7 @@ def preloaded(job: Job) -> Iterator[list[str]]:
         yield []
         return
     library = library_for(job)
-    home = (job.staging.folder if job.staging else job.directory or Path()).absolute()
+    home = (job.folder or job.directory).absolute()
     folder = str(library.parent)
     with ExitStack() as stack:
         with suppress(OSError):  # the folder may be read-only
@@ -71,10 +76,24 @@ def preloaded(job: Job) -> Iterator[list[str]]:
 
 def with_profile(outcome: Outcome) -> Outcome:
     """With the profile's columns unless the program failed, and its error output without our record."""
-    record = _record(outcome)
-    return replace(
-        outcome, columns=_columns(record) if record else {}, stderr=_RECORD.sub("", outcome.stderr)
-    )
+    lines = _RECORD.findall(outcome.stderr)
+    records = [{name: int(value) for name, value in re.findall(r"(\w+)=(\S+)", line)} for line in lines]
+    if reason := _refusal(records, outcome):
+        raise UserError(_REFUSALS[reason].format(program=outcome.job.argv[0]))
+    columns = {} if outcome.failure else _columns(records[0])
+    return replace(outcome, columns=columns, stderr=_RECORD.sub("", outcome.stderr))
+
+
+def _refusal(records: list[dict[str, int]], outcome: Outcome) -> str | None:
+    """The key of what keeps the program from being profiled. The profiler itself reports the first three."""
+    if not records:
+        return None if outcome.failure else "no_init"
+    if own := [reason for reason in _REFUSALS if any(reason in record for record in records)]:
+        return own[0]
+    if len(records) > 1 or outcome.job.ranks not in (None, records[0]["ranks"]):
+        return "worlds"
+    is_silent = records[0]["ranks"] > 1 and not any(name.startswith("MPI_") for name in records[0])
+    return "no_calls" if is_silent and not outcome.failure else None
 
 
 def _columns(record: dict[str, int]) -> dict[str, float]:
@@ -96,33 +115,3 @@ def _columns(record: dict[str, int]) -> dict[str, float]:
     traffic["mpi_path_bytes"] = max(record["path_bytes"], record.get("node_bytes_1", 0))
     machine = {column: record[name] / factor for column, (name, factor) in _MACHINE.items() if record[name]}
     return dict(zip(COLUMNS, values, strict=True)) | {"mpi_ranks": ranks} | traffic | machine | kinds
-
-
-def _record(outcome: Outcome) -> dict[str, int] | None:
-    program, ranks = outcome.job.argv[0], outcome.job.ranks
-    lines = _RECORD.findall(outcome.stderr)
-    records = [{name: int(value) for name, value in re.findall(r"(\w+)=(\S+)", line)} for line in lines]
-    for reason, refusal in _REFUSALS.items():
-        if any(reason in record for record in records):
-            raise UserError(refusal.format(program=program))
-    if len(records) > 1 or (records and ranks not in (None, records[0]["ranks"])):
-        raise UserError(
-            f"{program} ran as {len(records)} MPI world(s) of {records[0]['ranks']} rank(s), but a profile "
-            "is of one world that holds every rank. Use the launcher of the program's own MPI library "
-            "(launcher.mpiexec, or launcher.mpi under Slurm), and one MPI program to a study."
-        )
-    if outcome.failure:
-        return None
-    if not records:
-        raise UserError(
-            f"The profiler did not see {program} call MPI_Init and MPI_Finalize. A static binary cannot be "
-            "profiled: link it to the shared MPI library. A script must pass LD_PRELOAD and LD_LIBRARY_PATH "
-            "on to the program. For a program without MPI, remove `profile` from the study."
-        )
-    if records[0]["ranks"] > 1 and not any(name.startswith("MPI_") for name in records[0]):
-        raise UserError(
-            f"The profiler saw no MPI call between MPI_Init and MPI_Finalize on any rank of {program}. "
-            "If the ranks do communicate, link the part that does to the shared MPI library. "
-            "If not, remove `profile` from the study."
-        )
-    return records[0]

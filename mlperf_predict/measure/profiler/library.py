@@ -1,25 +1,17 @@
-"""Find the MPI library that a program uses, and compile the profiler for it, once."""
+"""Compile the profiler for the MPI library that a program uses, once."""
 
 import os
 import platform
 import re
-import shutil
 import sys
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.launchers.launcher import Job
-from mlperf_predict.measure.process import Finished
+from mlperf_predict.measure.job import Job
+from mlperf_predict.measure.process import run_process
 from mlperf_predict.measure.profiler import calls
-from mlperf_predict.measure.program import (
-    linked_mpi,
-    mpi4py_interpreter,
-    mpi_among,
-    program_files,
-    run_beside,
-)
+from mlperf_predict.measure.program import installed, linked_mpi, mpi4py_interpreter, mpi_among, program_files
 from mlperf_predict.table.provenance import digest
 
 _SOURCES = Path(__file__).parent
@@ -28,69 +20,67 @@ _SMALLEST_PROGRAM = "#include <mpi.h>\nint main(void) { return MPI_Init(0, 0); }
 _PRINT_LIBRARIES = (
     "import mpi4py; mpi4py.rc.initialize = False; import mpi4py.MPI; print(open('/proc/self/maps').read())"
 )
-_SECONDS = 300
 
-_libraries: dict[str, Path] = {}  # by all that decides which one a job needs
+_libraries: dict[str, Path] = {}  # the MPI library of a job, by all that decides it
 
 
 def library_for(job: Job) -> Path:
     """The compiled profiler that suits the job's program."""
     if sys.platform != "linux":
         raise UserError("`profile` needs Linux. Remove it from the study to measure the total time alone.")
-    programs = tuple(path for path in program_files(job) if os.access(path, os.X_OK))
-    pythons = [[str(path)] for path in programs if re.fullmatch(r"python[\d.]*", path.name)]
-    python = mpi4py_interpreter(job) or next(iter(pythons), [])
-    key = repr((programs, python, {**os.environ, **job.environment}, (job.directory or Path()).absolute()))
+    variables, mpi = {**os.environ, **job.environment}, _mpi_of(job)
+    sources = [file.read_bytes() for file in [*sorted(_SOURCES.glob("*.[ch]")), Path(calls.__file__)]]
+    folder = Path(variables.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "mlperf-predict"
+    library = folder / f"profiler-{digest((sources, mpi, mpi.stat().st_mtime, platform.machine()))}.so"
+    if library.exists():
+        return library
+    compiler, _ = matching_compiler(mpi, job)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder) as aside:  # several jobs may be at it
+            Path(aside, "header.h").write_text(calls.HEADER)
+            header = run_process(job, compiler, "-E", "-xc", f"{aside}/header.h").stdout
+            Path(aside, "wrappers.h").write_text(calls.wrappers(re.sub(r"(?m)^#.*\n", "", header)))
+            options = ["-shared", "-fPIC", "-pthread", f"-I{aside}", "-ldl"]
+            build(job, compiler, "profiler.c", Path(aside, "profiler.so"), *options)
+            return Path(aside, "profiler.so").replace(library)
+    except OSError as error:
+        raise UserError(
+            f"Cannot keep the profiler in {folder}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
+        ) from error
+
+
+def _mpi_of(job: Job) -> Path:
+    programs = [path for path in program_files(job) if os.access(path, os.X_OK)]
+    pythons = [str(path) for path in programs if re.fullmatch(r"python[\d.]*", path.name)]
+    python = mpi4py_interpreter(job) or pythons[:1]
+    key = repr((programs, python, {**os.environ, **job.environment}, job.directory.absolute()))
     if key not in _libraries:
         mpi = linked_mpi(job)
         if python and not mpi:
-            mpi = mpi_among(run_beside(job, *python, "-c", _PRINT_LIBRARIES).stdout)
+            mpi = mpi_among(run_process(job, *python, "-c", _PRINT_LIBRARIES).stdout)
         # It may be loaded at run time. The profiler itself refuses a wrong guess.
-        _libraries[key] = _library(mpi or _matching_compiler(None, job)[1], job)
+        _libraries[key] = mpi or matching_compiler(None, job)[1]
     return _libraries[key]
 
 
-def build_probe(program: Path) -> None:
-    """With the first mpicc that works, or the one that MPICC names."""
-    job = Job("probe", [], {})
-    _build(_matching_compiler(None, job)[0], "probe.c", program, job)
-
-
-def _variable(job: Job, name: str) -> str:
-    return job.environment.get(name, os.getenv(name, ""))
-
-
-def _library(mpi: Path, job: Job) -> Path:
-    sources = [file.read_bytes() for file in [*sorted(_SOURCES.glob("*.[ch]")), Path(calls.__file__)]]
-    origin = (sources, mpi, mpi.stat().st_mtime, platform.machine())
-    folder = Path(_variable(job, "XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "mlperf-predict"
-    library = folder / f"profiler-{digest(origin)}.so"
-    if not library.exists():
-        try:
-            _compile(_matching_compiler(mpi, job)[0], library, job)
-        except OSError as error:
-            raise UserError(
-                f"Cannot keep the profiler in {folder}: {error.strerror}. "
-                "Set XDG_CACHE_HOME to a folder that you can write to."
-            ) from error
-    return library
-
-
-def _matching_compiler(mpi: Path | None, job: Job) -> tuple[str, Path]:
+def matching_compiler(mpi: Path | None, job: Job) -> tuple[str, Path]:
     """The first compiler that links to `mpi`, or to any MPI library, with that library."""
-    findings = []
+    variables, findings = {**os.environ, **job.environment}, []
+    folders = [*([str(mpi.parents[1] / "bin")] if mpi else []), *os.get_exec_path(variables)]
     with TemporaryDirectory() as folder:
         source, program = Path(folder, "smallest.c"), Path(folder, "smallest")
         source.write_text(_SMALLEST_PROGRAM)
-        for compiler in dict.fromkeys(_compilers(mpi, job)):
-            trial = run_beside(job, compiler, source, "-o", program)
-            linked = None if trial.failure else mpi_among(run_beside(job, "ldd", program).stdout)
+        for compiler in [variables["MPICC"]] if variables.get("MPICC") else installed(_COMPILERS, folders):
+            trial = run_process(job, compiler, source, "-o", program)
+            linked = None if trial.failure else mpi_among(run_process(job, "ldd", program).stdout)
             if linked and mpi in (None, linked):
                 return compiler, linked
             if linked or Path(compiler).name != "cc":
-                findings.append(
-                    f"{compiler} " + (f"is for {linked}" if linked else f"fails: {_cause(trial)}")
+                problem = (
+                    f"fails ({trial.complaint})" if trial.failure else f"is for {linked or 'static MPI'}"
                 )
+                findings.append(f"{compiler} {problem}")
     raise UserError(
         f"This needs a C compiler and the mpicc of the program's MPI{f' ({mpi})' if mpi else ''}, but "
         f"{'; '.join(findings) or 'there is no mpicc'}. Load that MPI's module or install its development "
@@ -98,42 +88,11 @@ def _matching_compiler(mpi: Path | None, job: Job) -> tuple[str, Path]:
     )
 
 
-def _compilers(mpi: Path | None, job: Job) -> Iterator[str]:
-    if chosen := _variable(job, "MPICC"):
-        yield shutil.which(chosen, path=_variable(job, "PATH")) or chosen
-        return
-    folders = [*_variable(job, "PATH").split(os.pathsep), str(Path(sys.executable).parent)]
-    for name in _COMPILERS:
-        for folder in [str(mpi.parents[1] / "bin"), *folders] if mpi else folders:
-            if found := shutil.which(name, path=folder):
-                yield str(Path(found).parent.resolve() / name)
-
-
-def _compile(compiler: str, library: Path, job: Job) -> None:
-    """Aside, and then moved into place: several jobs may be at it."""
-    library.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=library.parent) as name:
-        folder = Path(name)
-        (folder / "header.h").write_text(calls.HEADER)
-        header = run_beside(job, compiler, "-E", "-xc", folder / "header.h").stdout
-        (folder / "wrappers.h").write_text(calls.wrappers(re.sub(r"(?m)^#.*\n", "", header)))
-        options = ["-shared", "-fPIC", "-pthread", f"-I{folder}", "-ldl"]
-        _build(compiler, "profiler.c", folder / "profiler.so", job, options)
-        (folder / "profiler.so").replace(library)
-
-
-def _build(compiler: str, source: str, product: Path, job: Job, options: Sequence[str] = ()) -> None:
+def build(job: Job, compiler: str, source: str, product: Path, *options: str) -> None:
     # At -O1 neither GCC nor Clang uses vectors, so the speeds that machine.h measures compare.
-    build = run_beside(job, compiler, "-O1", "-o", product, _SOURCES / source, *options, timeout=_SECONDS)
-    if build.failure:
+    compiled = run_process(job, compiler, "-O1", "-w", "-o", product, _SOURCES / source, *options)
+    if compiled.failure:
         raise UserError(
-            f"{compiler} cannot compile {source}: {_cause(build)}. It needs MPI 3 or later, "
+            f"{compiler} cannot compile {source} ({compiled.complaint}). It needs MPI 3 or later, "
             "and GCC or Clang behind mpicc (OMPI_CC or MPICH_CC chooses it)."
         )
-
-
-def _cause(run: Finished) -> str:
-    lines = [line.strip() for line in run.stderr.splitlines() if line.strip("- ")]
-    errors = [line for line in lines if "error" in line]
-    cause = errors[0] if errors else " ".join(lines) or run.failure or "it links no shared MPI"
-    return cause[:200].rstrip(".")

@@ -12,8 +12,8 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.measure.axes import has_text
 from mlperf_predict.measure.campaign import Campaign
 from mlperf_predict.measure.collection import CollectSettings, collecting, make_campaign
-from mlperf_predict.measure.points import program_job, study_points
-from mlperf_predict.measure.study import PROCESSORS, STOPPED_AFTER, Study
+from mlperf_predict.measure.job import STOPPED_AFTER
+from mlperf_predict.measure.study import PROCESSORS, Study
 from mlperf_predict.measure.timing import WALL_TIME
 from mlperf_predict.messages import say, warn
 from mlperf_predict.models.model import Model
@@ -41,7 +41,7 @@ def collect_adaptively(settings: CollectSettings) -> Campaign:
     study = (campaign := make_campaign(settings)).study
     left = _points(study)
     region = _points(replace(study, space=study.space | read_values("region", settings.region, left)))
-    with collecting(campaign):
+    with collecting(campaign, settings.extend):
         loop = _Loop(campaign, budget or math.inf)
         # A loop that was interrupted left some points short of their repetitions.
         loop.measure(left.drop((fresh := unmeasured(left, loop.runs(), loop.axes)).index))
@@ -77,7 +77,7 @@ class _Loop:
     def runs(self) -> pd.DataFrame:
         columns = [*self.axes, *self.study.derived, "repetition", TIME, WALL_TIME, STOPPED_AFTER]
         runs = self.campaign.table().reindex(columns=columns)
-        cores = [program_job(self.study, row, 1, None, Path()).cores for row in runs.to_dict("records")]
+        cores = [self.study.job(row, 1, Path(), Path()).cores for row in runs.to_dict("records")]
         return runs.assign(**{_COST: runs[[TIME, WALL_TIME, STOPPED_AFTER]].max(axis=1) * cores})
 
     def next(self, left: pd.DataFrame, region: pd.DataFrame) -> pd.DataFrame:
@@ -95,7 +95,7 @@ class _Loop:
 
     def measure(self, points: pd.DataFrame) -> None:
         """Round by round. The runs of a round share what is left, so even at once they cannot exceed it."""
-        made = failed = 0
+        finished, failed = len(self.campaign.finished), len(self.campaign.failures)
         for _, pending in groupby(self.campaign.pending(points), lambda job: job.repetition):
             jobs, rest = list(pending), self.budget - self.spent
             costs = self._guess(pd.DataFrame([job.point for job in jobs])) * [1 + job.warmup for job in jobs]
@@ -106,12 +106,12 @@ class _Loop:
                     replace(job, allowance=rest * float(share))
                     for job, share in zip(jobs, shares, strict=True)
                 ]
-            tally = self.campaign.make(jobs)
-            made, failed = made + tally.measured, failed + len(tally.failures)
+            charges = self.campaign.make(jobs)
             for job in jobs:
                 point = tuple(job.point[axis] for axis in self.axes)
-                self.charged[point] = tally.costs[job.key] / (1 + job.warmup)
-        self.fruitless = self.fruitless + 1 if failed and not made else 0
+                self.charged[point] = charges[job.key] / (1 + job.warmup)
+        all_failed = len(self.campaign.failures) > failed and len(self.campaign.finished) == finished
+        self.fruitless = self.fruitless + 1 if all_failed else 0
         if self.fruitless == _MOST_FRUITLESS:
             raise UserError(
                 f"Run after run fails; {self.campaign.journal.failures} has their output. "
@@ -176,7 +176,7 @@ class _Loop:
 def _points(study: Study) -> pd.DataFrame:
     """All of the space, or an even sample of a very large one."""
     size = math.prod(len(values) for values in study.space.values())
-    points = study_points(replace(study, sample=None if size <= MOST_CANDIDATES else MOST_CANDIDATES))
+    points = replace(study, sample=None if size <= MOST_CANDIDATES else MOST_CANDIDATES).points()
     return points.astype({axis: str for axis in points if has_text(study.space[axis])}).infer_objects()
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.execution import execute
-from mlperf_predict.measure.launchers.launcher import Job
+from mlperf_predict.measure.job import Job
 from mlperf_predict.resources import WORKLOADS
 
 both = pytest.mark.parametrize("mpi", ["mpich", "open_mpi"], indirect=True)
@@ -108,9 +108,17 @@ def test_a_program_that_spawns_ranks_is_refused(mpi):
         mpi.run(2, mpi.build("patterns.c"), "spawn")
 
 
-def run_with(mpi, tmp_path, words_of_rank_1):
+def run_with(mpi, tmp_path, words_of_rank_1, program=None):
     """With other words than the profiler's own in front of one of the two ranks."""
-    job = Job("test", [mpi.build("patterns.c"), "ring"], {}, 2, timeout=60, directory=tmp_path, profile="mpi")
+    job = Job(
+        "test",
+        [program or mpi.build("patterns.c"), "ring"],
+        {},
+        2,
+        timeout=60,
+        directory=tmp_path,
+        profile="mpi",
+    )
     start = [mpi.tool("mpiexec"), *mpi.options]
     return execute(job, lambda _, words: [*start, "-n", "1", *words, ":", "-n", "1", *words_of_rank_1(words)])
 
@@ -128,7 +136,7 @@ def test_a_node_that_cannot_load_the_profiler_stops_the_run_with_the_remedy(mpi,
 
 def test_a_rank_that_drops_the_profiler_is_noticed_at_the_start(mpich, tmp_path):
     with pytest.raises(UserError, match="pass LD_PRELOAD on"):
-        run_with(mpich, tmp_path, lambda words: ["sh", "-c", '"$@"', "sh", *words[-2:]])
+        run_with(mpich, tmp_path, lambda words: words[-2:], mpich.build("hasty.c", "-rdynamic"))
 
 
 def test_peak_memory_is_the_largest_ranks(mpich):
