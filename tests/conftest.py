@@ -1,4 +1,5 @@
 import io
+import shutil
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import mlperf_predict
 from mlperf_predict.cli.main import main
 
 
@@ -40,9 +42,8 @@ def cli(tmp_path, monkeypatch, capsys):
     return call
 
 
-@pytest.fixture
-def solver(tmp_path):
-    """Writes solver.csv: 48 configurations, thrice each, of two power laws under 1% noise."""
+def solver_table():
+    """48 configurations, thrice each, of two power laws under 1% noise."""
     grid = product([1, 2, 4, 8, 16, 32], [100, 200, 400, 800], ["cg", "gmres"], range(3))
     table = pd.DataFrame(grid, columns=["processors", "size", "solver", "repetition"])
     table = table.sample(frac=1, random_state=0, ignore_index=True)
@@ -51,6 +52,12 @@ def solver(tmp_path):
     table["comp_time"] = 1e-4 * slowness * table["size"] ** 2 / table["processors"] * noise[0]
     table["comm_time"] = 1e-3 * table["size"] * table["processors"] ** 0.5 * noise[1]
     table["time"] = table["comp_time"] + table["comm_time"]
+    return table
+
+
+@pytest.fixture
+def solver(tmp_path):
+    table = solver_table()
     table.to_csv(tmp_path / "solver.csv", index=False)
     return table
 
@@ -63,11 +70,18 @@ def train_solver(cli, solver):
     return train
 
 
+@pytest.fixture(scope="session")
+def solver_runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("solver")
+    for model in "comp", "comm":
+        mlperf_predict.train(solver_table(), method="log", model=model, out=folder / model)
+    return folder
+
+
 @pytest.fixture
-def halves(cli, train_solver):
-    """At size 800 with cg, computation takes 64 / p and communication 0.8 sqrt(p)."""
-    train_solver("out=comp")
-    train_solver("out=comm", "model=comm")
+def halves(solver, solver_runs, tmp_path):
+    """The runs comp and comm. At size 800 with cg, they take 64 / p and 0.8 sqrt(p)."""
+    shutil.copytree(solver_runs, tmp_path, dirs_exist_ok=True)
     return "run=comp,comm"
 
 

@@ -71,12 +71,11 @@ def test_hotspots_agrees_with_predict_advise_and_explain(run):
     assert explained["law", "text"] == found["law"]["halo"]
 
 
-def test_the_command_the_run_and_the_predictor_give_one_interval(cli, train_solver):
-    train_solver("out=run")
+def test_the_command_the_run_and_the_predictor_give_one_interval(cli, halves):
     at = {"processors": 64, "size": 300, "solver": "cg"}
-    printed = cli("predict", "run=run", *(f"at.{name}={value}" for name, value in at.items())).table
-    expected = np.ravel(Predictor.load("run").predict_with_interval(at))
-    for found in printed, Run.load("run").predict(**at):
+    printed = cli("predict", "run=comp", *(f"at.{name}={value}" for name, value in at.items())).table
+    expected = np.ravel(Predictor.load("comp").predict_with_interval(at))
+    for found in printed, Run.load("comp").predict(**at):
         assert found.loc[0, BOUNDS].tolist() == pytest.approx(expected, rel=1e-5)
 
 

@@ -28,10 +28,9 @@ def test_the_latest_comm_and_comp_runs_stand_side_by_side(cli, train_solver):
     assert table.loc["Repetition noise (%)"].astype(float).between(0.5, 1.5).all()
 
 
-def test_metrics_hold_the_table_the_baselines_and_the_scale_out(cli, train_solver):
-    train_solver("out=run")
-    shown = dict(cli("evaluate", "run=run").table.to_numpy())
-    metrics = json.loads(Path("run/metrics.json").read_text())
+def test_metrics_hold_the_table_the_baselines_and_the_scale_out(cli, halves):
+    shown = dict(cli("evaluate", "run=comp").table.to_numpy())
+    metrics = json.loads(Path("comp/metrics.json").read_text())
     assert (metrics["train_rows"], metrics["validation_rows"], metrics["test_rows"]) == (34, 4, 10)
     assert metrics["average_error_percent"] == pytest.approx(float(shown["Average error (%)"]))
     assert metrics["average_error_percent"] < 1.5
@@ -58,33 +57,30 @@ def test_the_scale_out_check_exposes_a_change_of_regime(cli):
     assert shown["Tested by"] == "5-fold cross-validation"
 
 
-def test_the_axis_can_be_chosen(cli, train_solver):
-    train_solver("out=run")
-    cli("evaluate", "run=run")
-    shown = dict(cli("evaluate", "run=run", "axis=size").table.to_numpy())
+def test_the_axis_can_be_chosen(cli, halves):
+    cli("evaluate", "run=comp")
+    shown = dict(cli("evaluate", "run=comp", "axis=size").table.to_numpy())
     assert float(shown["Scale-out: trained up to"]) == 400
-    assert json.loads(Path("run/metrics.json").read_text())["scale_out"]["test_rows"] == 12
-    assert "no numeric input" in cli("evaluate", "run=run", "axis=solver").error
-    assert "'log'" in cli("evaluate", "run=run", "baselines=lgo").error
+    assert json.loads(Path("comp/metrics.json").read_text())["scale_out"]["test_rows"] == 12
+    assert "no numeric input" in cli("evaluate", "run=comp", "axis=solver").error
+    assert "'log'" in cli("evaluate", "run=comp", "baselines=lgo").error
 
 
-def test_a_second_evaluation_fits_nothing_and_a_damaged_cache_is_remade(cli, train_solver, monkeypatch):
-    train_solver("out=run")
-    first = cli("evaluate", "run=run").stdout
-    Path("run/trials/linear.parquet").write_text("torn")
-    assert cli("evaluate", "run=run").stdout == first
+def test_a_second_evaluation_fits_nothing_and_a_damaged_cache_is_remade(cli, halves, monkeypatch):
+    first = cli("evaluate", "run=comp").stdout
+    Path("comp/trials/linear.parquet").write_text("torn")
+    assert cli("evaluate", "run=comp").stdout == first
     monkeypatch.setattr(evaluation, "hold_out", None)
-    assert cli("evaluate", "run=run").stdout == first
+    assert cli("evaluate", "run=comp").stdout == first
 
 
 @pytest.mark.parametrize(
     "name", ["run.json", "model.safetensors", "measurements.parquet", "predictions.parquet"]
 )
-def test_a_damaged_file_is_named(cli, train_solver, name):
-    train_solver("out=run")
-    file = Path("run") / name
+def test_a_damaged_file_is_named(cli, halves, name):
+    file = Path("comp") / name
     file.write_bytes(file.read_bytes()[:-40])
-    assert name in cli("evaluate", "run=run").error
+    assert name in cli("evaluate", "run=comp").error
 
 
 def test_a_newer_run_asks_for_an_upgrade(cli, tmp_path):

@@ -9,8 +9,7 @@ POINT = "at.processors=4", "at.size=400", "at.solver=cg"
 
 
 @pytest.fixture
-def predict(cli, train_solver):
-    train_solver("out=comp")
+def predict(cli, halves):
     return lambda *settings: cli("predict", "run=comp", *settings)
 
 
@@ -62,9 +61,8 @@ def test_a_higher_level_widens_the_interval(predict):
     assert wide["low"] < narrow["low"] < narrow["high"] < wide["high"]
 
 
-def test_computation_and_communication_add_up(cli, predict, train_solver):
-    train_solver("out=comm", "model=comm")
-    total = cli("predict", "run=comp,comm", *POINT).table.iloc[0]
+def test_computation_and_communication_add_up(cli, halves):
+    total = cli("predict", halves, *POINT).table.iloc[0]
     parts = total[["predicted_comp_time", "predicted_comm_time", "predicted"]].tolist()
     assert parts == pytest.approx([4, 0.8, 4.8], rel=0.01)
     assert total["low"] < 4.8 < total["high"]

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 
-def test_explain_gives_shares_exponents_and_the_law(cli, train_solver):
-    train_solver("out=comp")
+def test_explain_gives_shares_exponents_and_the_law(cli, halves):
     found = cli("explain", "run=comp").table.set_index(["finding", "about"])["value"]
     assert found["law", "text"] == "t = a size^2 / processors"
     assert found["exponent"].astype(float).to_dict() == pytest.approx({"processors": -1, "size": 2}, abs=0.01)
@@ -17,8 +16,7 @@ def test_explain_gives_shares_exponents_and_the_law(cli, train_solver):
     assert float(found["error_percent", "law"]) < 1
 
 
-def test_a_terminal_gets_the_law_in_full(cli, train_solver, monkeypatch):
-    train_solver("out=comp")
+def test_a_terminal_gets_the_law_in_full(cli, halves, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert "def run_time(processors, size, solver):" in cli("explain", "run=comp").stdout
 

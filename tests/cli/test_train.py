@@ -21,6 +21,9 @@ def test_train_says_what_it_took_and_where_the_run_is(train_solver):
     for told in "processors, size, solver", "repetition", "data.inputs", "Predicted computation time":
         assert told in result.stderr
     assert "evaluate run='my run'" in result.stderr
+    assert "Strong scaling" in result.stderr
+    for untrue in "moved together", "coarse":
+        assert untrue not in result.stderr
 
 
 def test_a_run_outlives_its_table_and_its_place(train_solver, solver):
@@ -50,11 +53,10 @@ def test_runs_started_together_get_a_folder_each(train_solver):
     assert len(list(Path("runs").glob("*/run.json"))) == 2
 
 
-def test_a_run_is_never_overwritten(train_solver):
-    train_solver("out=run")
-    before = Path("run/model.safetensors").read_bytes()
-    assert "already holds a run" in train_solver("out=run", "model=comm").error
-    assert Path("run/model.safetensors").read_bytes() == before
+def test_a_run_is_never_overwritten(train_solver, halves):
+    before = Path("comp/model.safetensors").read_bytes()
+    assert "already holds a run" in train_solver("out=comp", "model=comm").error
+    assert Path("comp/model.safetensors").read_bytes() == before
 
 
 def test_a_run_can_share_a_folder_with_other_files(train_solver):
@@ -147,7 +149,7 @@ def test_the_network_model_takes_roles_and_prints_known_units(cli):
 
 
 def test_tensorboard_gets_every_iteration_and_the_scores(train_solver):
-    train_solver("out=run", "method=mlp")
+    train_solver("out=run", "model=auto", "method=mlp", "optimizer.iterations=5", "method.options.starts=2")
     run = TrainedRun.load("run")
     events = EventAccumulator(os.fspath("run/tensorboard")).Reload()
     for tag in "error/train", "error/validation", "optimiser/damping", "optimiser/gradient_norm":
@@ -169,7 +171,7 @@ def test_tensorboard_sees_a_training_that_is_still_going(train_solver, monkeypat
             seen.extend([len(events.Scalars("error/train")), Path("run/run.json").exists()])
 
     monkeypatch.setattr(TrainingLog, "add_step", look_after_the_first)
-    train_solver("out=run", "method=mlp", "method.options.hidden=3")
+    train_solver("out=run", "method=mlp", "method.options.starts=1", "optimizer.iterations=2")
     assert seen == [1, False]
 
 
@@ -185,21 +187,18 @@ def test_by_keeps_one_groups_growth_from_another(cli, labels):
     assert "no column" in cli("train", "data.path=kernels.csv", "by=kernal").error
 
 
-def test_the_kind_of_scaling_is_said_and_saved(train_solver):
-    assert "Strong scaling" in train_solver("out=found").stderr
+def test_the_kind_of_scaling_is_saved(train_solver, halves):
     train_solver("out=given", "scaling=weak")
-    assert [TrainedRun.load(name).design.scaling.kind for name in ("found", "given")] == ["strong", "weak"]
+    assert [TrainedRun.load(name).design.scaling.kind for name in ("comp", "given")] == ["strong", "weak"]
 
 
-def test_inputs_that_rose_together_are_named(cli, train_solver):
+def test_inputs_that_rose_together_are_named(cli):
     counts = np.array([1, 2, 4, 8, 16, 32])
     table = pd.DataFrame({"ranks": counts, "size": 1000 * counts, "time": 10 + np.log2(counts)})
     table.to_csv("weak.csv", index=False)
     assert "ranks and size moved together" in cli("train", "data.path=weak.csv", "method=log").stderr
-    assert "moved together" not in train_solver().stderr
 
 
-def test_a_coarse_clock_is_warned_of(cli, train_solver):
+def test_a_coarse_clock_is_warned_of(cli):
     Path("coarse.csv").write_text("size,time\n10,1\n20,1\n40,1\n80,2\n160,3\n")
     assert "clock is too coarse" in cli("train", "data.path=coarse.csv", "method=log").stderr
-    assert "coarse" not in train_solver().stderr
