@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -36,10 +37,16 @@ def _signal(mark: str, group: int | None, number: signal.Signals) -> None:
     if group:
         with suppress(OSError):
             os.killpg(group, number)
-    for process in psutil.process_iter(["environ"], ad_value={}):
-        if mark in process.info["environ"]:
-            with suppress(psutil.Error):
-                process.send_signal(number)
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if _has_variable(pid, mark):
+                os.kill(pid, number)
+
+
+def _has_variable(pid: int, name: str) -> bool:
+    if sys.platform == "linux":  # psutil is much slower, and a login node has thousands of processes
+        return name.encode() in Path(f"/proc/{pid}/environ").read_bytes()
+    return name in psutil.Process(pid).environ()
 
 
 if __name__ == "__main__":

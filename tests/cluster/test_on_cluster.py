@@ -115,6 +115,7 @@ def test_a_bad_cluster_is_refused(cli, ring, setting, cause):
     assert cause in cli("predict", f"run={ring}", "at.processors=4", "at.size=2000", setting).error
 
 
-def test_a_table_without_a_profile_is_refused(solver):
+def test_a_table_without_a_profile_is_refused():
+    run = train(profile("ring").query("processors <= 4")[["processors", "size", "time"]], method="log")
     with pytest.raises(UserError, match="profile: mpi"):
-        train(solver, method="log").predict(processors=2, size=100, solver="cg", cluster={"speed": 2})
+        run.predict(processors=2, size=1000, cluster={"speed": 2})

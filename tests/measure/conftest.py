@@ -169,6 +169,14 @@ PartitionName=other Nodes=ALL MaxTime=60 GraceTime=60 State=UP
 PartitionName=crowded Nodes=n1 OverSubscribe=FORCE:2 State=UP
 PartitionName=urgent Nodes=ALL PriorityTier=2 State=UP
 """
+# Slurm's controller starts batch jobs only after ten naps of 0.1 s, and no setting changes that.
+SHORT_NAPS = """
+#include <time.h>
+int usleep(unsigned us) {
+    if (us == 100000) us = 5000;
+    return nanosleep(&(struct timespec){us / 1000000, us % 1000000 * 1000}, 0);
+}
+"""
 
 
 class Cluster:
@@ -225,8 +233,8 @@ def started_cluster():
         (folder / "munge.key").write_bytes(os.urandom(128))
         daemons = []
 
-        def start(name, *arguments):
-            environment = {"PATH": PATH, "SLURM_CONF": str(cluster.configuration)}
+        def start(name, *arguments, **variables):
+            environment = {"PATH": PATH, "SLURM_CONF": str(cluster.configuration), **variables}
             argv = [shutil.which(name, path=PATH), *arguments]
             daemons.append(subprocess.Popen(argv, env=environment, stdout=log, stderr=log))
             stack.callback(daemons[-1].wait)
@@ -242,7 +250,10 @@ def started_cluster():
         files = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
         start("munged", "--foreground", *(f"--{name}={folder}/munge.{end}" for name, end in files.items()))
         wait_until((folder / "munge.socket").exists)
-        start("slurmctld", "-D")
+        if shutil.which("cc"):  # without the library, the tests are only slower
+            compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "naps.so"]
+            subprocess.run(compiler, input=SHORT_NAPS, text=True, check=True)
+        start("slurmctld", "-D", LD_PRELOAD=str(folder / "naps.so"))
         wait_until(lambda: "UP" in cluster.ask("scontrol", "ping"))
         for node in ("n1", "n2", "n3", "n4"):
             (folder / f"spool-{node}").mkdir()
@@ -263,14 +274,12 @@ def out_of_time(tmp_path_factory):
     """A job that is past its time limit. Slurm looks for those every 30 s, so it has a cluster apart."""
     bench = Bench(tmp_path_factory.mktemp("limit") / "runs", None)
     bench.folder.mkdir()
-    script = "trap 'exit 0' TERM; echo $SLURM_JOB_ID > started; sleep 300 & wait"
+    script = "trap 'exit 0' TERM; scontrol update JobId=$SLURM_JOB_ID EndTime=now+2; sleep 300 & wait"
     bench.study(script, command="./prog", space={"n": [1]}, repetitions=1)
     with started_cluster() as cluster:
         collector = bench.start(
             "launcher=slurm", "launcher.poll_seconds=1", SLURM_CONF=str(cluster.configuration)
         )
-        bench.wait_until(lambda: bench.lines("started"))
-        cluster.ask("scontrol", "update", f"JobId={bench.lines('started')[0]}", "EndTime=now+2")
         yield bench
         collector.stop()
 

@@ -50,14 +50,16 @@ def test_a_steep_law_does_not_break_the_budget(bench, shared):
 
 @pytest.mark.parametrize("on_cluster", [False, True], ids=["local", "slurm"])
 def test_a_run_is_stopped_when_the_budget_is_spent_whatever_it_prints(bench, request, on_cluster):
-    """A job on the cluster holds a node of eight CPUs."""
-    settings, budget = (request.getfixturevalue("cluster").launcher, 80) if on_cluster else ([], 2)
+    """A job on the cluster holds a node of eight CPUs. The budget follows the pace of this machine."""
+    settings, cpus = (request.getfixturevalue("cluster").launcher, 8) if on_cluster else ([], 1)
     script = """[ $1 = 100 ] || sleep 300; echo '{"time": 1e-4}'"""
     bench.study(script, command="./prog {n}", space={"n": [100, 101]}, repetitions=1)
-    assert bench.collect(*settings, f"budget={budget}").status == 0
+    bench.collect(*settings, "space.n=[100]")
+    budget = 3 * Provenance.beside(bench.table).spent + 0.5 * cpus
+    assert bench.collect(*settings, f"budget={budget}", "extend=true").status == 0
     assert bench.runs("n", "status") == [("100", ""), ("101", "timeout")]
     assert Provenance.beside(bench.table).spent >= 0.99 * budget
-    assert float(bench.rows()[1]["stopped_after"]) < (10 if on_cluster else 2)
+    assert float(bench.rows()[1]["stopped_after"]) < budget / cpus
     rows = bench.rows()
     assert bench.collect(*settings, f"budget={budget}").status == 0
     assert bench.rows() == rows

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from mlperf_predict.io.reading import ReadSettings, load_measurements
-from mlperf_predict.measure import execution
+from mlperf_predict.measure import execution, watchdog
 from mlperf_predict.measure.job import Outcome
 
 POINTS = {"n": [1, 2, 3, 4]}
@@ -70,7 +70,8 @@ def test_a_torn_line_is_kept_beside_the_table_and_a_whole_one_stays_in_it(bench)
     assert bench.runs("time", "repetition") == [("1.25", "1"), ("1.25", "2")]
 
 
-def test_failed_and_hung_runs_are_logged_ended_and_tried_again_while_the_rest_go_on(bench):
+def test_failed_and_hung_runs_are_logged_ended_and_tried_again_while_the_rest_go_on(bench, monkeypatch):
+    monkeypatch.setattr(watchdog, "GRACE_SECONDS", 0.3)
     script = f"[ -e mended ] || case $1 in 2) echo out of cheese >&2; exit 3;; 3) trap '' TERM; {HANG};; esac"
     bench.study(script, command="./prog {n}", space=POINTS, repetitions=1, timeout=1)
     result = bench.collect()

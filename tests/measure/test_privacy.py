@@ -58,10 +58,11 @@ def test_the_log_of_failures_holds_no_word_of_a_command_and_no_variable(bench):
 def test_a_run_and_its_report_name_no_folder_and_no_node(cli, solver, tmp_path):
     home = tmp_path / "alice smith"
     home.mkdir()
+    solver = solver.query("solver == 'cg' and size == 100")[["processors", "time"]].reset_index(drop=True)
     solver = solver.assign(node_list=[f"secretnode{row % 7}" for row in solver.index])
     solver["time"] = solver["time"].where(solver.index > 0, "broken")
-    solver[:70].to_csv(home / "a.csv", index=False)
-    solver[70:].to_csv(home / "b.csv", index=False)
+    solver[:9].to_csv(home / "a.csv", index=False)
+    solver[9:].to_csv(home / "b.csv", index=False)
     (home / "notes.txt").write_text("no table")
     assert (
         cli(

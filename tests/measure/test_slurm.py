@@ -75,6 +75,7 @@ def test_ranks_lie_as_they_are_asked_to(bench, cluster):
     }
     bench.study(NOTE_NODE, repetitions=1)
     common = *cluster.launcher, UNCHECKED, "launcher.sbatch.exclusive=false", "space.processors=4"
+    common += ("launcher.poll_seconds=0.5",)
     collectors = [
         bench.start(*common, *case.split(), f"command=./prog case {n}", f"out={n}.csv")
         for n, case in enumerate(cases)
@@ -181,14 +182,15 @@ def test_a_point_beyond_a_groups_limit_fails_and_one_within_it_waits(
 ):
     """The test cluster has no accounting database, so the limits are imitated in Slurm's words."""
     (bench.folder / "limits").write_text(LIMITS.format(account=account, qos=qos))
-    delay = 'case "$*" in *ntasks=16*) start=1hour;; *) start=2;; esac; set -- --begin=now+$start "$@"'
-    wrap(bench, monkeypatch, "sbatch", delay)
+    wrap(bench, monkeypatch, "sbatch", 'set -- --begin=now+1hour "$@"')
     wrap(bench, monkeypatch, "squeue", f'{shutil.which("squeue")} "$@" | sed s/BeginTime/{reason}/; exit')
     named = f'{shutil.which("scontrol")} "$@" | sed "s/QOS=[^ ]*/QOS=normal/"'
     wrap(bench, monkeypatch, "scontrol", f'case "$*" in *assoc_mgr*) cat limits;; *) {named};; esac; exit')
     bench.study(command="true", space={"processors": [8, 16]}, repetitions=1)
-    result = bench.collect(*cluster.launcher, UNCHECKED, "launcher.account=lab")
-    assert f"waits in Slurm's queue: {reason}" in result.err
+    collector = bench.start(*cluster.launcher, UNCHECKED, "launcher.account=lab")
+    bench.wait_until(lambda: bench.failures() and f"queue: {reason}" in collector.log.read_text())
+    cluster.ask("scontrol", "update", f"JobId={cluster.jobs('PENDING')[0]}", "StartTime=now")
+    assert collector.result().status == 0
     assert bench.runs("processors") == [("8",)]
     assert re.search(rf"processors=16 .* never start job \d+ \({reason}\)", bench.failures())
 
@@ -371,7 +373,7 @@ def test_srun_that_starts_worlds_of_one_rank_is_refused_and_running_jobs_are_spa
 
     (bench.folder / "go").touch()
     bench.wait_until(lambda: not cluster.jobs())
-    bench.collect(*cluster.launcher, "launcher.mpi=none")
+    assert bench.collect(*cluster.launcher, "launcher.mpi=none", "space.processors=[1]").status == 0
     assert bench.runs("processors") == [("1",)]
     assert bench.lines("calls") == ["1"]
 

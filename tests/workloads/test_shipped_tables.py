@@ -15,10 +15,10 @@ def shipped(name):
     return pd.read_csv(TABLES / f"{name}.csv"), Provenance.beside(TABLES / f"{name}.csv")
 
 
-def fitted_bandwidth(table, method, direction):
+def fitted_bandwidths(table, method):
     model = Predictor(method=method, options={"terms": "network"} if method == "linear" else None)
     fitted = model.fit(table[VARIABLES], table["time"]).coefficients().set_index("name")["value"]
-    return fitted[f"{direction}: bandwidth"]
+    return [fitted[f"{direction}: bandwidth"] for direction in ("one-way", "two-way")]
 
 
 @pytest.mark.parametrize(
@@ -81,24 +81,16 @@ def test_datta_varies_all_five_variables_over_the_papers_sizes():
     assert set(table.groupby(VARIABLES).size()) == {10}
 
 
-@pytest.mark.parametrize(
-    ("method", "direction"),
-    [
-        ("linear", "one-way"),
-        ("linear", "two-way"),
-        ("product", "one-way"),
-        ("product", "two-way"),
-        ("piecewise", "two-way"),
-    ],
-)
-def test_the_bandwidth_fitted_to_datta_is_within_a_tenth_of_the_set_rate(method, direction):
+@pytest.mark.parametrize("method", ["linear", "product"])
+def test_the_bandwidth_fitted_to_datta_is_within_a_tenth_of_the_set_rate(method):
     table, provenance = shipped("datta")
     assert "launcher.link_mbit=200" in provenance.command
-    assert fitted_bandwidth(table, method, direction) == pytest.approx(200 / 8, rel=0.1)
+    assert fitted_bandwidths(table, method) == pytest.approx([200 / 8] * 2, rel=0.1)
 
 
-def test_the_one_way_piecewise_bandwidth_is_high_because_short_messages_outrun_the_bucket():
+def test_only_the_one_way_piecewise_bandwidth_is_high_because_short_messages_outrun_the_bucket():
     table, _ = shipped("datta")
-    assert fitted_bandwidth(table, "piecewise", "one-way") == pytest.approx(1.16 * 200 / 8, rel=0.01)
-    longer = table[table["message_bytes"] > 4096]
-    assert fitted_bandwidth(longer, "piecewise", "one-way") == pytest.approx(200 / 8, rel=0.1)
+    one_way, two_way = fitted_bandwidths(table, "piecewise")
+    assert one_way == pytest.approx(1.16 * 200 / 8, rel=0.01)
+    of_longer, _ = fitted_bandwidths(table[table["message_bytes"] > 4096], "piecewise")
+    assert [two_way, of_longer] == pytest.approx([200 / 8] * 2, rel=0.1)

@@ -41,7 +41,7 @@ class Mpi:
 
 @pytest.fixture(scope="package", autouse=True)
 def cache(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cache") / "with a space"
+    folder = tmp_path_factory.getbasetemp() / "profiler cache"  # the test of LAMMPS uses it too
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(os.environ, "XDG_CACHE_HOME", str(folder))
         yield folder / "mlperf-predict"

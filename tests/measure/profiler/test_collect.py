@@ -3,7 +3,7 @@ import pytest
 
 @pytest.mark.parametrize("slurm", [False, True])
 def test_a_study_with_a_profile_gives_its_columns_here_and_under_slurm(bench, mpich, request, slurm):
-    launcher = request.getfixturevalue("cluster").launcher if slurm else []
+    launcher = [*request.getfixturevalue("cluster").launcher, "launcher.mpi=pmi2"] if slurm else []
     program = mpich.build("timed.c")
     bench.study(command=[program, "threads"], space={"processors": [2]}, repetitions=1, profile="mpi")
     result = bench.collect(*launcher)

@@ -40,7 +40,8 @@ def test_the_probe_measures_within_a_node_and_between_nodes(
     cli, tmp_path, mpich, request, monkeypatch, slurm
 ):
     monkeypatch.setenv("MPICC", mpich.tool("mpicc"))
-    settings = [*request.getfixturevalue("cluster").launcher, "cores_per_node=1"] if slurm else []
+    on_slurm = ["launcher.mpi=pmi2", "cores_per_node=1"]
+    settings = [*request.getfixturevalue("cluster").launcher, *on_slurm] if slurm else []
     result = cli("probe", *settings, "seconds=0.1", "out=big.yaml")
     assert result.status == 0, result.stderr
     figures = yaml.safe_load(result.stdout)
