@@ -1,9 +1,11 @@
-"""One table of one file, as it passes through the steps of reading."""
+"""A table as it passes through the steps of reading: first that of one file, then that of all."""
 
 import datetime
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,10 @@ from mlperf_predict.table.provenance import Provenance
 from mlperf_predict.table.quantity import Quantity
 
 TEXT = "string[pyarrow]"
-# The dtype of text that is a name whatever it looks like, and must not be read as a number.
-NAME = "category"
+NAME = "category"  # the dtype of text that is a name whatever it looks like, and is never read as a number
 NO_CATEGORY = "none"
-PROCESSORS = "processors"
-MESSAGE_BYTES = "message_bytes"
+FILE = "source_file"
+SECTION = "section"  # the block of a sheet in which a row stands
 LAUNCH = "launch"  # where a launch began, if it does not say what it ran or on how many processes
 WIDE_CELLS = "the measured value"  # the target of a wide table, until its quantity is known
 
@@ -27,50 +28,51 @@ OUTCOME = " outcome"
 TIMED_OUT = "the run was stopped at its time limit (TIMEOUT)"
 OUT_OF_MEMORY = "the run ran out of memory (OUT_OF_MEMORY)"
 
-Records = list[tuple[int, dict[str, Any]]]  # each with its line
+Record = dict[str, Any]
+Records = Iterable[tuple[int, Record]]  # each with its line
 
 
 @dataclass
 class FileTable:
-    """Rows indexed by line. A format gives numbers or text; later steps type them and take the target."""
+    """Rows are indexed by line, or by file and line. A format gives numbers or text; later steps type it."""
 
-    frame: pd.DataFrame
+    frame: pd.DataFrame = field(default_factory=pd.DataFrame)
     inputs: list[str] | None = None  # None where the format does not say
     target: str | None = None
     unit: str | None = None  # of times that state none
     units: dict[str, str] = field(default_factory=dict)  # column: its unit; "" for a count
     titles: list[str] = field(default_factory=list)  # what stands above a sheet's table
-    details: list[str] = field(default_factory=list)  # inputs that count only where they tell runs apart
-    outcomes: list[str] = field(default_factory=list)  # the columns that say how a run ended
+    details: list[str] = field(default_factory=list)  # inputs that count only if they vary
+    given: list[str] = field(default_factory=list)  # inputs from paths and settings
     memory: str | None = None  # the column of a job history that holds the peak memory
     by: str | None = None  # the input that names a profile's regions
     metadata: list[str] = field(default_factory=list)  # a profile's inputs, of which few may matter
     absent: dict[str, float] = field(default_factory=dict)  # input: its value in rows that have no such thing
-    left_out: dict[str, str] = field(default_factory=dict)
-    skipped: list[tuple[int, str]] = field(default_factory=list)  # line, reason
+    left_out: dict[str, str] = field(default_factory=dict)  # column: why it is no input
+    skipped: list[tuple[Any, str]] = field(default_factory=list)  # a row's index, and the reason
     notes: list[str] = field(default_factory=list)
     delimiter: str = ""  # a hint at the decimal mark
-    may_be_log: bool = False  # only gaps, not delimiters, made a table of the text
     provenance: Provenance = field(default_factory=Provenance)
-    written: pd.DataFrame = field(default_factory=pd.DataFrame)  # `frame` before its cells were typed
     quantity: Quantity = field(default_factory=Quantity)
 
-    def skip(self, reasons: list[str] | np.ndarray) -> None:
-        """Takes out each row for which there is a reason."""
-        why = np.asarray(reasons, dtype=object)
-        if (unusable := why != "").any():
-            self.skipped += zip(self.frame.index[unusable], why[unusable], strict=True)
-            self.frame = self.frame[~unusable]
+    def skip(self, rows: Any, reason: str | Iterable[str]) -> None:
+        """Takes out the rows that a mask picks, for one reason or for one each."""
+        if (rows := np.asarray(rows, dtype=bool)).any():
+            reasons = repeat(reason) if isinstance(reason, str) else reason
+            self.skipped += zip(self.frame.index[rows], reasons, strict=False)
+            self.frame = self.frame[~rows]
 
 
-def frame_of(rows: Records, names: tuple[str, ...] = ()) -> pd.DataFrame:
-    """From (line, record) pairs. The columns in `names` stay text."""
-    check_size(len(rows), len({key for _, record in rows for key in record}), MAX_RECORDS)
-    frame = pd.DataFrame([record for _, record in rows], index=[line for line, _ in rows])
-    frame = with_text_cells(frame)
-    return frame.astype(
-        {name: NAME for name in (*names, OUTCOME) if name in frame and frame[name].dtype == TEXT}
-    )
+def frame_of(records: Records, names: Iterable[str] = ()) -> pd.DataFrame:
+    """The columns in `names` stay text. Too many records are refused before all of them are made."""
+    lines, rows, columns = [], [], set[str]()
+    for line, record in records:
+        lines.append(line)
+        rows.append(record)
+        columns.update(record)
+        check_size(len(rows), len(columns), MAX_RECORDS)
+    frame = with_text_cells(pd.DataFrame(rows, index=lines))
+    return frame.astype({name: NAME for name in names if name in frame and frame[name].dtype == TEXT})
 
 
 def with_text_cells(frame: pd.DataFrame) -> pd.DataFrame:
@@ -82,8 +84,7 @@ def with_text_cells(frame: pd.DataFrame) -> pd.DataFrame:
         if column.dtype == object:  # which may hold lists, and in which 1 would equal True
             return pd.Series([as_text(cell) for cell in column], index=column.index, dtype=TEXT)
         codes, distinct = column.factorize(use_na_sentinel=False)
-        texts = pd.array([as_text(cell) for cell in distinct], dtype=TEXT)
-        return pd.Series(texts[codes], index=column.index)
+        return pd.Series(pd.array([*map(as_text, distinct)], dtype=TEXT)[codes], index=column.index)
 
     return pd.DataFrame({str(name): convert(column) for name, column in frame.items()}, index=frame.index)
 

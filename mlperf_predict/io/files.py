@@ -22,7 +22,7 @@ _WILDCARDS = {"**/": "(?:.*/)?", "*": "[^/]*?", "?": "[^/]"}
 class File:
     path: Path
     named: bool  # by the user, so it must hold measurements; a folder may hold other things too
-    inputs: dict[str, str] = field(default_factory=dict)  # taken from the path by a pattern
+    inputs: dict[str, str] = field(default_factory=dict, compare=False)  # taken from the path by a pattern
     frame: pd.DataFrame | None = field(default=None, compare=False)  # the content, if Python handed it over
 
 

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.io.cells import duration, number_in
-from mlperf_predict.io.file_table import FileTable, Records, frame_of
+from mlperf_predict.io.cells import duration, parse
+from mlperf_predict.io.file_table import FileTable, Record, frame_of
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.source import NoMeasurementsError, Source
-from mlperf_predict.table import names
+from mlperf_predict.io.source import MAX_RECORDS, NoMeasurementsError, Source, check_size
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.units import SECONDS
+from mlperf_predict.table.names import is_timing, match
 
 
 class Match(NamedTuple):
@@ -23,9 +24,9 @@ class Match(NamedTuple):
 
 
 class LogPattern:
-    """Each named group is a column. A group that stands alone without a name is the column `unnamed`."""
+    """Each named group is a column. A group that stands alone without a name is the time."""
 
-    def __init__(self, expression: str, unnamed: str = TIME) -> None:
+    def __init__(self, expression: str) -> None:
         try:
             self._regex = re.compile(expression, re.MULTILINE)
         except (re.error, OverflowError, RecursionError) as error:
@@ -35,12 +36,12 @@ class LogPattern:
                 f"The pattern '{expression}' names no column. Put a named group round each value, as in "
                 r"'on (?P<ranks>\d+) ranks took (?P<time>\S+)'."
             )
-        self._groups = dict(self._regex.groupindex) or {unnamed: 1}
+        self._groups = dict(self._regex.groupindex) or {TIME: 1}
         self.columns = list(self._groups)
 
-    def matches(self, text: str) -> list[Match]:
+    def matches(self, text: str, most: int | None = None) -> list[Match]:
         matches, line, counted = [], 1, 0
-        for found in self._regex.finditer(text):
+        for found in islice(self._regex.finditer(text), most):
             line, counted = line + text.count("\n", counted, found.start()), found.start()
             cells = {name: found[at].strip() for name, at in self._groups.items() if found[at] is not None}
             if cells:
@@ -48,42 +49,36 @@ class LogPattern:
         return matches
 
 
-def join_matches(series: Sequence[list[Match]]) -> Iterator[tuple[int, dict[str, str]]]:
+def find_runs(text: str, patterns: Sequence[str]) -> Iterator[tuple[int, Record]]:
     """A line and a record for each run, from the matches of several patterns.
 
     Their first matches show the order in which a run prints. A step back in it starts the next run, which
     keeps what came earlier in that order: a process count printed once holds for every size below it.
     """
-    found = sorted((match.start, at, match) for at, matches in enumerate(series) for match in matches)
+    series = [LogPattern(each).matches(text, MAX_RECORDS + 1) for each in patterns]
+    check_size(max(map(len, series)), 1, MAX_RECORDS)
+    found = sorted((each.start, at, each) for at, matches in enumerate(series) for each in matches)
     order: list[int] = []
     place = 0
     for _, at, _ in found:
         if at not in order:  # a line that the first runs lack belongs after the one that it follows
             order.insert(place, at)
         place = order.index(at) + 1
+    ranks = [order.index(at) for _, at, _ in found]
     run: dict[int, Match] = {}
-    for rank, match in ((order.index(at), match) for _, at, match in found):
-        if run and rank <= max(run):
-            yield _record(run)
-            run = {earlier: kept for earlier, kept in run.items() if earlier < rank}
-        run[rank] = match
-    if run:
-        yield _record(run)
-
-
-def _record(run: dict[int, Match]) -> tuple[int, dict[str, str]]:
-    return run[max(run)].line, {name: cell for match in run.values() for name, cell in match.cells.items()}
+    for (_, _, last), rank, following in zip(found, ranks, [*ranks[1:], 0], strict=False):
+        run = {earlier: kept for earlier, kept in run.items() if earlier < rank} | {rank: last}
+        if following <= rank:
+            yield last.line, {name: cell for each in run.values() for name, cell in each.cells.items()}
 
 
 def read_by_pattern(source: Source, settings: ReadSettings) -> FileTable:
-    expressions = _expressions(settings.pattern)
-    series = [LogPattern(expression).matches(source.text) for expression in expressions]
-    if [] in series:
-        raise NoMeasurementsError(
-            f"nothing in it matches '{expressions[series.index([])]}'. Check data.pattern."
-        )
-    rows: Records = list(join_matches(series))
-    runs = rows if settings.matches == "all" else _last_readings(rows, settings)
+    patterns = _expressions(settings.pattern)
+    for pattern in patterns:
+        if not LogPattern(pattern).matches(source.text, 100):
+            raise NoMeasurementsError(f"nothing in it matches '{pattern}'. Check data.pattern.")
+    rows = list(find_runs(source.text, patterns))
+    runs = rows if settings.matches == "all" else _last_readings(rows, settings, len(patterns) > 1)
     note = "Only the last value of a running clock is read. For every match, set data.matches=all."
     return FileTable(frame_of(runs), notes=[note] * (len(runs) < len(rows)))
 
@@ -92,31 +87,32 @@ def _expressions(setting: Any) -> list[str]:
     """The command line passes the setting on as it was typed, so a list comes as `['one', 'two']`."""
     if isinstance(setting, str) and (listed := re.fullmatch(r"\[(['\"])(.*)\1\]", setting, re.DOTALL)):
         return re.split(f"{listed[1]}, *{listed[1]}", listed[2])
-    written = setting if isinstance(setting, list | tuple) else [setting]
+    written = setting if isinstance(setting, list | tuple) and setting else [setting]
     return [each.pattern if isinstance(each, re.Pattern) else str(each) for each in written]
 
 
-def _last_readings(rows: Records, settings: ReadSettings) -> Records:
+def _last_readings(
+    rows: list[tuple[int, Record]], settings: ReadSettings, has_headings: bool
+) -> list[tuple[int, Record]]:
     """A clock that is printed at every step rises while the other groups stay the same."""
-    columns = dict.fromkeys(name for _, row in rows for name in row)
-    clocks = [name for name in columns if names.is_timing(name) or names.match(settings.target, [name])]
-    if not clocks:
+    columns = list(dict.fromkeys(name for _, row in rows for name in row))
+    if not (clocks := [*filter(None, [match(settings.target, columns)]), *filter(is_timing, columns)]):
         return rows
-    clock = names.match(settings.target, clocks) or clocks[0]
-    cells = (row.get(clock, "") for _, row in rows)
-    times = np.array([duration(cell, ".", SECONDS["s"]) or number_in(cell) for cell in cells])
+    cells = (row.get(clocks[0], "") for _, row in rows)
+    times = np.array([duration(cell, "", Fraction(1)) or parse(cell)[0] for cell in cells])
     others = [[cell for name, cell in row.items() if name not in clocks] for _, row in rows]
     starts = [at for at in range(1, len(rows)) if others[at] != others[at - 1] or times[at] < times[at - 1]]
-    rising = [each for each in np.split(times, starts) if len(each) > 2 and each[-1] > 1.3 * each[0]]
+    launches = np.split(times, starts)
+    # Repetitions seldom rise so far, or so many times in a row.
+    rising = [run for run in launches if len(set(run)) > 7 or (len(run) > 2 and run[-1] > 1.3 * run[0])]
     if settings.matches is None and 2 * sum(map(len, rising)) <= len(rows):
         return rows
-    # Only steps of much the same length tell a clock from runs that grow for a reason the pattern misses.
-    steps = (np.diff(each) for each in rising)
-    if settings.matches is None and not all(
-        len(each) > 2 and each.max() < 1.5 * np.median(each) for each in steps
-    ):
+    # Only this is firm: under each of several headings, it counts up from zero in even steps.
+    steps = (np.diff(each, prepend=0) for each in launches)
+    is_even = all(len(each) > 3 and np.ptp(each) < 0.5 * each.mean() for each in steps)
+    if settings.matches is None and not (has_headings and len(launches) > 1 and is_even):
         raise UserError(
-            f"{clock!r} rises from match to match. If it is a running clock, set data.matches=last. If each "
-            "match is a run, add a group for what differs between them, or set data.matches=all."
+            f"{clocks[0]!r} rises from match to match. If it is a running clock, set data.matches=last. If "
+            "each match is a run, add a group for what differs between them, or set data.matches=all."
         )
     return [rows[end - 1] for end in [*starts, len(rows)]]

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,20 +11,26 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.errors import UserError, did_you_mean
-from mlperf_predict.io.cells import dimensions
+from mlperf_predict.io.cells import dimensions, read_column, read_number, type_cells
 from mlperf_predict.io.columns.inputs import choose_inputs
-from mlperf_predict.io.columns.outcomes import mark_outcomes, oldest_first, order_columns
+from mlperf_predict.io.columns.outcomes import put_in_order
 from mlperf_predict.io.columns.target import take_target
-from mlperf_predict.io.file_table import NO_CATEGORY, OUT_OF_MEMORY, OUTCOME, TIMED_OUT, FileTable, as_text
+from mlperf_predict.io.file_table import (
+    FILE,
+    NO_CATEGORY,
+    OUT_OF_MEMORY,
+    OUTCOME,
+    TEXT,
+    TIMED_OUT,
+    FileTable,
+    as_text,
+)
 from mlperf_predict.io.files import File, find_files
 from mlperf_predict.io.formats.registry import read_file
 from mlperf_predict.io.formats.result_folders import result_files
-from mlperf_predict.io.merging import FILE, Rows, merge
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.sheets.rows import fill_down_labels, skip_summaries
-from mlperf_predict.io.sheets.wide import unpivot
-from mlperf_predict.io.source import NoMeasurementsError
-from mlperf_predict.io.values import read_number, type_cells
+from mlperf_predict.io.sheets.layout import fill_down_labels, skip_summaries, unpivot
+from mlperf_predict.io.source import NoMeasurementsError, check_size
 from mlperf_predict.table.call_paths import REGION, SEPARATOR
 from mlperf_predict.table.measurements import TIME, Measurements, SkippedRow
 from mlperf_predict.table.names import match, require, words
@@ -79,47 +85,56 @@ def load_measurements(
         if table.frame.empty:
             return
         named = table.target if table.target and settings.across else settings.target or table.target
-        table.target = named and require(named, table.frame, "target")
-        mark_outcomes(table)
+        table.target, written = named and require(named, table.frame, "target"), table.frame
         type_cells(table, settings)
-        take_target(table, settings)
+        # Rows that hold other quantities must go before the target's unit is settled.
+        wanted = _matching_rows(
+            table, {key: v for key, v in settings.where.items() if match(key, written)}, False
+        )
+        if wanted.any():
+            table.frame, written = table.frame[wanted], written[wanted]
+        take_target(table, written, settings)
+        if table.inputs is not None:
+            table.left_out = dict.fromkeys(table.frame, "only recorded") | table.left_out
 
-    rows = _read_files(settings, prepare)
-    first = rows.tables[0]
-    _skip_non_positive(rows)
-    named = [match(name, rows.frame) for name in [*(settings.inputs or []), *settings.exclude]]
-    order = order_columns(rows.frame, [name for name in rows.frame if name not in (*named, first.target)])
-    inputs, left_out = choose_inputs(rows, settings, order)
-    if order:
-        rows.frame = oldest_first(rows.frame, order)
+    table = _read_files(settings, prepare)
+    if table.target == "comm_time" and (silent := table.frame[TIME] == 0).any() and not silent.all():
+        table.notes.append(f"Runs that did not communicate are left out: {silent.sum():,}.")
+        table.frame = table.frame[~silent]
+    unusable = (table.frame[TIME] <= 0) & (table.frame[OUTCOME] == "")
+    table.skip(unusable, f"the {'time' if table.quantity.is_time else 'target'} must be positive")
+    _require_rows(table, settings)
+    named = [match(name, table.frame) for name in [*(settings.inputs or []), *settings.exclude]]
+    order = put_in_order(table, [name for name in table.frame if name not in (*named, table.target)])
+    inputs = choose_inputs(table, settings, order)
 
-    finished = (rows.frame[OUTCOME] == "").to_numpy()
+    outcomes = table.frame[OUTCOME].reset_index(drop=True)
+    frame = _with_whole_numbers(table.frame.drop(columns={OUTCOME, FILE} - {*inputs}), table.provenance.times)
+    finished = outcomes == ""
     # A time-out says nothing of a rate or of memory, and a lack of memory says nothing of the time.
-    limit = {"time": TIMED_OUT, "memory": OUT_OF_MEMORY}.get(first.quantity.kind)
-    stopped = ((rows.frame[OUTCOME] == limit) & (rows.frame[TIME] > 0)).to_numpy()
-    stopped = stopped & (lower_bounds and (bounds_suffice or finished.any()))
-    crowded = _waited_for_a_core(rows, finished, settings)
-    frame = _with_whole_numbers(
-        rows.frame.drop(columns={OUTCOME, FILE} - {*inputs}), [TIME, *first.provenance.times]
-    )
-    rows.skip(~finished & ~stopped, "")
+    limit = {"time": TIMED_OUT, "memory": OUT_OF_MEMORY}.get(table.quantity.kind)
+    stopped = (outcomes == limit) & (frame[TIME] > 0) & (lower_bounds and (bounds_suffice or finished.any()))
+    failed, crowded = ~finished & ~stopped, _waited_for_a_core(table, finished, settings)
+    table.skip(failed, outcomes[failed])
     if not (bounds_suffice and len(frame)):
-        rows.require_any()
-    kinds = dict.fromkeys(table.provenance.kind for table in rows.tables)
+        _require_rows(table, settings)
+    # A profile's regions are known by the format, or by call paths as `convert` writes them.
+    labels = [name for name in inputs if name.casefold() in (REGION, "callpath")]
+    paths = [name for name in labels if frame[name].astype(str).str.contains(SEPARATOR).any()]
     return Measurements(
         frame=frame[finished & ~crowded].reset_index(drop=True),
         inputs=inputs,
-        target=str(first.target),
-        left_out=left_out,
-        skipped=rows.skipped,
-        notes=list(dict.fromkeys(rows.notes)),
-        provenance=replace(first.provenance, kind=" and ".join(kinds)),
-        quantity=first.quantity,
+        target=str(table.target),
+        left_out=table.left_out,
+        skipped=_skipped(table),
+        notes=list(dict.fromkeys(table.notes)),
+        provenance=table.provenance,
+        quantity=table.quantity,
         lower_bounds=frame.loc[stopped, [*inputs, *order[:1], TIME]].reset_index(drop=True),
-        failed=frame.loc[~finished & ~stopped, [*inputs, *order[:1]]].reset_index(drop=True),
+        failed=frame.loc[failed, [*inputs, *order[:1]]].reset_index(drop=True),
         oversubscribed=frame[crowded].reset_index(drop=True),
         order=next(iter(order), None),
-        by=_regions(rows, inputs),
+        by=table.by if table.by in inputs else next(iter(paths), None),
     )
 
 
@@ -134,11 +149,7 @@ def load_peak_memory(settings: ReadSettings) -> Measurements | None:
 
 def tidy_table(measurements: Measurements, keep: Iterable[str] = ()) -> pd.DataFrame:
     """The inputs, the time, and the other columns that `keep` names."""
-    others = []
-    for name in keep:
-        if (column := match(name, measurements.frame)) is None:
-            raise UserError(f"There is no column {name!r} to keep. {did_you_mean(name, measurements.frame)}")
-        others.append(column)
+    others = [require(name, measurements.frame, "keep") for name in keep]
     return measurements.frame[list(dict.fromkeys([*measurements.inputs, TIME, *others]))]
 
 
@@ -158,7 +169,7 @@ def read_points(settings: ReadSettings, like: pd.DataFrame | None = None) -> pd.
         table.frame = table.frame.fillna(table.absent)
 
     return _with_whole_numbers(
-        _read_files(settings, prepare).frame.drop(columns=[FILE, OUTCOME], errors="ignore"), [TIME]
+        _read_files(settings, prepare).frame.drop(columns=[FILE, OUTCOME], errors="ignore")
     )
 
 
@@ -174,28 +185,106 @@ def read_cells(path: str | os.PathLike[str]) -> pd.DataFrame:
     return cells
 
 
-def _read_files(settings: ReadSettings, prepare: Callable[[FileTable], None]) -> Rows:
+def _read_files(settings: ReadSettings, prepare: Callable[[FileTable], None]) -> FileTable:
     """A folder may hold other things than measurements. Beside profiles, these include logs and tables."""
     settings.check()
     tables: list[tuple[File, FileTable]] = []
-    errors: list[tuple[File, UserError]] = []
+    errors: dict[File, UserError] = {}
+    rows = 0
     for file in result_files(find_files(settings.path)):
         try:
             for table in read_file(file, settings):
                 prepare(table)
+                check_size(rows := rows + len(table.frame), len(table.frame.columns) - 2)
                 tables.append((file, table))
         except UserError as error:
-            if file.named:
-                raise UserError(f"{file.path}: {error}") from error
-            errors.append((file, error))
+            errors[file] = error
     if profiles := {file.path.suffix for file, table in tables if table.metadata}:
         others = [file for file, table in tables if not table.metadata and not file.named]
-        errors += [(file, NoMeasurementsError("no profile, unlike the other files")) for file in others]
-        tables = [(file, table) for file, table in tables if file not in others]
-    for file, cause in errors:
-        if (not profiles or file.path.suffix in profiles) and not isinstance(cause, NoMeasurementsError):
+        errors |= dict.fromkeys(others, NoMeasurementsError("no profile, unlike the other files"))
+    for file, cause in errors.items():
+        is_other = isinstance(cause, NoMeasurementsError) or (profiles and file.path.suffix not in profiles)
+        if file.named or not is_other:
             raise UserError(f"{file.path}: {cause}") from cause
-    return merge(tables, [SkippedRow(str(file.path), 0, str(cause)) for file, cause in errors], settings)
+    whole = _merge([(file, table) for file, table in tables if file not in errors], settings)
+    whole.skipped[:0] = [((str(file.path), 0), str(cause)) for file, cause in errors.items()]
+    _require_rows(whole, settings)
+    whole.frame = whole.frame[_matching_rows(whole, settings.where, True)]
+    return whole
+
+
+def _merge(tables: list[tuple[File, FileTable]], settings: ReadSettings) -> FileTable:
+    """The rows of all files, indexed by file and line."""
+    skipped = [((str(file.path), line), why) for file, table in tables for line, why in sorted(table.skipped)]
+    notes = [note for _, table in tables for note in table.notes]
+    if not (tables := [(file, table) for file, table in tables if len(table.frame)]):
+        return FileTable(skipped=skipped, notes=notes)
+    if len(paths := {table.quantity: file.path for file, table in tables}) > 1:
+        units = (f"{each.unit or 'no unit'}{each.per and '/'}{each.per} in {paths[each]}" for each in paths)
+        raise UserError(
+            f"The target has different units: {' and '.join(units)}. Give it one unit in all files."
+        )
+    first, constants = tables[0][1], {name: as_text(value) for name, value in settings.constants.items()}
+    given = FileTable(pd.DataFrame([constants | file.inputs for file, _ in tables], dtype=TEXT), notes=notes)
+    type_cells(given, ReadSettings())
+    kinds = " and ".join(dict.fromkeys(table.provenance.kind for _, table in tables))
+    whole = replace(first, skipped=skipped, notes=notes, provenance=replace(first.provenance, kind=kinds))
+    spellings: dict[str, str] = {}  # `Nodes` in one file is `nodes` in the next
+    for at, (_, table) in enumerate(tables):
+        usual = {name: spellings.setdefault(name.casefold(), name) for name in table.frame}
+        table.frame = table.frame.rename(columns={old: new for old, new in usual.items() if new not in usual})
+        for key, values in given.frame.items():  # these fill in what a file does not state
+            whole.given += [name := match(key, table.frame) or key]
+            if name not in table.frame:
+                table.frame.insert(0, name, values[at])
+            elif (stated := table.frame[name]).isna().any():
+                table.frame[name] = stated.astype(object).where(stated.notna(), values[at]).infer_objects()
+            elif (stated != values[at]).any():
+                notes.append(f"Where a file states its own {name}, that is kept.")
+        for attribute in ("inputs", "details", "metadata"):
+            setattr(
+                whole,
+                attribute,
+                [*dict.fromkeys([*(getattr(whole, attribute) or []), *(getattr(table, attribute) or [])])],
+            )
+        whole.absent, whole.by = whole.absent | table.absent, whole.by or table.by
+        whole.left_out = whole.left_out | table.left_out | {str(table.target): "the target of another file"}
+    frame = pd.concat([table.frame for _, table in tables], keys=[str(file.path) for file, _ in tables])
+    # A column that is text in any file is text in all.
+    frame = frame.assign(**{name: frame[name].map(as_text) for name in frame if frame[name].dtype == object})
+    whole.frame = frame.fillna({name: "" for name in frame if frame[name].dtype.kind not in "fb"})
+    whole.frame[FILE] = frame.index.get_level_values(0)
+    return whole
+
+
+def _matching_rows(table: FileTable, where: Mapping[str, Any], must_exist: bool) -> np.ndarray:
+    """Those that `data.where` asks for."""
+    keep = np.ones(len(table.frame), bool)
+    for key, wanted in where.items():
+        column = table.frame[name := require(key, table.frame, "data.where")]
+        values = pd.Series(map(as_text, wanted if isinstance(wanted, list | tuple) else [wanted]), dtype=TEXT)
+        if column.dtype.kind == "f":
+            found = column.isin(read_column(FileTable(values.to_frame(name)), name, ReadSettings()).dropna())
+        elif not (found := column.astype(str).isin(values)).any():
+            found = column.astype(str).str.casefold().isin(values.str.casefold())
+        if must_exist and not found[keep].any():
+            hint = did_you_mean(wanted, map(as_text, column[keep].dropna().unique()[:1000]))
+            raise UserError(f"No row has {name} = {', '.join(values)} (data.where). {hint}")
+        keep &= found.to_numpy()
+    return keep
+
+
+def _skipped(table: FileTable) -> list[SkippedRow]:
+    return [SkippedRow(file, int(line), reason) for (file, line), reason in table.skipped]
+
+
+def _require_rows(table: FileTable, settings: ReadSettings) -> None:
+    name = "The DataFrame" if isinstance(settings.path, pd.DataFrame) else settings.path
+    if table.frame.empty and table.skipped:
+        raise UserError("\n".join([f"{name} has no usable row.", *describe_skipped(_skipped(table))]))
+    if table.frame.empty:
+        remedy = " ".join(dict.fromkeys(table.notes)) or "Check that the run or the export finished."
+        raise UserError(f"{name} is an empty table: it has no rows. {remedy}")
 
 
 def _require_whole(table: FileTable) -> None:
@@ -221,49 +310,28 @@ def _follow_example(table: FileTable, example: pd.DataFrame) -> None:
             table.frame[name] = np.array([read_number(cell, known) for cell in distinct])[codes]
 
 
-def _skip_non_positive(rows: Rows) -> None:
-    if rows.tables[0].target == "comm_time" and (silent := rows.frame[TIME] == 0).any() and not silent.all():
-        rows.notes.append(f"Runs that did not communicate are left out: {silent.sum():,}.")
-        rows.frame = rows.frame[~silent]
-    noun = "time" if rows.tables[0].quantity.is_time else "target"
-    for sign, word in ((0, "zero"), (-1, "negative")):
-        unusable = (np.sign(rows.frame[TIME]) == sign) & (rows.frame[OUTCOME] == "")
-        rows.skip(unusable, f"the {noun} is {word}; a {noun} must be positive")
-    rows.require_any()
-
-
-def _waited_for_a_core(rows: Rows, finished: np.ndarray, settings: ReadSettings) -> np.ndarray:
+def _waited_for_a_core(table: FileTable, finished: pd.Series, settings: ReadSettings) -> pd.Series:
     """The runs whose target is a wall time that was taken with more ranks than cores."""
-    first = rows.tables[0]
-    record = first.provenance
+    record = table.provenance
     # On an emulated link, a program times the link. The parts that a program prints are CPU times.
     is_link = record.kind == "emulated" and record.machine.get("clock") != "wall"
-    is_part = first.target in ("comp_time", "comm_time") and not record.study.get("profile")
-    is_wall = first.quantity.kind in ("time", "rate") and not is_part
-    if settings.oversubscribed or is_link or not is_wall or "oversubscribed" not in rows.frame:
-        return np.zeros(len(finished), bool)
-    marks = rows.frame["oversubscribed"].astype(str).str.casefold()
-    crowded = finished & marks.isin(["true", "1.0"]).to_numpy()
+    is_part = table.target in ("comp_time", "comm_time") and not record.study.get("profile")
+    is_wall = table.quantity.kind in ("time", "rate") and not (is_part or is_link)
+    if settings.oversubscribed or not is_wall or "oversubscribed" not in table.frame:
+        return finished & False
+    crowded = (
+        finished & table.frame["oversubscribed"].astype(str).str.casefold().isin(["true", "1.0"]).to_numpy()
+    )
     remedy = "To use their times all the same, set data.oversubscribed=true."
     if crowded.any() and (crowded == finished).all():
-        raise UserError(
-            f"All runs in {rows.origin} waited for a core: they are marked oversubscribed. {remedy}"
-        )
+        raise UserError(f"All runs waited for a core: they are marked oversubscribed. {remedy}")
     if crowded.any():
-        rows.notes.append(f"{crowded.sum():,} runs are set aside, as they waited for a core. {remedy}")
-    return np.asarray(crowded)
+        table.notes.append(f"{crowded.sum():,} runs are set aside, as they waited for a core. {remedy}")
+    return crowded
 
 
-def _regions(rows: Rows, inputs: list[str]) -> str | None:
-    """The input that names a profile's regions: by the format, or by call paths as `convert` writes them."""
-    stated = [table.by for table in rows.tables if table.by in inputs]
-    labels = [name for name in inputs if name.casefold() in (REGION, "callpath")]
-    paths = [name for name in labels if rows.frame[name].astype(str).str.contains(SEPARATOR).any()]
-    return next(iter(stated or paths), None)
-
-
-def _with_whole_numbers(frame: pd.DataFrame, times: list[str]) -> pd.DataFrame:
+def _with_whole_numbers(frame: pd.DataFrame, times: Iterable[str] = ()) -> pd.DataFrame:
     """Rows numbered from zero, and counts as integers."""
-    numbers = frame.drop(columns=times, errors="ignore").select_dtypes(float)
+    numbers = frame.drop(columns=[TIME, *times], errors="ignore").select_dtypes(float)
     whole = numbers.columns[((numbers == numbers.round()) & (numbers.abs() < 2**53)).all()]
     return frame.reset_index(drop=True).astype(dict.fromkeys(whole, "int64"))

@@ -11,7 +11,7 @@ from mlperf_predict.design.dependent_inputs import move_in_step
 from mlperf_predict.design.design import Design
 from mlperf_predict.design.machines import find_links
 from mlperf_predict.design.space import with_followers
-from mlperf_predict.io.columns.time_column import is_plain_time, rank_of
+from mlperf_predict.io.columns.target import is_plain_time, rank_of
 from mlperf_predict.models.model import Model
 from mlperf_predict.runs.recipe import Recipe, runs_of
 from mlperf_predict.table.call_paths import REGION

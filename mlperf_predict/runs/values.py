@@ -10,7 +10,7 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from mlperf_predict.design.inputs import find_label, require_positive
 from mlperf_predict.errors import UserError, did_you_mean
-from mlperf_predict.io.values import read_number
+from mlperf_predict.io.cells import read_number
 from mlperf_predict.measure.axes import axis_values
 from mlperf_predict.table.names import match
 

@@ -2,7 +2,7 @@
 
 import re
 
-from mlperf_predict.table.names import words
+from mlperf_predict.table.names import says, vocabulary, words
 
 REGION = "region"  # the column
 SEPARATOR = "->"
@@ -11,11 +11,8 @@ INCLUSIVE = "inclusive_"  # before the name of a metric that counts a region's c
 
 def is_inclusive(target: str) -> bool:
     """Whether a region's figure includes its callees: `time (inc)`, or gprof's `total ms/call`."""
-    parts = set(words(target))
-    is_per_call_total = {"total", "call"} <= parts
-    return is_per_call_total or not parts.isdisjoint(
-        {"inc", "incl", "inclusive", "cumtime", "cumulative", "cum"}
-    )
+    inclusive = vocabulary("inc incl inclusive cumtime cumulative cum")
+    return says(target, inclusive) or {"total", "call"} <= set(words(target))
 
 
 def functions_of(region: str) -> list[str]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from fractions import Fraction
 from functools import lru_cache
-from itertools import pairwise
 
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.table.quantity import Quantity
@@ -43,9 +42,10 @@ SIZE_WORDS = vocabulary(
 )
 REMARK_WORDS = vocabulary("note notes comment comments remark remarks description")
 TEXTBOOK_TIME = re.compile(r"(?:T_?p|[Tt]_[pP]|[Tt] ?\((?:[nN], ?)?[npNP]\))(?: ?[(\[]\w+[)\]])?$")
-# `time_limit` and `simulated_time` are chosen before a run, not measured by it.
-_SETTING_WORDS = vocabulary(
-    "limit timeout budget interval slice window horizon simulated physical sleep delay points zone"
+# `time_limit` and `time_step` are chosen before a run, but `step_time` and `time per step` are measured.
+_CHOSEN_TIME = re.compile(
+    r"(?<!per )\b(limit|timeout|budget|interval|slice|window|horizon|simulated|physical|sleep|delay|points"
+    rf"|zone|steps?(?!.*\b({'|'.join(TIME_WORDS)})\b))\b"
 )
 # Before a second these make a rate, as in `tokens_sec`; `solve_s` and `op_ms` are times.
 _WORK_WORDS = vocabulary(
@@ -70,6 +70,12 @@ _AMOUNT_WORDS = vocabulary(
 _WHOLE_RUNS = vocabulary("run job rank process proc task thread core node trial repetition rep")
 # Letters that more often mean something else: a dimension, a height, a minimum.
 _DOUBTFUL_UNITS = vocabulary("m h d min ps day days hour micro nano second")
+# Of units in a name in small letters, such as `peak_mb`.
+_USUAL_SPELLINGS = {"bytes": "B", "byte": "B"} | {
+    unit.casefold(): unit
+    for unit in vocabulary("B kB MB GB TB KiB MiB GiB J kJ W kW Wh kWh MFLOPS GFLOPS TFLOPS")
+}
+_CAMEL_HUMP = r"(?<=[a-z]{2})(?=[A-Z])"
 # `in seconds on Rome` states a unit, and `in second place` does not.
 _UNIT_IN_TITLE = re.compile(
     r"(?i)(\bin |[(\[]|: ?)?(?<![\w/'\u2019-])([^\W\d_]+(?:/[^\W\d_]+)*)(?![\w-])"
@@ -79,68 +85,67 @@ _UNIT_IN_TITLE = re.compile(
 
 def words(name: object) -> list[str]:
     """`AvgLatency_2 (us)` is avg, latency, 2, us."""
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", str(name))
-    return re.findall(r"[^\W\d_]+|\d+|%", spaced.casefold())
+    return re.findall(r"[^\W\d_]+|\d+|%", re.sub(_CAMEL_HUMP, " ", str(name)).casefold())
+
+
+def _spelt_out(name: str) -> str:
+    return " ".join(words(name.replace("/", " per ")))
 
 
 def says(name: str, known: frozenset[str]) -> bool:
     return not known.isdisjoint(words(name))
 
 
-def is_rate(name: str) -> bool:
-    """Something a second: `MB/s`, `items_per_second`, `gb_s`; but `time/s` is a time in seconds."""
-    return bool(_rate_unit(name))
-
-
 def time_unit(name: str) -> Fraction | None:
     """The seconds in the unit of time that a name states, as in `Time (ms)`, `t[usec]` or `solve_s`."""
-    if is_rate(name) or re.search(r"(?i)(thread|node|core|cpu|gpu|rank|task|proc\w*|byte)\(s\)|\w:\w", name):
+    if rate_unit(name) or re.search(
+        r"(?i)(thread|node|core|cpu|gpu|rank|task|proc\w*|byte)\(s\)|\w:\w", name
+    ):
         return None
-    for bracketed in re.findall(r"[(\[](?:in )?([^\W\d_]+)(?:\.?[)\]]|/| per )", name):
-        if (unit := bracketed.casefold()) in SECONDS and (unit != "m" or says(name, TIME_WORDS)):
-            return SECONDS[unit]
     # A leading S is a speed-up, as in S(p).
-    parts = words(
-        re.sub(r"\w+ ?=|^S(?![A-Za-z]| ?/|[ _]per)|^s(?:_p| ?\(.*)?$", "", name).replace("/", " per ")
-    )
-    for unit, per, _ in zip(parts, parts[1:], parts[2:], strict=False):
-        if per == "per" and unit in SECONDS and len(unit) > 1:
-            return SECONDS[unit]  # hours/ns
-    if units := [part for part in parts if part in SECONDS and part not in _DOUBTFUL_UNITS]:
-        return SECONDS[units[-1]]
-    return SECONDS["h"] if parts[-1:] == ["h"] and says(name, TIME_WORDS) else None
+    text = _spelt_out(re.sub(r"\w+ ?=|^S(?![A-Za-z]| ?/|[ _]per)|^s(?:_p| ?\(.*)?$", "", name))
+    bracketed = re.findall(r"[(\[](?:in )?([^\W\d_]+)(?:\.?[)\]]|/| per )", name.casefold())
+    candidates = [
+        *(unit for unit in bracketed if unit != "m" or says(name, TIME_WORDS)),
+        *re.findall(r"(\w\w+) per ", text),  # hours/ns
+        *(word for word in reversed(text.split()) if word not in _DOUBTFUL_UNITS),
+        *["h"] * (text.endswith(" h") and says(name, TIME_WORDS)),
+    ]
+    return next((SECONDS[unit] for unit in candidates if unit in SECONDS), None)
+
+
+def rate_unit(name: str) -> str | None:
+    """Something per second: `MB/s`, `items_per_second`, `gb_s`; but `time/s` is a time in seconds."""
+    name = re.sub(r"\bs(?:\^?-1|\u207b\u00b9)", "1/s", name)
+    text = _spelt_out(re.sub(r"(?i)[(\[]s(ec)?[)\]]|wall.?(?=sec)", "", name))  # `Case B (s)` is no B/s
+    for work, per, unit in re.findall(r"\b(?=(\w+) (per )?(\w+))", text):
+        is_amount = not _WORK_WORDS.isdisjoint([work, re.sub("^[kmg](?=....)", "", work)])
+        is_implied = SECONDS.get(unit) == 1 if is_amount else f"{work} {unit}" in ("ns day", "ps day")
+        if (per or is_implied) and is_rate_unit(f"{work}/{unit}") and not says(name, TIMING_WORDS):
+            written = re.search(r"[^\s(\[_]+/[^\W\d_]+", name)
+            return written[0] if written else f"{_USUAL_SPELLINGS.get(work, work)}/{unit}"
+    return None
 
 
 @lru_cache(maxsize=4096)  # it is asked of every key of every record
 def is_timing(name: str) -> bool:
     """Whether the name is that of a measured time."""
-    parts = words(name.replace("/", " per "))
-    # `step_time` and `time per step` are measured, but `time_step` is chosen.
-    for at, (before, part) in enumerate(zip(["", *parts], parts, strict=False)):
-        is_step = part in ("step", "steps") and TIME_WORDS.isdisjoint(parts[at:])
-        if before != "per" and (is_step or part in _SETTING_WORDS):
-            return False
-    if is_rate(name) or says(name, vocabulary("speedup efficiency")):
+    text = _spelt_out(name)
+    if _CHOSEN_TIME.search(text) or rate_unit(name) or re.search("speedup|efficiency", text):
         return False
-    is_named = any(part.endswith(("time", "zeit", "时间", "時間", "耗时")) for part in parts) or says(
-        name, TIMING_WORDS
-    )
-    return is_named or bool(TEXTBOOK_TIME.match(name) or time_unit(name))
+    is_named = says(name, TIMING_WORDS) or re.search(r"(time|zeit|时间|時間|耗时)\b", text)
+    return bool(is_named or TEXTBOOK_TIME.match(name) or time_unit(name))
 
 
 def work_unit(name: str) -> str:
     """What a time is for, if not for a whole run: `step` in `ms/step` and in `time_per_step`."""
-    parts = words(name.replace("/", " per "))
-    after = [
-        (before, work) for before, per, work in zip(parts, parts[1:], parts[2:], strict=False) if per == "per"
-    ]
+    text = _spelt_out(name)
     # `time/s` states a unit, and `hours/ns` is the time per simulated nanosecond.
-    works = [work for before, work in after if work not in SECONDS or before in SECONDS]
-    works += [part for part in parts if part in ("step", "timestep", "iteration", "iter", "epoch")]
-    work = next(iter(works), "")
-    if work in _WHOLE_RUNS:
-        return ""
-    return {"iter": "iteration", "it": "iteration", "timestep": "step", "steps": "step"}.get(work, work)
+    ratios = re.findall(r"(\w+) per (\w+)", text)
+    works = [work for above, work in ratios if work not in SECONDS or above in SECONDS]
+    work = [*works, *re.findall(r"\b(step|timestep|iteration|iter|epoch)\b", text), ""][0]
+    usual = {"iter": "iteration", "it": "iteration", "timestep": "step", "steps": "step"}
+    return "" if work in _WHOLE_RUNS else usual.get(work, work)
 
 
 def is_speedup(name: str) -> bool:
@@ -154,19 +159,13 @@ def unit_named(name: str) -> str | None:
     if is_timing(name):
         return None
     bracketed = re.findall(r"[(\[](?:in )?([^()\[\]]+)[)\]]", name)
-    if unit := next(filter(is_unit, bracketed), None) or _rate_unit(name):
-        return unit
-    pieces = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name))
-    # A single letter is a unit only at the end of the name of what it measures.
     is_amount = says(name, MEMORY_WORDS | _AMOUNT_WORDS)
-    for piece in reversed(pieces):
-        if (
-            is_unit(piece)
-            and (len(piece) > 1 or (is_amount and piece == pieces[-1]))
-            and not seconds_per(piece)
-        ):
-            return _usual_spelling(piece)
-    return bracketed[-1] if bracketed and (is_amount or says(name, _RATE_WORDS)) else None
+    *pieces, last = re.findall(r"[^\W\d_]+", re.sub(_CAMEL_HUMP, " ", name)) or [""]
+    # A single letter is a unit only at the end of the name of what it measures.
+    pieces = [piece for piece in [*pieces, last] if len(piece) > 1 or (is_amount and piece == last)]
+    units = [_USUAL_SPELLINGS.get(each, each) for each in pieces if is_unit(each) and not seconds_per(each)]
+    unknown = bracketed if is_amount or says(name, _RATE_WORDS) else []
+    return next(filter(is_unit, bracketed), None) or rate_unit(name) or [None, *unknown, *units][-1]
 
 
 def units_stated(title: str) -> set[str]:
@@ -205,42 +204,11 @@ def quantity_named(name: str, unit: str | None = None) -> Quantity | None:
     return Quantity("other", unit or "") if unit is not None or says(name, _AMOUNT_WORDS) else None
 
 
-def _rate_unit(name: str) -> str | None:
-    name = re.sub(r"\bs(?:\^?-1|\u207b\u00b9)", "1/s", name)
-    name = re.sub(r"(?i)(?<=per.|.../)wall.?(?=sec)", "", name)
-    parts = words(name.replace("/", " per "))
-    for at, (before, unit) in enumerate(pairwise(parts)):
-        if unit not in SECONDS or (unit in ("m", "h", "d") and before != "per"):
-            continue
-        above = parts[at - 1] if before == "per" and at else before
-        if before != "per" and re.search(rf"(?i)[(\[]{unit}[)\]]", name):
-            continue  # `Case B (s)` is no B/s
-        is_amount = not _WORK_WORDS.isdisjoint([before, re.sub("^[kmg](?=....)", "", before)])
-        is_work = SECONDS[unit] == 1 if is_amount else before in ("ns", "ps") and unit == "day"
-        if (
-            (is_work or before == "per")
-            and not says(name, TIMING_WORDS)
-            and not seconds_per(f"{above}/{unit}")
-        ):
-            written = re.search(r"[^\s(\[_]+/[^\W\d_]+", name)
-            return written[0] if written else f"{_usual_spelling(above)}/{unit}"
-    return None
-
-
-def _usual_spelling(unit: str) -> str:
-    """Of a unit from a name in small letters, such as `peak_mb`."""
-    spellings = "B kB MB GB TB KiB MiB GiB TiB J kJ W kW Wh kWh MFLOPS GFLOPS TFLOPS"
-    usual = {each.casefold(): each for each in spellings.split()} | {"bytes": "B", "byte": "B"}
-    return usual.get(unit, unit)
-
-
 def match(name: object, columns: Iterable[str]) -> str | None:
     """The column that `name` means: itself, or the only one that differs in case, spacing or unit."""
     known = list(columns)
-    if name in known:
-        return str(name)
-    if name is None:
-        return None
+    if name is None or name in known:
+        return None if name is None else str(name)
     letters = _letters(name)
     for key in (str.casefold, _letters, lambda text: _letters(re.sub(r"[(\[].*", "", text))):
         found = [column for column in known if key(str(column)) in (str(name).casefold(), letters or None)]

@@ -27,12 +27,7 @@ def describe(measurements: Measurements) -> list[str]:
     ]
     if stopped := len(measurements.lower_bounds):
         ended = "timed out" if quantity.is_time else "ran out of memory"
-        counts = (
-            f"run {ended}. It counts as a lower bound"
-            if stopped == 1
-            else f"runs {ended}. They count as lower bounds"
-        )
-        lines.append(f"{stopped:,} more {counts} on the {quantity.kind}.")
+        lines.append(f"Runs that {ended} count as lower bounds on the {quantity.kind}: {stopped:,} more.")
     by_reason = defaultdict(list)
     for name, reason in measurements.left_out.items():
         by_reason[reason].append(name)
@@ -48,9 +43,7 @@ def describe_skipped(skipped: Sequence[SkippedRow]) -> list[str]:
     groups = defaultdict(list)
     for row in skipped:
         groups[row.file, row.reason].append(row.line)
-    lines = [
-        f"Skipped {len(skipped):,} {'row' if len(skipped) == 1 else 'rows'}; fix or rerun what you need:"
-    ]
+    lines = [f"Skipped {len(skipped):,} row{'s' * (len(skipped) > 1)}; fix or rerun what you need:"]
     for (file, reason), rows in list(groups.items())[:_MOST_REASONS]:
         numbers = [str(line) for line in dict.fromkeys(rows) if line]
         place = f", line{'s' * (len(numbers) > 1)} {_first_of(numbers)}" if numbers else ""

@@ -14,21 +14,17 @@ Number = TypeVar("Number", float, pd.Series)
 
 # Spellings are case-folded, which turns the micro sign into a Greek mu.
 _TIME_SPELLINGS = {
-    Fraction(1, 10**12): "ps picosecond",
-    Fraction(1, 10**9): "ns nsec nano nanosec nanosecond нс 纳秒 ナノ秒",
-    Fraction(
-        1, 10**6
-    ): "us \u03bcs usec \u03bcsec micro microsec microsecond mikrosekunden мкс 微秒 マイクロ秒",
-    Fraction(
-        1, 10**3
-    ): "ms msec milli millisec millisecond milisecond milisegundo milissegundo millisekunden мс 毫秒 ミリ秒",
-    Fraction(1): "s sec second seg segundo sek sekunden seconde secondi \u0441 сек 秒",
-    Fraction(60): "m min minute minuten minuto мин 分钟",
-    Fraction(3600): "h hr hour stunden hora",
-    Fraction(86400): "d day",
+    "1e-12": "ps picosecond",
+    "1e-9": "ns nsec nano nanosec nanosecond нс 纳秒 ナノ秒",
+    "1e-6": "us \u03bcs usec \u03bcsec micro microsec microsecond mikrosekunden мкс 微秒 マイクロ秒",
+    "1e-3": "ms msec milli millisec millisecond milisegundo milissegundo millisekunden мс 毫秒 ミリ秒",
+    "1": "s sec second seg segundo sek sekunden seconde secondi \u0441 сек 秒",
+    "60": "min m minute minuten minuto мин 分钟",
+    "3600": "h hr hour stunden hora",
+    "86400": "d day",
 }
 SECONDS = {
-    spelling: seconds
+    spelling: Fraction(seconds)
     for seconds, names in _TIME_SPELLINGS.items()
     for name in names.split()
     for spelling in ([name, name + "s"] if len(name) > 2 or name == "hr" else [name])
@@ -57,7 +53,7 @@ def seconds_in(unit: str) -> Fraction:
 
 
 def spelling_of(seconds: Fraction) -> str:
-    return next(spelling for spelling, length in SECONDS.items() if length == seconds and spelling != "m")
+    return next(spelling for spelling, length in SECONDS.items() if length == seconds)
 
 
 def bytes_in(unit: str) -> int | None:
@@ -73,27 +69,19 @@ def is_rate_unit(unit: str) -> bool:
 
 def factors_to(wanted: str, units: Sequence[str], name: str) -> np.ndarray:
     """What turns each cell of the column `name` from its own unit, if it has one, into `wanted`."""
-    factors = {unit: factor_between(unit or wanted, wanted) for unit in set(units)}
-    if odd := sorted(unit for unit, factor in factors.items() if factor is None):
+    size, base = _in_base_unit(wanted)
+    sizes = {unit: _in_base_unit(unit or wanted) for unit in set(units)}
+    if odd := sorted(unit for unit in sizes if sizes[unit][1] != base):
         raise UserError(f"{name!r} mixes {wanted} and {odd[0]}. Give it one unit, or set data.where.")
-    return np.array([factors[unit] for unit in units], dtype=float)
+    return np.array([sizes[unit][0] / size for unit in units], dtype=float)
 
 
-def factor_between(unit: str, wanted: str) -> float | None:
-    """What turns one unit into another of its kind: `ms` into `s`, `MB` into `GB`, `MB/s` into `GB/s`."""
-    if (length := seconds_per(unit)) and (other := seconds_per(wanted)):
-        return float(length / other)
-    if (size := bytes_in(unit)) and (base := bytes_in(wanted)):
-        return size / base
-    if unit.casefold() == wanted.casefold():
-        return 1.0
-    parts = (re.fullmatch(r"([kKMGT]i?)?(.+)", each) for each in (unit, wanted))
-    (prefix, rest), (wanted_prefix, wanted_rest) = (
-        found.groups("") if found else ("", "") for found in parts
-    )
-    if rest != wanted_rest or not is_rate_unit(unit):
-        return None
-    return (multiple(prefix, binary=False) or 1) / (multiple(wanted_prefix, binary=False) or 1)
+def _in_base_unit(unit: str) -> tuple[float, str]:
+    """`ms` is 0.001 s, and `GB/s` is 1e9 b/s."""
+    if size := seconds_per(unit) or bytes_in(unit):
+        return float(size), "s" if seconds_per(unit) else "B"
+    rest = re.sub(r"^[kKMGT]i?", "", unit) if is_rate_unit(unit) else unit
+    return multiple(unit.removesuffix(rest), binary=False) or 1, rest.casefold()
 
 
 def is_unit(unit: str) -> bool:

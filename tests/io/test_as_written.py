@@ -178,9 +178,9 @@ def test_a_wrong_result_is_no_run(table, name):
     assert table(sheet(p=[*RUNS["p"], 16], time=[*TIMES, 0.01], **{name: [1, 1, 1, 1, 0]})) == RUNS
 
 
-def test_a_last_row_of_sums_is_a_total_in_any_language(table):
+def test_a_last_row_of_sums_is_a_total_in_any_language(follow):
     text = sheet(solver=[*"aabb", "Yhteensä"], p=[*RUNS["p"], 15], time=[*TIMES, 78.5])
-    assert table(text) == {"solver": [*"aabb"], **RUNS}
+    assert follow(text) == {"solver": [*"aabb"], **RUNS}
 
 
 @pytest.mark.parametrize("index", [[0, 1, 2, 3], [3, 7, 12, 11], ["n", "p"]])

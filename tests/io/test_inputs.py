@@ -9,6 +9,7 @@ import pytest
 
 from mlperf_predict import UserError
 from mlperf_predict.io.columns.kinds import RULES
+from mlperf_predict.io.reading import ReadSettings, load_measurements
 from mlperf_predict.table.roles import cores, guess_roles
 from mlperf_predict.table.summary import describe
 
@@ -24,8 +25,6 @@ RESULTS = {
     "speedup": "9.5 / time",
     "Parallel efficiency (%)": "950 / time / np",
     "GFLOPS": "size ** 3 / time",
-    "bandwidth": "size / time",
-    "MB/s": "size / time",
     "time_sd": "time / 50",
     "setup_time": "0.1 + rep / 100",
     "wait_ms": "time * 31",
@@ -68,23 +67,56 @@ def test_a_setting_is_an_input_though_named_like_a_result(load, runs, name, posi
     assert set(load(runs.to_csv(index=False)).inputs) == {"np", "size", name}
 
 
-@pytest.mark.parametrize(
-    "formula", ["size / np", "size * np", "size ** 2", "size ** 3 // np", "time * 1.71 + 0.3"]
-)
-def test_what_was_computed_or_measured_is_no_input_though_it_stands_before_the_time(load, runs, formula):
+@pytest.mark.parametrize("formula", ["size / np", "size * np", "size ** 2", "size ** 3 // np"])
+def test_what_was_computed_is_no_input_though_it_stands_before_the_time(load, runs, formula):
     runs.insert(2, "other", runs.eval(formula, engine="python"))
     assert load(runs.to_csv(index=False)).inputs == ["np", "size"]
 
 
-@pytest.mark.parametrize(
-    "name", ["bandwidth", "link latency (us)", "iterations", "load", "sim_time", "duration"]
-)
+@pytest.mark.parametrize("name", ["bandwidth", "latency (us)", "iterations", "load", "sim_time", "duration"])
 @pytest.mark.parametrize("count", [19, 20])
 def test_a_sampled_input_is_asked_about_whatever_the_number_of_rows(follow, runs, name, count):
     runs.insert(2, name, 10 ** np.random.default_rng(1).uniform(1, 4, len(runs)))
     runs["time"] *= runs[name] ** 0.7
     text = runs.drop(columns="rep").sample(count, random_state=0).to_csv(index=False)
     assert list(follow(text)) == ["np", "size", name, "time"]
+
+
+@pytest.mark.parametrize(
+    ("name", "formula"), [("bandwidth", "size / time"), ("other", "time * 1.71 + 0.3"), ("mb", "size / 131")]
+)
+def test_what_may_be_a_result_is_asked_about_and_the_advice_leaves_it_out(follow, runs, name, formula):
+    runs.insert(2, name, runs.eval(formula, engine="python"))
+    assert list(follow(runs.to_csv(index=False))) == ["np", "size", "time"]
+
+
+# For each rule, columns that it decides. `u` is a random number from 1 to 10.
+DECIDED = [
+    {"seed": "u * 1000 // 1", "stamp": "1.7e9 + u"},
+    {"speedup": "9.5 / time", "io_time": "time / (1 + u)"},
+    {"solver": "u > 5"},
+    {"share": "size / np", "volume": "size ** 3"},
+    {"density": "u", "mesh cells": "u * 1000 // 1"},
+    {"foo": "2 ** (u // 1)", "bandwidth": "100 * (u // 1)"},
+    {"bandwidth": "u * 97", "load": "u", "iterations": "u * 1000 // 1"},
+]
+
+
+@pytest.mark.parametrize("rule", range(len(RULES)))
+def test_one_more_row_never_changes_what_a_rule_decides(rule):
+    for seed, (name, formula) in product(range(2), DECIDED[rule].items()):
+        rng = np.random.default_rng(seed)
+        runs = pd.DataFrame({"np": rng.choice([2, 4, 8, 16], 40), "size": rng.choice([300, 700, 900], 40)})
+        runs = runs.assign(u=rng.uniform(1, 10, 40)).eval("time = size * u / np", engine="python")
+        runs.insert(2, name, runs.eval(formula, engine="python"))
+        for count in (5, 6, 12, 19, 20, 21, 40):
+            try:
+                found = load_measurements(ReadSettings(runs.drop(columns="u")[:count]))
+                result = "input" if name in found.inputs else "left out"
+                assert found.left_out.get(name, RULES[rule].reason) == RULES[rule].reason
+            except UserError as error:
+                result = "asked" if f"{name} may have been chosen" in str(error) else str(error)
+            assert result == RULES[rule].result, (name, seed, count)
 
 
 @pytest.mark.parametrize("name", ["density", "x1", "end_time"])
@@ -121,14 +153,14 @@ def test_runs_that_a_left_out_column_tells_apart_are_not_pooled(table, follow, n
 
 
 def test_the_docs_print_the_rules():
-    rows = (f"| {number} | {rule.reason} | {rule.kind.value} |" for number, rule in enumerate(RULES, start=1))
+    rows = (f"| {number} | {rule.reason} | {rule.result} |" for number, rule in enumerate(RULES, start=1))
     assert "\n".join(rows) in (Path(__file__).parents[2] / "docs" / "formats.md").read_text()
 
 
 def test_the_summary_says_what_was_left_out_why_and_how_to_change_it(load, runs):
     summary = "\n".join(describe(load(runs.to_csv(index=False))))
     assert "Inputs: np, size." in summary
-    assert "Left out rep: a row or repetition number." in summary
+    assert "Left out rep: a date, a counter" in summary
     assert "data.inputs" in summary
 
 
@@ -175,7 +207,6 @@ def test_cores_multiply_processes_by_threads(point, expected):
     [
         ("n,np,time,found\n1000000,1,1.2,78498\n1000000,2,0.7,78498\n9000000,1,14.2,602489\n", ["n", "np"]),
         ("np,time,atoms\n1,10.1,23558\n2,10.9,47116\n4,12.1,94232\n", ["np", "atoms"]),
-        ("n,mb,time\n1000,7.63,1.2\n2000,30.52,9.2\n4000,122.07,71.2\n5000,190.73,140.5\n", ["n"]),
         ("np,time,link\n1,9,10 Gb/s\n2,5,10 Gb/s\n1,8,56 Gb/s\n2,4,56 Gb/s\n", ["np", "link"]),
     ],
 )

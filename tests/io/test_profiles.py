@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.io.formats import cube
-from mlperf_predict.io.formats.call_tree import folder_parameters
+from mlperf_predict.io.formats import profiles
+from mlperf_predict.io.formats.profiles import folder_parameters
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.reading import load_measurements
 
@@ -119,7 +119,7 @@ def test_cube_gives_exclusive_means_over_the_ranks(tmp_path, threads):
     sent = load(tmp_path, target="bytes_sent")
     assert (sent.quantity.is_time, sent.quantity.unit) == (False, "B")
     assert values(sent, p=2) == {"main->solve": 64 * threads}
-    assert any("zero" in row.reason for row in sent.skipped)
+    assert any("must be positive" in row.reason for row in sent.skipped)
 
 
 def test_cube_counts_the_ranks_where_no_folder_names_them(tmp_path):
@@ -185,8 +185,8 @@ def test_files_that_would_never_finish_are_refused(tmp_path, monkeypatch):
     file.write_text(file.read_text().replace("data=solve,parent=20", "data=solve,parent=21"))
     with pytest.raises(UserError, match="its own parent"):
         load(file)
-    monkeypatch.setattr(cube, "MAX_BYTES", 100_000)
-    with pytest.raises(UserError, match="unpacks to more than the limit"):
+    monkeypatch.setattr(profiles, "MAX_BYTES", 100_000)
+    with pytest.raises(UserError, match="exceeds the limit"):
         load(
             write_cube(tmp_path / "big", 2, anchor=lambda text: gzip.compress(text.encode() + b" " * 200_000))
         )

@@ -49,6 +49,9 @@ def test_a_running_clock_counts_once_per_launch(table, follow):
     steady = log((2, [10, 21, 30, 41]), (2, [11, 20, 31, 42]), (4, [5, 11, 16, 21]))
     assert table(steady, pattern=CLOCK) == {"np": [2, 2, 4], "time": [41, 42, 21]}
     assert len(table(log((2, [10.1, 10.2, 10.4, 10.5])), pattern=CLOCK)["time"]) == 4
+    for times in ([10, 21, 30, 41], range(1000, 1090, 10)):  # nothing shows where a launch ends
+        assert follow(log((2, times)), pattern=CLOCK)["time"] == [times[-1]]
+    assert follow(steady, pattern=CLOCK[1])["time"] == [41, 42, 21]
     assert follow(log((2, [1, 4, 16, 64])), pattern=CLOCK)["time"] == [64]
     assert len(table(log((2, [1, 4, 16, 64])), pattern=CLOCK, matches="all")["time"]) == 4
 
@@ -61,9 +64,9 @@ def test_a_profiles_percentages_are_no_times(follow):
     assert follow(text) == {"region": ["solve(int, int)", "main"], "time": [3, 1]}
 
 
-@pytest.mark.parametrize("header", ["time,time.1,time.2", "time,,", "t1,t2,t3"])
-def test_columns_of_repetitions_are_all_read(table, header):
-    found = table(f"np,{header}\n1,8.1,8.3,7.9\n2,4.2,4.1,4.4\n")
+@pytest.mark.parametrize("header", ["time,time.1,time.2", "time,,", "t_a,t_b,t_c"])
+def test_columns_that_may_be_repetitions_are_asked_about(follow, header):
+    found = follow(f"np,{header}\n1,8.1,8.3,7.9\n2,4.2,4.1,4.4\n")
     assert found == {"np": [1, 1, 1, 2, 2, 2], "time": [8.1, 8.3, 7.9, 4.2, 4.1, 4.4]}
 
 

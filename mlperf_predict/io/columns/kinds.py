@@ -1,279 +1,263 @@
-"""Whether a column is an input, by one table of rules. What no rule settles is asked."""
+"""The fourth step: which columns are inputs, by one table of rules.
+
+No rule counts rows or fits a model. Each looks at the header, or at something that the rows show exactly,
+so one more run of the same study never turns an input into a column that is left out, or the reverse.
+"""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum
-from functools import cached_property
-from itertools import permutations
+from itertools import permutations, product
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.io.columns.evidence import (
-    counts,
-    groups_of,
-    has_levels,
-    is_count,
-    is_remark,
-    is_round,
-    is_timestamp,
-    numeric,
-    unexplained,
-)
-from mlperf_predict.io.columns.time_column import LIMIT_WORDS, Rank, rank_of
 from mlperf_predict.table import names
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.names import is_timing, vocabulary, words
-from mlperf_predict.table.roles import guess_roles
+from mlperf_predict.table.names import is_timing, says, time_unit, vocabulary, words
+from mlperf_predict.table.roles import HARDWARE, guess_roles, resource_columns
+from mlperf_predict.table.units import SECONDS
 
+LIMIT_WORDS = vocabulary("req requested reserved allocated allotted")
+_DATE = re.compile(
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}"
+    r"|(?:[A-Z][a-z]{2},? )?[A-Z][a-z]{2,8} +\d\d?,? (?:\d{4}|\d\d:\d\d)|\d\d[-/.]\d\d(?=[ _T]\d\d:\d\d))"
+    r"(?:[T _,:].*)?|(\d\d?:)?\d\d:\d\d( ?[AP]M)?|\d{4,8}[-_T]\d{4}(?:\d\d)?"
+    r"|20[0-3]\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?\.0"
+)
+_HOSTS = re.compile(r"(.* )?(hosts?( ?(names?|list|file))?|nodes? ?(names?|list))")
 _COUNTER_WORDS = vocabulary(
     "run rep repetition repeat replicate attempt row index idx id uuid seed pid jobid"
 )
-_MAYBE_COUNTER_WORDS = names.REPETITION_WORDS | vocabulary("trials runs reps repetitions i unnamed")
-_NUMBERED = names.REPETITION_WORDS - {"test", "exp", "experiment", "sample", "r"}
-_LABEL_WORDS = vocabulary(
-    "name label tag case job config file filename path log logfile dir folder directory output hash id"
-)
+_MAYBE_COUNTER_WORDS = names.REPETITION_WORDS | vocabulary("trials runs reps repetitions i")
+_FILE_WORDS = vocabulary("log logfile output hash id dir folder directory")
+_LABEL_WORDS = _COUNTER_WORDS | vocabulary("name label tag case job config file filename path")
 _SUMMARY_WORDS = names.STATISTIC_WORDS | vocabulary("min max minimum maximum best worst user sys system real")
-_METER_WORDS = vocabulary(
-    "rss maxrss hwm vmhwm checksum imbalance misses ipc utilization utilisation oversubscribed"
+# Whatever their place, these came out of a run. The last are `collect`'s, in a table without its record.
+_RESULT = re.compile(
+    r"(.* )?((max)?rss|(vm)?hwm|checksum|imbalance|misses|ipc|utili[sz]ation|oversubscribed)( .*)?"
+    r"|(t )?(serial|sequential|seq|secuencial|s[eé]quentiel|seriell|baseline)|t ?(n )?[1s]|t (?!max)\w\w+"
+    r"|[mgt]flops|(nodes|partition) used|starter|shared nodes|stopped after|profiled .*"
+    r"|mpi (path|node bytes|typical) .*"
 )
-# What `collect` adds, for a table that has lost its record.
-_RECORDED = re.compile(
-    r"(nodes|partition)_used|starter|shared_nodes|stopped_after|profiled_.*"
-    r"|mpi_(path_.*|node_bytes_\d+|typical_bytes)"
-)
-_PROFILED = {"comp_time", "comm_time", "mpi_calls", "mpi_bytes", "peak_memory"}
-_SERIAL = re.compile(
-    r"(?i:(t.)?(serial|sequential|seq|secuencial|s[eé]quentiel|seriell|baseline))|T_?[1s]|T\(.*1\)"
-)
-_SPAN_WORDS = vocabulary("end final stop sim simulation")
 _PARAMETER_WORDS = names.SIZE_WORDS | vocabulary(
     "steps timesteps trials degree order level density sparsity tolerance tol alpha beta gamma theta lambda "
     "epsilon eps dt dx cutoff temperature clock ghz mhz frequency param parameter input arg factor scale"
 )
-# Results in one table, and properties of the machine in the next.
-_MACHINE_WORDS = names.LATENCY_WORDS | vocabulary(
-    "bandwidth bw speed rate ratio flops peak link gbps mbps gbit mbit"
+_SPAN_WORDS = names.LATENCY_WORDS | vocabulary("end final stop sim simulation duration")
+# Results in one table, and settings in the next.
+_EITHER_WORDS = vocabulary(
+    "bandwidth bw speed rate ratio flops peak iterations iteration iters iter niter niters its nits restarts"
 )
-_EITHER_WORDS = _MACHINE_WORDS | vocabulary(
-    "iterations iteration iters iter niter niters its nits restarts retries"
-)
-_RESULT_WORDS = names.STATISTIC_WORDS | names.MEMORY_WORDS
-_RESULT_WORDS |= vocabulary(
+_RESULT_WORDS = (names.STATISTIC_WORDS | names.MEMORY_WORDS) | vocabulary(
     "gflops mflops tflops gflop mflop gops mops mlups mips gbs mbs algbw busbw throughput perf performance "
     "score fom result res residual norm value found answer sum fps iops qps energy joules power watts cost "
     "op allocs calls cycles instructions usage accuracy loss % percent pct"
 )
 
 
-class Kind(Enum):
-    INPUT = "input"
-    LEFT_OUT = "left out"
-    UNCLEAR = "asked"
+def is_count(name: str) -> bool:
+    """Whether it is named as a number of processes, threads, nodes, GPUs or bytes."""
+    roles = guess_roles([name])
+    return bool(resource_columns([name], roles)) or "message_bytes" in roles
+
+
+def is_remark(name: str) -> bool:
+    """Or the names of hosts, which must not reach a report unasked."""
+    return says(name, names.REMARK_WORDS) or bool(_HOSTS.fullmatch(" ".join(words(name))))
+
+
+def is_timestamp(column: pd.Series) -> bool:
+    name, cells = str(column.name), [cell for cell in column.iloc[:200].dropna() if cell != ""]
+    if column.dtype.kind != "f":
+        return bool(cells and _DATE.fullmatch(str(cells[0])[:60]))
+    # Unix time from 2010 to 2040, in seconds or a smaller unit.
+    is_unix = any(all(1.26e9 < cell / unit < 2.2e9 for cell in cells) for unit in (1, 1e3, 1e6, 1e9))
+    is_moment = is_unix or all(_DATE.fullmatch(str(cell)) for cell in cells)
+    is_amount = time_unit(name) == SECONDS["ns"] or says(name, _PARAMETER_WORDS) or is_round(column)
+    return says(name, vocabulary("date datetime timestamp stamp")) or (is_moment and not is_amount)
+
+
+def is_round(column: pd.Series, strictly: bool = True) -> bool:
+    """Whether its values are as people choose them: 0.5, 8, 250, 1024. Less strictly, also 18 or 0.36."""
+
+    def is_chosen(value: float) -> bool:
+        digits = f"{value:.9e}".partition("e")[0].replace(".", "").rstrip("0")
+        if np.log2(value or 1) % 1 == 0 or value % 100 == 0 or np.log2(value / 3) in range(2, 60):
+            return True
+        if strictly:
+            return value not in (3, 6, 7, 9) and bool(re.fullmatch(r"\d|[127]5|125", digits))
+        # Whole numbers with small factors alone, such as 1458 and 13824, are sizes of grids.
+        return len(digits) <= 2 or (value % 1 == 0 and (value % 8 == 0 or 210**20 % int(value) == 0))
+
+    return all(is_chosen(abs(value)) for value in column.unique()[:200] if np.isfinite(value))
+
+
+def groups_of(frame: pd.DataFrame, inputs: list[str]) -> np.ndarray:
+    """A number for each row, which is the same for rows with the same inputs."""
+    return frame.groupby(inputs, dropna=False).ngroup().to_numpy() if inputs else np.zeros(len(frame), int)
+
+
+def is_implied(frame: pd.DataFrame, name: str, others: list[str]) -> bool:
+    """Whether the other columns say all that this one does, so that leaving it out pools nothing."""
+    return bool((frame[name].groupby(groups_of(frame, others)).nunique(dropna=False) == 1).all())
 
 
 @dataclass
-class Candidates:
-    """The columns in question, with the target as `time`."""
+class Column:
+    """One column of a frame in which the target is also `time`. Its methods are the tests of `RULES`."""
 
+    name: str
     frame: pd.DataFrame
     target: str
-    trailing: set[str]  # to the right of the target, where people write what came out of a run
-    durations: set[str]  # their cells have units of time
-    open: list[str]  # no rule has decided these yet
-    inputs: list[str]
+    is_timed: bool  # whether the target's name says what it measures, and not only of which version
+    unit: str | None  # of its cells
+    inputs: list[str]  # as far as they are known
 
-    @cached_property
-    def is_timed(self) -> bool:
-        """Whether the target is named as a time, and not only as a mean or a version."""
-        return (rank_of(self.target) or Rank.CELLS) < Rank.LETTER
+    def __post_init__(self) -> None:
+        self.values, place = self.frame[self.name], [*self.frame].index
+        self.is_text, self.first = self.values.dtype.kind != "f", str(next(filter(None, self.values), ""))
+        self.words = {word for word in words(self.name) if not word.isdigit()}
+        # To the right of the target, people write what came out of a run.
+        self.is_trailing = 0 < place(self.target if self.target in self.frame else TIME) < place(self.name)
+        self.is_reported = bool(self.words & _RESULT_WORDS or names.rate_unit(self.name))
+        self.is_doubtful = self.is_reported or is_timing(self.name) or bool(self.words & _EITHER_WORDS)
+        self.is_parameter = bool(self.words & _PARAMETER_WORDS) and not self.is_doubtful
 
-    @cached_property
-    def counts(self) -> list[str]:
-        return counts(self.frame)
-
-    @cached_property
-    def varying(self) -> set[str]:
-        return set(self.frame.columns[self.frame.nunique() > 1])
-
-
-class Column:
-    """What the rules ask of one candidate."""
-
-    def __init__(self, name: str, table: Candidates) -> None:
-        self.name, self.table, self.frame, self.values = name, table, table.frame, table.frame[name]
-        self.is_text, self.is_trailing = self.values.dtype.kind != "f", name in table.trailing
-        self.words = {word for word in words(name) if not word.isdigit()}
-        is_result = bool(self.words & _RESULT_WORDS) or names.is_rate(name)
-        self.is_reported = self.is_trailing and is_result and not self.words & _MACHINE_WORDS
-        self.may_be_result = is_result or is_timing(name) or bool(self.words & _EITHER_WORDS)
-
-    def others(self) -> list[str]:
-        """The other columns that vary and may still be inputs."""
-        remaining = [*self.table.inputs, *self.table.open]
-        return [name for name in remaining if name != self.name and name in self.table.varying]
-
-    def is_counter(self) -> bool:
+    def records_the_run(self) -> bool:
         parts = self.words - vocabulary("no nr num number n job random")
-        is_named = bool(parts & _COUNTER_WORDS) and parts <= _COUNTER_WORDS | _MAYBE_COUNTER_WORDS
-        if self.is_text:  # `run` may hold "run3", but also "baseline"
-            stems = {re.sub(r"[ _#]*\d+$", "", str(cell)).casefold() for cell in self.values.unique()}
-            return len(stems) == 1 < self.values.nunique() and (is_named or stems <= _NUMBERED)
-        values = np.sort(self.values.dropna().unique())
-        if is_named:  # a `repeat` of 100, 200 and 500 says how much work a run does
-            return not (parts <= {"rep", "repeat", "repetition"} and (values >= 10).all())
-        if not parts or self.is_parameter():
-            return self.name.casefold().rstrip(".") in ("#", "no", "nr", "job")
-        counts_up = len(values) > 1 and values[0] in (0, 1) and (np.diff(values) == 1).all()
-        if not self.values.is_unique or not (others := self.others()):
-            return bool(counts_up and parts <= _MAYBE_COUNTER_WORDS)
-        is_index = "unnamed" in parts and set(values[values > 1] % 2) == {0, 1}  # of a filtered DataFrame
-        is_spare = parts <= _MAYBE_COUNTER_WORDS or self.frame.duplicated(others).any()
-        return bool(is_index or "id" in parts or (counts_up and is_spare))
-
-    def is_label(self) -> bool:
-        """Each run has its own, as it has its own file."""
-        if self.values.dtype.kind in "fb" or not self.values.is_unique:
-            return False
-        are_files = self.values.str.contains(r"\.[a-z]{2,4}$|^[\da-f-]{7,}$").all()
-        return bool(are_files or self.words & (_LABEL_WORDS | _COUNTER_WORDS))
-
-    def is_numbered_label(self) -> bool:
-        return self.is_label() and self.values.replace(r"[\da-f/-]{6,}|\d+", "", regex=True).nunique() == 1
-
-    def is_named_result(self) -> bool:
-        is_profiled = self.name in (*_PROFILED, "mpi_ranks") and set(self.frame) >= _PROFILED
-        is_slurms = self.name == "ranks_per_node" and "nodes_used" in self.frame
-        if self.words & _METER_WORDS or _RECORDED.fullmatch(self.name.casefold()) or is_profiled or is_slurms:
+        is_counter = bool(parts & _COUNTER_WORDS) and parts <= _COUNTER_WORDS | _MAYBE_COUNTER_WORDS
+        if is_timestamp(self.values):
             return True
-        if self.is_text:  # 1.9x, 2.4 Melem/s, or 4.6-4.8 under the name of a time
-            figure = r"\D{0,2}\d+[.,]\d" + ("" if self.may_be_result else r".*[x\u00d7]$")
-            pattern = r".*\d" if names.is_speedup(self.name) else figure if self.is_trailing else "(?!)"
-            cells = self.values.value_counts().items()
-            return 2 * sum(count for cell, count in cells if re.match(pattern, str(cell))) > len(self.values)
-        statistic = self.words - {"standard", "s", "ms", "us", "ns"}
-        is_bound = statistic <= {"min", "max"} or is_round(self.values)
-        is_statistic = set() < statistic <= _SUMMARY_WORDS and (self.is_trailing or not is_bound)
-        is_limit = is_timing(self.name) and self.words & LIMIT_WORDS
-        return bool(is_statistic or is_limit or names.is_speedup(self.name))
+        if self.is_text:  # `run` may hold "run3", but also "baseline", and `node` may hold "cn01" or "gpu"
+            stem = re.fullmatch(r"(\D*?)[ _#-]*\d+", self.first.casefold())
+            is_numbered = stem and (is_counter or stem[1] in _COUNTER_WORDS | {"trial", "job", "lauf"})
+            is_host = self.words <= {"node", "nodes"} and re.search(r"[a-z][-\[]?\d", self.first)
+            is_file = parts & _FILE_WORDS and parts <= _FILE_WORDS | {"file", "run"} and self.values.is_unique
+            return bool(is_remark(self.name) or is_host or is_file or is_numbered)
+        if parts and parts <= _MAYBE_COUNTER_WORDS:  # a `repeat` of 100 and 500 says how much work a run does
+            is_counted = (np.diff(np.unique([0, *self.values.dropna()])) == 1).all()
+            return bool(is_counted or (is_counter and (parts == {"run"} or self.values.min() < 10)))
+        is_index = self.name.casefold().rstrip(".") in ("#", "no", "nr", "job", "unnamed 1", "unnamed: 0")
+        return is_counter or "id" in parts or (is_index and not (self.values % 1).any())
 
-    def is_other_time(self) -> bool:
-        is_part = self.name.startswith("t_") and (self.values % 1).any()
-        is_named = is_timing(self.name) or is_part or self.name in self.table.durations
-        is_setting = self.words & (names.LATENCY_WORDS | _SPAN_WORDS)
-        return bool((is_named and not is_setting) or _SERIAL.fullmatch(self.name))
+    def is_named_as_result(self) -> bool:
+        name, is_known = self.name, _RESULT.fullmatch(" ".join(words(self.name)))
+        if self.is_text and names.is_speedup(name):
+            return bool(re.search(r"\d", self.first))
+        if self.is_text:  # figures such as 1.9x, 2.4 Melem/s, or 4.6-4.8 under the name of a time
+            is_figure = re.match(r"\D{0,2}\d+[.,]\d" + r".*[x\u00d7]$" * (not self.is_doubtful), self.first)
+            is_recorded = is_known and (name == "oversubscribed" or not name.isalpha())
+            return bool(is_recorded or (is_figure and self.is_trailing))
+        statistic = self.words - {"standard", "s", "ms", "us", "ns"}
+        is_bound = statistic <= {"min", "max"} and not self.is_trailing
+        is_statistic = set() < statistic <= _SUMMARY_WORDS and not is_bound
+        is_time = (is_timing(name) or self.unit == "s") and not self.words & _SPAN_WORDS
+        is_setting = self.words & (_EITHER_WORDS | _SPAN_WORDS) - {"peak"} and not self.words & _SUMMARY_WORDS
+        is_reported = self.is_trailing and (self.is_reported or "mpi_calls" in self.frame) and not is_setting
+        return bool(is_known or is_statistic or is_time or is_reported or names.is_speedup(name))
+
+    def is_category(self) -> bool:
+        """Unless it may be a name for each run, as `case-17.log` is."""
+        is_label = set() < self.words <= _LABEL_WORDS and re.search(r"\d\d|\d\.[a-z]+$", self.first)
+        return self.is_text and not (is_label and self.values.is_unique and len(self.values) > 1)
 
     def is_computed(self) -> bool:
-        """A product, a share such as n^3 / ranks, a power or a logarithm, or a size in another unit."""
-        sources = [*self.frame.loc[:, : self.name].columns[-12:], *self.table.counts]
-        chosen = [name for name in numeric(self.frame[self.others()]) if name in sources]
-        chosen = [name for name in chosen if not Column(name, self.table).may_be_result]
-        own, *others = self.frame[[self.name, *chosen]].drop_duplicates()[:200].dropna().to_numpy().T
-        is_node_size = "cores_per_node" in guess_roles([self.name])  # the cores follow from it
-        if len(own) < 4 or len(set(own)) < 2 or is_count(self.name) or is_node_size:
+        if self.is_text or is_count(self.name) or self.values.nunique() < 2:
             return False
-        others = [a for a in others if (a > 0).all() and (a != own).any()]
-        formulas = [each for a in others for each in (a**2, a**3, 1 / a, np.log2(a), np.log10(a))]
-        formulas += [each for a, b in permutations(others, 2) for each in (a * b, a / b, a**2 / b, a**3 / b)]
-        if (own % 1).any() and len(set(own)) > 2 and not is_round(self.values, strictly=False):
-            formulas += [a**power * own.max() / a.max() ** power for a in others for power in (1, 2, 3)]
-        tolerance = 1e-3 * own + 0.999 * (own >= 20)  # a share may have been rounded
-        return any((np.abs(values - own) <= tolerance).all() for values in formulas)
+        rows = self.frame.select_dtypes(float).dropna(subset=self.name).iloc[:1000]
+        names = {*rows.loc[:, : self.name].columns[-9:-1], *filter(is_count, rows)} - {self.target}
+        usable = [name for name in rows if name in names and 0 < rows[name].min() < rows[name].max()]
+        own = rows[self.name].to_numpy()
+        sources = rows[[name for name in usable if not is_timing(name) and (rows[name] != own).any()]]
+        return self._is_a_formula(own, sources) or self._follows_the_target(rows, sources)
 
-    def is_parameter(self) -> bool:
-        # Beside a target that is not named as a time, a letter may be another version.
-        letters = "a-su-zA-SU-Z" if self.table.is_timed else "nNx"
-        is_symbol = re.fullmatch(rf"[{letters}]\d*", self.name) and not self.is_trailing
-        is_named = self.words & _PARAMETER_WORDS and not self.may_be_result
-        return bool(is_symbol or is_named or is_count(self.name))
+    def _is_a_formula(self, own: np.ndarray, sources: pd.DataFrame) -> bool:
+        """A product, a share such as n^3 / ranks (which may have been rounded), a power or a logarithm."""
+        # A size that was raised with the processes stays an input, even if it happens to be their square.
+        singles = sources.drop(columns=[*filter(is_count, sources)] * self.is_parameter).to_numpy().T
+        results = [each for a in singles for each in (a**2, a**3, 1 / a, np.log2(a), np.log10(a))]
+        for a, b in permutations(sources.to_numpy().T, 2):
+            results += [a * b, a / b, a**2 / b, a**3 / b]
+        fits = any((abs(each - own) <= 1e-3 * own + 0.999 * (own >= 20)).all() for each in results)
+        return fits and "cores_per_node" not in guess_roles([self.name])  # the cores follow from that
 
-    def is_other_version(self) -> bool:
-        """The target is one of several columns that are named after versions or runs, and go together."""
-        target, times = self.table.target, self.frame[TIME]
-        if self.table.is_timed or names.quantity_named(target) or self.may_be_result:
-            return False
-        goes_along = unexplained(times / self.values, self.frame, []) < unexplained(times, self.frame, [])
-        is_chosen = is_round(self.values) or has_levels(self.values)
-        return goes_along and bool(self.table.inputs) and not is_chosen
-
-    def follows_the_target(self) -> bool:
-        """One of its two parts, or a ratio to it. To its left, a bandwidth may have set the time instead."""
-        times, inputs = self.frame[TIME], self.table.inputs
-        wholes = (self.values + self.frame[name] for name in numeric(self.frame[self.others()])[:20])
-        is_rounded = ((self.values - times).abs() < min(1, 0.1 * self.values.max())).all()
-        if (is_rounded and self.is_trailing) or any(np.allclose(each, times, 1e-3, 0) for each in wholes):
+    def _follows_the_target(self, rows: pd.DataFrame, sources: pd.DataFrame) -> bool:
+        """The target rounded, one of its two parts, a ratio such as size / time, or another version."""
+        own, time = rows[self.name].to_numpy(), rows[TIME].to_numpy()
+        others = rows.drop(columns=[self.name, self.target, TIME], errors="ignore").to_numpy().T
+        is_rounded = self.is_trailing and (abs(own - time) < min(1, own.max() / 10)).all()
+        if is_rounded or np.isclose(own + others, time, 1e-3, 0).all(axis=1).any():
             return True
-        if is_round(self.values) or not (self.is_trailing or self.words & _RESULT_WORDS):
+        if self.is_parameter or self.is_round() or own.min() <= 0:
             return False
-        left = min(unexplained(self.values * times**power, self.frame, inputs) for power in (1, -1))
-        return left < min(0.01, 0.3 * unexplained(self.values, self.frame, inputs))
+        works = product(*([1, a, 1 / a, a**2, a**3] for a in sources.to_numpy().T[:3]))
+        ratios = (own * time**sign / prod(work) for work in works for sign in (1, -1))
+        # To the left of the target, a rate may be what set the time.
+        if self.is_trailing and any(np.ptp(ratio) < 0.01 * ratio.min() for ratio in ratios):
+            return True
+        is_version = not (self.is_timed or self.is_doubtful or self.is_named_as_input())
+        return is_version and bool(((own < 30 * time) & (time < 30 * own)).all())
+
+    def is_named_as_input(self) -> bool:
+        # Beside a target that is named after a version, a letter may be another version.
+        is_symbol = re.fullmatch(r"[a-su-zA-SU-Z]\d*" if self.is_timed else r"[nNx]\d*", self.name)
+        is_hardware = HARDWARE.keys() & guess_roles([self.name]) and not re.match("band|lat", self.name)
+        is_first = self.name == self.frame.columns[0] and not (self.is_doubtful or self.may_number_rows())
+        is_ahead = (is_symbol or is_hardware or is_first) and not self.is_trailing
+        return not self.is_text and bool(is_count(self.name) or self.is_parameter or is_ahead)
+
+    def may_be_a_cause(self) -> bool:
+        """Whether a rule may have left it out wrongly, though no repetitions would show that."""
+        if self.is_text:
+            return self.name.casefold() in ("host", "hostname") and not self.values.is_unique
+        is_version = not (self.is_timed or self.is_doubtful or self.records_the_run())
+        is_part = (self.values <= self.frame[TIME]).all() and not self.is_round()
+        return is_version or (is_timing(self.name) and not (self.is_trailing or is_part))
+
+    def may_number_rows(self) -> bool:
+        if self.is_trailing or self.values.iloc[0] not in (0, 1) or (np.diff(self.values) != 1).any():
+            return False
+        return bool((self.frame.loc[:, : self.target].iloc[:, :-1].nunique() > 1).sum() > 1)
 
     def is_round(self) -> bool:
-        return is_round(self.values, strictly=self.may_be_result or self.is_trailing) and not self.is_reported
+        return is_round(self.values, strictly=not self.is_timed or self.is_doubtful or self.is_trailing)
 
-    def recurs(self) -> bool:
-        """The levels of a grid, or the properties of a few machines or named cases."""
-        inputs, values = self.table.inputs, self.values
-        if self.is_reported or not has_levels(self.frame.drop_duplicates([*inputs, self.name])[self.name]):
+    def was_chosen(self) -> bool:
+        if self.is_text or self.may_number_rows():
             return False
-        labels = set(inputs) - set(numeric(self.frame))
-        describes_label = any((values.groupby(self.frame[name]).nunique() <= 1).all() for name in labels)
-        is_crossed = 2 * values.groupby(groups_of(self.frame, inputs)).nunique().median() > values.nunique()
-        return bool(self.words & _MACHINE_WORDS or is_crossed or (describes_label and not self.may_be_result))
-
-    def is_measured(self) -> bool:
-        """By its name and place, or because it differs a little between repetitions."""
-        alike = self.values.groupby(groups_of(self.frame, self.table.inputs))
-        spreads = ((alike.max() - alike.min()) / alike.max().abs())[alike.count() > 1].fillna(0)
-        is_noise = len(spreads) > 1 and 0 < spreads.median() <= spreads.max() < 0.1
-        return is_noise or self.is_reported or (self.may_be_result and self.name not in self.table.varying)
-
-    def is_alone(self) -> bool:
-        is_first = self.table.varying.isdisjoint(self.table.inputs) and not self.is_trailing
-        return self.name not in self.table.varying or (is_first and not self.may_be_result)
+        if self.is_round() or self.values.nunique() < 2:
+            return True
+        numbers = self.frame.select_dtypes(float).columns.difference([self.name, self.target, TIME])
+        others = [*{*self.inputs, *(name for name in numbers if is_round(self.frame[name]))} - {self.name}]
+        # Each machine or case has its own value, as it has its own bandwidth or number of unknowns.
+        labels = [name for name in others if name not in numbers and not self.frame[name].is_unique]
+        is_property = not self.is_doubtful or HARDWARE.keys() & guess_roles([self.name])
+        if is_property and any(is_implied(self.frame, self.name, [name]) for name in labels):
+            return True
+        # A grid has two clearly different values that were each run in the same two configurations.
+        pairs = pd.DataFrame({"value": self.values, "group": groups_of(self.frame, others)}).drop_duplicates()
+        pairs = pairs[pairs.duplicated("value", keep=False)].iloc[:1000]
+        both = pairs.merge(pairs, on="group")
+        return bool(both[both["value_x"] > 1.25 * both["value_y"]].duplicated(["value_x", "value_y"]).any())
 
 
 class Rule(NamedTuple):
-    kind: Kind
     reason: str
+    result: str  # input, left out or asked
     applies: Callable[[Column], bool]
-
-
-def _of_numbers(test: Callable[[Column], bool]) -> Callable[[Column], bool]:
-    return lambda column: not column.is_text and test(column)
 
 
 # The first rule that applies decides. docs/formats.md prints this table.
 RULES = (
-    Rule(Kind.LEFT_OUT, "a date or a time of day", lambda column: is_timestamp(column.values)),
-    Rule(Kind.LEFT_OUT, "a row or repetition number", Column.is_counter),
-    Rule(Kind.LEFT_OUT, "a remark, or names of nodes", lambda column: is_remark(column.values)),
-    Rule(Kind.LEFT_OUT, "a result or a limit, by its name", Column.is_named_result),
-    Rule(Kind.INPUT, "a category", lambda column: column.is_text and not column.is_label()),
-    Rule(Kind.LEFT_OUT, "another timing", _of_numbers(Column.is_other_time)),
-    Rule(Kind.LEFT_OUT, "computed from other columns", _of_numbers(Column.is_computed)),
-    Rule(Kind.INPUT, "named as a count, a size or a parameter", _of_numbers(Column.is_parameter)),
-    Rule(Kind.LEFT_OUT, "another version or repetition of the target", _of_numbers(Column.is_other_version)),
-    Rule(Kind.LEFT_OUT, "computed from the target, or a part of it", _of_numbers(Column.follows_the_target)),
-    Rule(Kind.INPUT, "round numbers", _of_numbers(Column.is_round)),
-    Rule(Kind.INPUT, "a few values that recur, as in a grid", _of_numbers(Column.recurs)),
-    Rule(Kind.LEFT_OUT, "a result, by its name and place or by its noise", _of_numbers(Column.is_measured)),
-    Rule(Kind.INPUT, "constant, or the only one that varies", Column.is_alone),
-    Rule(Kind.LEFT_OUT, "a numbered name for each run", Column.is_numbered_label),
-    Rule(Kind.UNCLEAR, "anything else", lambda column: True),
+    Rule("a date, a counter, a remark or a host's name", "left out", Column.records_the_run),
+    Rule("named as a result or another timing", "left out", Column.is_named_as_result),
+    Rule("a category", "input", Column.is_category),
+    Rule("computed from other columns, or another version of the target", "left out", Column.is_computed),
+    Rule("named as a count, a size or a parameter, or the first column", "input", Column.is_named_as_input),
+    Rule("round numbers, or the levels of a grid", "input", Column.was_chosen),
+    Rule("anything else", "asked", lambda column: True),
 )
-
-
-def classify(table: Candidates) -> dict[str, Rule]:
-    """Each rule sees the inputs that the rules before it found."""
-    columns = {name: Column(name, table) for name in table.open}
-    decided: dict[str, Rule] = {}
-    for rule in RULES:
-        found = [name for name in table.open if rule.applies(columns[name])]
-        decided |= dict.fromkeys(found, rule)
-        table.open = [name for name in table.open if name not in found]
-        table.inputs += found if rule.kind == Kind.INPUT else []
-    return decided

@@ -6,20 +6,17 @@ from math import nan
 
 import pandas as pd
 
-from mlperf_predict.io.file_table import OUTCOME, TEXT
+from mlperf_predict.io.cells import parse, read_column
+from mlperf_predict.io.file_table import OUTCOME, TEXT, FileTable, Record, Records
 from mlperf_predict.io.formats.tool import (
     PARAMETERS,
     Output,
-    Run,
-    Runs,
     Tool,
     header,
-    is_number,
     prints,
     split_command,
     with_prefix,
 )
-from mlperf_predict.io.values import ColumnReader
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.provenance import Provenance
 from mlperf_predict.table.units import SECONDS, scale, seconds_in
@@ -28,7 +25,7 @@ _SUMMARIES = ("mean", "stddev", "median", "user", "system", "min", "max")
 _MOST_TEMPLATES = 500
 
 
-def _hyperfine_json(output: Output) -> Runs:
+def _hyperfine_json(output: Output) -> Records:
     runs = []
     for line, result in output.entries(output.source.document["results"], "command"):
         run = {name: result.get(name) for name in ("command", *_SUMMARIES)}
@@ -42,23 +39,25 @@ def _hyperfine_json(output: Output) -> Runs:
     return _with_templates(runs)
 
 
-def _hyperfine_csv(output: Output) -> Runs:
+def _hyperfine_csv(output: Output) -> Records:
     runs = []
     for line, cells in output.sheet(has_totals=True):
         own = {name: cell for name, cell in cells.items() if not name.startswith("parameter")}
         given = {name.removeprefix("parameter_"): cell for name, cell in cells.items() if name not in own}
         runs.append((line, own | {PARAMETERS: given}))
-    output.table.notes.append("hyperfine's CSV holds means and hides failed runs; its JSON holds every run.")
+    output.note("hyperfine's CSV holds means and hides failed runs; its JSON holds every run.")
     return _with_templates(runs)
 
 
-def _hyperfine_markdown(output: Output) -> Runs:
-    """Its header states the unit, and only the commands hold the parameters."""
+def _hyperfine_markdown(output: Output) -> Records:
+    """Only the commands hold the parameters, and the header states the unit."""
     for line, cells in output.sheet():
-        yield line, cells | split_command(cells["command"])
+        run = cells | split_command(cells["command"])
+        output.table.details += run[PARAMETERS].keys() - output.table.details
+        yield line, run
 
 
-def _with_templates(runs: list[tuple[int, Run]]) -> Runs:
+def _with_templates(runs: list[tuple[int, Record]]) -> Records:
     """Each command as it was before hyperfine put the parameters in, so that it names one program.
 
     A value can also occur by chance, as 2 does in `-np 2 ./lu2`. So every command proposes a
@@ -92,17 +91,11 @@ def _template(command: str, values: tuple[str, ...]) -> str:
     )
 
 
-HYPERFINE_MARKDOWN = Tool(
-    "hyperfine",
-    {header("command mean min max relative"): _hyperfine_markdown},
-    "command ...*",
-    labels="command",
-    targets=("mean",),
-)
-# These two are in seconds, whatever --time-unit said.
 HYPERFINE = Tool(
     "hyperfine",
     {
+        header("command mean min max relative"): _hyperfine_markdown,
+        # These two are in seconds, whatever --time-unit said.
         lambda s: s.has_keys("results") and '"command"' in s.head and '"mean"' in s.head: _hyperfine_json,
         header("command mean min max stddev user system"): _hyperfine_csv,
     },
@@ -118,7 +111,7 @@ _JMH_ROW = re.compile(
 )
 
 
-def _jmh_json(output: Output) -> Runs:
+def _jmh_json(output: Output) -> Records:
     for line, result in output.entries(output.source.document, "benchmark"):
         metric = result["primaryMetric"]
         run = _jmh_run(result, float(metric["score"]), metric["scoreUnit"], result.get("params") or {})
@@ -126,13 +119,13 @@ def _jmh_json(output: Output) -> Runs:
         yield line, run | {"jdk": result.get("jdkVersion")}
 
 
-def _jmh_csv(output: Output) -> Runs:
+def _jmh_csv(output: Output) -> Records:
     for line, cells in output.sheet(numbers="score"):
         if ":" not in cells["benchmark"]:  # profilers and percentiles add rows such as `Sort.run:gc.time`
             yield line, _jmh_run(cells, cells["score"], cells["unit"], with_prefix("param:", cells))
 
 
-def _jmh_console(output: Output) -> Runs:
+def _jmh_console(output: Output) -> Records:
     rows, names = {}, None
     for line, text in output.source.lines():
         if found := re.match(_JMH_HEADER, text):
@@ -141,12 +134,12 @@ def _jmh_console(output: Output) -> Runs:
             rows[line] = row.groupdict(), dict(zip(names, row["values"].split(), strict=True))
     # JMH writes the decimal mark of the user's language.
     cells = pd.DataFrame({"score": {line: row["score"] for line, (row, _) in rows.items()}}, dtype=TEXT)
-    scores = ColumnReader(cells, decimal=output.settings.decimal).read("score")
+    scores = read_column(FileTable(cells), "score", output.settings)
     for line, (result, given) in rows.items():
         yield line, _jmh_run(result, scores[line], result["unit"], given)
 
 
-def _jmh_run(result: Run, score: float, unit: str, given: Run) -> Run:
+def _jmh_run(result: Record, score: float, unit: str, given: Record) -> Record:
     """The time is that of one operation, from `us/op` or `ops/ms`. A total that someone added has no unit."""
     if unit.startswith("ops/"):
         time = float(SECONDS[unit[4:]]) / score if score else nan
@@ -174,7 +167,7 @@ _PYTEST_HEADER = r"^[ |]*Name \(time in ([mun]?s)\)(.*)"
 _TEST = re.compile(r"(?P<benchmark>.*?)(?:\[(?P<ids>.*)\])?(?: \((?P<saved>NOW|\d{4}\S*)\))?", re.DOTALL)
 
 
-def _pytest_json(output: Output) -> Runs:
+def _pytest_json(output: Output) -> Records:
     entries, machine = output.source.document["benchmarks"], output.source.document.get("machine_info") or {}
     cpu = (machine.get("cpu") or {}).get("brand_raw")
     output.table.provenance = Provenance(machine={"cpu": cpu} if cpu else {})
@@ -186,12 +179,12 @@ def _pytest_json(output: Output) -> Runs:
         yield line, run | {"cpu": cpu, "python": machine.get("python_version")}
 
 
-def _pytest_csv(output: Output) -> Runs:
+def _pytest_csv(output: Output) -> Records:
     for line, cells in output.sheet():
         yield line, _test(cells["name"], with_prefix("param:", cells), cells)
 
 
-def _pytest_console(output: Output) -> Runs:
+def _pytest_console(output: Output) -> Records:
     """Each group of tests has a table, with a unit of its own. A ratio in brackets follows each figure."""
     runs, names, unit, group = [], [], SECONDS["s"], None
     for line, text in output.source.lines():
@@ -203,10 +196,10 @@ def _pytest_console(output: Output) -> Runs:
             bare = re.sub(r" \((?:>?[\d.]+|inf)\)|\*\*|`", "", text.replace("|", " "))
             test, *cells = bare.strip().rsplit(maxsplit=len(names)) or [""]
             times = {
-                name: c.replace(",", "") for name, c in zip(names, cells, strict=False) if name in _TIMES
+                name: parse(cell, ".")[0] for name, cell in zip(names, cells, strict=False) if name in _TIMES
             }
-            if len(cells) == len(names) and times and all(map(is_number, times.values())):
-                runs.append((line, test, group, {name: scale(float(t), unit) for name, t in times.items()}))
+            if len(cells) == len(names) and times and all(time >= 0 for time in times.values()):
+                runs.append((line, test, group, {name: scale(time, unit) for name, time in times.items()}))
             elif set(bare) - set("-: "):
                 names = []
     # A group that only repeats the parameters, as --benchmark-group-by=param does, tells nothing apart.
@@ -215,9 +208,9 @@ def _pytest_console(output: Output) -> Runs:
         yield line, _test(test, {}, figures) | {"group": group if needs_group else None}
 
 
-def _test(name: str, given: Run, statistics: Run) -> Run:
+def _test(name: str, given: Record, statistics: Record) -> Record:
     """`test_fft[radix2-256]` has two parameters, whose names the file may not give."""
-    run: Run = found.groupdict() if (found := _TEST.fullmatch(name)) else {}
+    run: Record = found.groupdict() if (found := _TEST.fullmatch(name)) else {}
     ids = re.split(r"(?<=[^-])(?<!\de)-", run.pop("ids") or "")
     run[PARAMETERS] = given or {f"param{at}": value for at, value in enumerate(ids, start=1) if value}
     run |= {name: statistics[name] for name in _STATISTICS if name in statistics}
@@ -227,9 +220,7 @@ def _test(name: str, given: Run, statistics: Run) -> Run:
 PYTEST_BENCHMARK = Tool(
     "pytest-benchmark",
     {
-        lambda s: (
-            s.has_keys("benchmarks") and (s.has_keys("machine_info") or '"stats"' in s.head)
-        ): _pytest_json,
+        lambda s: s.has_keys("benchmarks") and re.search('"(machine_info|stats)"', s.head): _pytest_json,
         prints("Name (time in ", _PYTEST_HEADER): _pytest_console,
         header("name min max mean stddev median iqr outliers rounds"): _pytest_csv,
     },

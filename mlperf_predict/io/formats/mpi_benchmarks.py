@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import isnan, nan
 
-from mlperf_predict.io.file_table import LAUNCH, MESSAGE_BYTES, PROCESSORS
-from mlperf_predict.io.formats.tool import Output, Run, Runs, Tool, figure, is_number, log_lines, prints
+from mlperf_predict.io.file_table import LAUNCH, Record, Records
+from mlperf_predict.io.formats.tool import Output, Tool, figure, is_number, log_lines, prints
 from mlperf_predict.io.source import Source
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.names import words
 
+PROCESSORS, MESSAGE_BYTES = "processors", "message_bytes"
 _END_OF_TABLE = re.compile(r"# (Benchmarking|All processes|OSU|nThread)")
 _FAILURE = re.compile(r"time-out|out-of-mem|int-overflow")
 _RENAMED = {"size": MESSAGE_BYTES, "bytes": MESSAGE_BYTES, "mb_s": "bandwidth", "messages_s": "message_rate"}
@@ -25,13 +26,13 @@ class _Printout:
 
     title: str
     columns: Callable[[str], list[str]]  # of a header; none for any other line
-    complete: Callable[[Run], Run]  # adds what the tool does not print
+    complete: Callable[[Record], Record]  # adds what the tool does not print
     facts: str
     announcements: str = "(?!)"  # these come before the title
 
-    def __call__(self, output: Output) -> Runs:
-        test: Run = {"benchmark": "unnamed"}
-        announced: Run = {}
+    def __call__(self, output: Output) -> Records:
+        test: Record = {"benchmark": "unnamed"}
+        announced: Record = {}
         columns: list[str] = []
         start, aborted = 0, {}
         for line, text in log_lines(output.source):
@@ -61,7 +62,7 @@ class _Printout:
             output.skip(line, f"the {benchmark} test printed no rows, so its job probably aborted")
 
 
-def _groups(found: re.Match[str]) -> Run:
+def _groups(found: re.Match[str]) -> Record:
     """A group's name may end in a digit, so that two forms of a line can give the same column."""
     groups = {name.rstrip("12"): text for name, text in found.groupdict().items() if text}
     return {name: float(text) if text.isdecimal() else text for name, text in groups.items()}
@@ -79,7 +80,7 @@ def _is_row(fields: list[str], columns: list[str], is_first: bool) -> bool:
     return fields[0].isdecimal() and len(fields) > 1 and is_number(fields[1])
 
 
-def _fault(output: Output, line: int, text: str, columns: list[str], test: Run) -> str:
+def _fault(output: Output, line: int, text: str, columns: list[str], test: Record) -> str:
     fields, whole = text.split(), output.source.text
     if failure := _FAILURE.search(text):
         return f"{test['benchmark']} reported {failure[0]}"
@@ -117,7 +118,7 @@ _OSU_NAMES = {
 _PAIRWISE = r"latency|(?<!m)bw|put|(?<![a-z])get|accumulate|fetch|compare|multi_(thr|pro)"
 
 
-def _complete_osu(printed: Run) -> Run:
+def _complete_osu(printed: Record) -> Record:
     """The benchmark's usual name, its process count where that is known, and a time for a rate."""
     run, name = dict(printed), printed["benchmark"].lower()
     library = name.split()[0]
@@ -138,7 +139,7 @@ def _complete_osu(printed: Run) -> Run:
     return run
 
 
-def _complete_imb(run: Run) -> Run:
+def _complete_imb(run: Record) -> Record:
     """The rate is a total over the pairs of processes, and in Biband over both directions."""
     streams = run.get(PROCESSORS, 2) // 2 * (2 if "biband" in run["benchmark"].casefold() else 1)
     return run | {TIME: streams / run["msg_sec"]} if run.get("msg_sec") and isnan(run[TIME]) else run
@@ -202,7 +203,7 @@ _NCCL_RANK = re.compile(
 )
 
 
-def _nccl_log(output: Output) -> Runs:
+def _nccl_log(output: Output) -> Records:
     for launch in filter(None, _nccl_launches(output.source)):
         inputs, table, start = _nccl_inputs(launch), _nccl_rows(launch), launch[0][0]
         if "benchmark" not in inputs or not inputs[PROCESSORS] > 0:
@@ -238,7 +239,7 @@ def _nccl_launches(source: Source) -> list[list[tuple[int, str]]]:
     return runs
 
 
-def _nccl_inputs(launch: list[tuple[int, str]]) -> Run:
+def _nccl_inputs(launch: list[tuple[int, str]]) -> Record:
     inputs = {"benchmark": found[1]} if (found := _NCCL_PROGRAM.search(launch[0][1])) else {}
     if not (ranks := [found for _, text in launch if (found := _NCCL_RANK.match(text))]):
         return inputs | {PROCESSORS: float("nan")}

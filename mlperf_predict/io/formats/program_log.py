@@ -5,11 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.io.file_table import OUTCOME, FileTable, Records
+from mlperf_predict.io.file_table import OUTCOME, FileTable, Record, Records
 from mlperf_predict.io.formats.tool import Output, Tool, log_lines, split_command
-from mlperf_predict.io.patterns import LogPattern, join_matches
+from mlperf_predict.io.patterns import LogPattern, find_runs
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.sheets.drawn import is_drawn
+from mlperf_predict.io.sheets.text import is_document
 from mlperf_predict.io.source import NoMeasurementsError, Source
 from mlperf_predict.table.measurements import TIME
 
@@ -44,6 +44,7 @@ _GROMACS = {
     "untimed_steps": r"^step (\d+): resetting all time",
 }
 _GROMACS_SYSTEM = ["nsteps", "atoms", "nodes"]
+_GROMACS_INPUTS = ["processors", "threads", "atoms", "untimed_steps"]
 _GROMACS_END = r"^Time: +\d+\.\d+ +(?P<time>\d+\.\d+)(?:(?s:.{1,200}?)^Performance: +(?P<ns_per_day>[\d.]+))?"
 # gprof's first column is headed `time`, under a `%`.
 _SHARES = r"(?m)^ *% +[a-z]+ +[a-z]+.*\n *time +[a-z]+"
@@ -128,17 +129,14 @@ def read(source: Source, settings: ReadSettings) -> FileTable | None:
             f"its `time` is a percentage. For its third column, set 'data.pattern={_SELF_SECONDS}'."
         )
     marked = [program for program in PROGRAMS.values() if source.holds(program.marker)]
-    ended = [
-        name for name, program in PROGRAMS.items() if re.search(program.banner, source.head[:5000], re.M)
-    ]
-    if not (marked or ended) or is_drawn(source.head):  # a document that quotes a log has its runs in a table
+    ended = [name for name in PROGRAMS if re.search(PROGRAMS[name].banner, source.head[:5000], re.M)]
+    if not (marked or ended) or is_document(source.head):  # which may quote a log above its table
         return None
     # Without indents and the launcher's tags, each line in its place.
     lines = dict(log_lines(source))
     text = "\n".join(lines.get(number, "") for number in range(1, max(lines, default=0) + 1))
     for program in marked:
-        series = [LogPattern(expression).matches(text) for expression in program.patterns]
-        rows: Records = list(join_matches(series)) if series else _gromacs_runs(text)
+        rows = list(find_runs(text, program.patterns) if program.patterns else _gromacs_runs(text))
         runs = sum(TIME in row for _, row in rows)
         # A single report of `time` may only close a table that the program printed.
         if runs > 1 or (runs and (program.inputs or len(_other_lines_with_numbers(program, text)) <= 2)):
@@ -148,7 +146,7 @@ def read(source: Source, settings: ReadSettings) -> FileTable | None:
     return None
 
 
-def _table(program: _Program, output: Output, rows: Records, text: str) -> FileTable:
+def _table(program: _Program, output: Output, rows: list[tuple[int, Record]], text: str) -> FileTable:
     commands = [row["command"] for _, row in rows if "command" in row]
     if len(rows) > 1 and (len(set(commands)) == 1 or not program.inputs):
         _require_repetitions(program, text)
@@ -180,7 +178,6 @@ def _require_repetitions(program: _Program, text: str) -> None:
 
 def _gromacs_runs(text: str) -> Records:
     """A restart appends to the log, and does not print the run's parameters again."""
-    rows: Records = []
     stated, start = dict[str, float](), 0
     for end in LogPattern(_GROMACS_END).matches(text):
         # It also cuts off the end of the launch before it, of which only the system still holds.
@@ -189,19 +186,15 @@ def _gromacs_runs(text: str) -> Records:
         for part, names in ((before, _GROMACS_SYSTEM), (marker + own, list(_GROMACS))):
             found = {name: re.findall(_GROMACS[name], part, re.M) for name in names}
             stated |= {name: float(values[-1]) for name, values in found.items() if values}
-        row = {
-            name: stated[name] for name in stated.keys() & {"processors", "threads", "atoms", "untimed_steps"}
-        }
+        row = {name: stated[name] for name in stated if name in _GROMACS_INPUTS}
         # nsteps counts from the first step, and an override from the checkpoint.
         done = stated.get("checkpoint", 0)
-        last = stated.get(
-            "stopped", stated["override"] + done if "override" in stated else stated.get("nsteps")
-        )
-        row |= {"steps": last - done} if last and last > done else {}
+        planned = stated["override"] + done if "override" in stated else stated.get("nsteps", 0)
+        last = stated.get("stopped", planned)
+        row |= {"steps": last - done} if last > done else {}
         row |= {"gpus": stated["gpus"] * stated.get("nodes", 1)} if "gpus" in stated else {}  # of one node
-        rows.append((end.line, row | end.cells))
+        yield end.line, row | end.cells
         start = end.start
-    return rows
 
 
 def _other_lines_with_numbers(program: _Program, text: str) -> list[str]:

@@ -3,11 +3,10 @@
 import re
 from itertools import product
 from pathlib import Path
-from typing import Any
 
-from mlperf_predict.io.file_table import OUTCOME
+from mlperf_predict.io.file_table import OUTCOME, Record, Records
 from mlperf_predict.io.files import File
-from mlperf_predict.io.formats.tool import PARAMETERS, Output, Runs, Tool, header
+from mlperf_predict.io.formats.tool import PARAMETERS, Output, Tool, header
 from mlperf_predict.io.source import Source
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.provenance import Provenance
@@ -19,22 +18,17 @@ _CRITERION_IDS = {"group": "group_id", "function": "function_id", "value": "valu
 
 def result_files(files: list[File]) -> list[File]:
     """Without the indexes, reports and copies that these tools keep beside their results."""
-    latest: dict[Path, File] = {}
-    for name in reversed(_CRITERION_FILES):
-        # Criterion copies `new` to `base`, or to a baseline of another name.
-        latest |= {file.path.parent: file for file in files if file.path.parts[-2:] == ("new", name)}
-    if any(
-        file.path.name == "raw.csv" or _beside(folder / "benchmark.json") for folder, file in latest.items()
-    ):
-        return [file for file in files if file.named or latest.get(file.path.parent) is file]
-    machines = {file.path.parent for file in files if file.path.name == "machine.json"}
-    indexes = {
-        path for folder in machines for path in (folder / "machine.json", folder.parent / "benchmarks.json")
-    }
+    # Criterion copies `new` to `base`, or to a baseline of another name.
+    new = [file for name in _CRITERION_FILES for file in files if file.path.parts[-2:] == ("new", name)]
+    if any(file.path.name == "raw.csv" or _criterion_ids(file.path) for file in new):
+        best = {file.path.parent: file for file in reversed(new)}
+        return [file for file in files if file.named or best.get(file.path.parent) is file]
+    machines = {file.path for file in files if file.path.name == "machine.json"}
+    indexes = machines | {path.parent.parent / "benchmarks.json" for path in machines}
     return [file for file in files if file.named or file.path not in indexes]
 
 
-def _asv_results(output: Output) -> Runs:
+def _asv_results(output: Output) -> Records:
     """A results file in format 1 or 2. The index of benchmarks, one folder up, names their parameters."""
     document = output.source.document
     index = _beside(output.source.path.absolute().parent.parent / "benchmarks.json")
@@ -62,21 +56,21 @@ def _asv_results(output: Output) -> Runs:
                 yield number, {"benchmark": benchmark, PARAMETERS: given} | common | run
 
 
-def _criterion_json(output: Output) -> Runs:
+def _criterion_json(output: Output) -> Records:
     """A sample is a batch of iterations. Its JSON is in nanoseconds, and benchmark.json says what ran."""
-    ids = _beside(output.source.path.with_name("benchmark.json"))
-    for time in _nanoseconds(output.source.document):
-        yield 1, {name: ids[key] for name, key in _CRITERION_IDS.items()} | {TIME: time * 1e-9}
-
-
-def _nanoseconds(document: Any) -> list[float]:
+    document, ids = output.source.document, _criterion_ids(output.source.path)
     if isinstance(document, dict) and "times" not in document:  # the estimates alone
-        return [(document.get("median") or document["Median"])["point_estimate"]]
+        document = [1], [(document.get("median") or document["Median"])["point_estimate"]]
     counts, times = (document["iters"], document["times"]) if isinstance(document, dict) else document
-    return [time / count for count, time in zip(counts, times, strict=True)]
+    for count, time in zip(counts, times, strict=True):
+        yield 1, {name: ids[key] for name, key in _CRITERION_IDS.items()} | {TIME: time / count * 1e-9}
 
 
-def _criterion_csv(output: Output) -> Runs:
+def _criterion_ids(path: Path) -> Record:
+    return _beside(path.with_name("benchmark.json")) if path.name in _CRITERION_FILES else {}
+
+
+def _criterion_csv(output: Output) -> Records:
     """Early versions have sample_time_nanos, and no unit."""
     for line, cells in output.sheet(numbers="sample.*|iteration_count"):
         batch = cells["sample_time_nanos" if "sample_time_nanos" in cells else "sample_measured_value"]
@@ -84,7 +78,7 @@ def _criterion_csv(output: Output) -> Runs:
         yield line, cells | {TIME: batch * seconds / (cells["iteration_count"] or float("nan"))}
 
 
-def _beside(path: Path) -> dict[str, Any]:
+def _beside(path: Path) -> Record:
     document = Source(path).document if path.is_file() else None
     return document if isinstance(document, dict) else {}
 
@@ -99,9 +93,7 @@ CRITERION = Tool(
     "Criterion",
     {
         header("group function value sample iteration count"): _criterion_csv,
-        lambda s: (
-            s.path.name in _CRITERION_FILES and _beside(s.path.with_name("benchmark.json"))
-        ): _criterion_json,
+        lambda source: _criterion_ids(source.path): _criterion_json,
     },
     "group function value",
     labels="group function",

@@ -1,107 +1,122 @@
 """A tool's format as a declaration, and what its parsers share: a log's lines, numbers and commands."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any
+from functools import lru_cache
 
-import pandas as pd
-
-from mlperf_predict.io.file_table import FileTable, frame_of
+from mlperf_predict.errors import UserError
+from mlperf_predict.io.cells import read_column
+from mlperf_predict.io.file_table import FileTable, Record, Records, frame_of
 from mlperf_predict.io.read_settings import ReadSettings
-from mlperf_predict.io.sheets import delimited
-from mlperf_predict.io.sheets.rows import skip_summaries
-from mlperf_predict.io.source import Source, expecting
-from mlperf_predict.io.values import ColumnReader
+from mlperf_predict.io.sheets.layout import skip_summaries
+from mlperf_predict.io.sheets.text import read_text
+from mlperf_predict.io.sheets.typed import read_json
+from mlperf_predict.io.source import MAX_RECORDS, Source, check_size
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.names import match, time_unit
+from mlperf_predict.table.names import match, time_unit, words
 from mlperf_predict.table.units import scale
 
-Run = dict[str, Any]
-Runs = Iterator[tuple[int, Run]]  # each with its line
 # A run holds the inputs that the user named under this key. Among a tool's inputs it stands for all of them.
 PARAMETERS = "..."
-_OUTCOMES = ("result", "status", "exit_code", "exit_status")
 
 
+@dataclass
 class Output:
     """One file as a tool's parser sees it. What is not a run, such as a note, goes into `table`."""
 
-    def __init__(self, source: Source, settings: ReadSettings) -> None:
-        self.source, self.settings, self.table = source, settings, FileTable(pd.DataFrame())
+    source: Source
+    settings: ReadSettings
+    table: FileTable = field(default_factory=FileTable)
 
     def skip(self, line: int, reason: str) -> None:
         self.table.skipped.append((line, reason))
 
-    def entries(self, entries: list[Run], key: str) -> Runs:
+    def note(self, text: str) -> None:
+        self.table.notes += [text] * (text not in self.table.notes)
+
+    def entries(self, entries: list[Record], key: str) -> Records:
         """JSON entries that each hold `key` once, with their lines; line 1 if those cannot be told."""
         lines = [number for number, line in self.source.lines() for _ in range(line.count(f'"{key}":'))]
         return zip(lines if len(lines) == len(entries) else [1] * len(entries), entries, strict=True)
 
-    def sheet(self, numbers: str = "", has_totals: bool = False) -> Runs:
-        """The rows of a CSV, as text but for the columns whose names match `numbers`."""
-        sheet = delimited.read(self.source, self.settings)
+    def sheet(self, numbers: str = "", keep_case: bool = False, has_totals: bool = False) -> Records:
+        """The rows of a table, as text but for the columns whose names match `numbers`."""
+        sheet = read_json(self.source, self.settings) or read_text(self.source, self.settings)
+        check_size(len(sheet.frame), len(sheet.frame.columns), MAX_RECORDS)
         if has_totals:
             skip_summaries(sheet, self.settings)
         self.table.skipped, self.table.delimiter = sheet.skipped, sheet.delimiter
-        # The user's parameters keep their letter case.
-        frame = sheet.frame.rename(columns=lambda name: re.sub(r"^[^:_]+", lambda m: m[0].casefold(), name))
-        reader = ColumnReader(frame, sheet.delimiter, self.settings.decimal)
-        frame = frame.assign(**{name: reader.read(name) for name in frame if re.fullmatch(numbers, name)})
-        return zip(frame.index, frame.to_dict("records"), strict=True)
+        if not keep_case:  # which the user's parameters do in any case, as in `Param: N`
+            sheet.frame.columns = sheet.frame.columns.str.replace(
+                r"^[^:_]+", lambda m: m[0].lower(), regex=True
+            )
+        typed = {
+            name: read_column(sheet, name, self.settings)
+            for name in sheet.frame
+            if re.fullmatch(numbers, name)
+        }
+        return zip(sheet.frame.index, sheet.frame.assign(**typed).to_dict("records"), strict=True)
 
 
 @dataclass(frozen=True)
 class Tool:
     name: str
-    forms: dict[Callable[[Source], object], Callable[[Output], Iterable[tuple[int, Run]]]]  # a test: a parser
-    inputs: str  # their names; a * marks those that count only if they vary
+    forms: dict[Callable[[Source], object], Callable[[Output], Records]]  # a test: a parser
+    inputs: str = ""  # their names; a * marks those that count only if they vary. A parser may add more
     labels: str = ""  # the columns that are names whatever they look like
     targets: tuple[str, ...] = (TIME,)  # the first that the file has
-    units: dict[str, str] = field(default_factory=dict)  # of the columns that are not seconds
+    unit: str | None = "s"  # of times that state none
+    units: dict[str, str] = field(default_factory=dict)  # of the columns that are not times
     absent: dict[str, float] = field(default_factory=dict)  # for a parameter or an input with a *, 0
     notes: dict[str, str] = field(default_factory=dict)  # column: what to say of the default target
+    memory: str | None = None  # the column of a job history that holds the peak memory
 
     def __call__(self, source: Source, settings: ReadSettings) -> FileTable | None:
-        for is_form, parse in self.forms.items():
-            if is_form(source):
-                output = Output(source, settings)
-                with expecting(f"{self.name} output"):
-                    return self.table(output, list(parse(output)))
-        return None
+        if not (parse := next((parse for fits, parse in self.forms.items() if fits(source)), None)):
+            return None
+        # A parser may walk the file as its tool writes it: any other shape gets this one answer.
+        try:
+            return self.table(output := Output(source, settings), parse(output))
+        except UserError:
+            raise
+        except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:100]
+            raise UserError(f"not valid {self.name} output ({cause}). Export it again.") from error
 
-    def table(self, output: Output, runs: list[tuple[int, Run]]) -> FileTable:
-        own = {TIME, *self.inputs.replace("*", "").split(), *(name for _, run in runs for name in run)}
-        given: Run = {}
-        for _, run in runs:
-            stated = run.pop(PARAMETERS, {})
-            named = {f"param_{name}" if name in own else name: value for name, value in stated.items()}
-            run.update(named)
+    def table(self, output: Output, runs: Records) -> FileTable:
+        table, own, given = output.table, {TIME, *self.inputs.replace("*", "").split()}, Record()
+
+        def flatten(run: Record) -> Record:
+            stated = run.pop(PARAMETERS, {}).items()
+            named = {f"param_{name}" if name in own or name in run else name: each for name, each in stated}
             given.update(named)
-        frame = frame_of(runs, names=tuple(self.labels.split()))
-        inputs, details = [], []
-        for word in self.inputs.split():
-            names = list(given) if word.startswith(PARAMETERS) else [word.removesuffix("*")]
-            inputs += names
-            details += names if word.endswith("*") else []
-        notes = [note for name, note in self.notes.items() if name in frame and not output.settings.target]
-        return replace(
-            output.table,
-            frame=frame,
-            inputs=inputs,
-            details=details,
-            target=next(filter(None, (match(name, frame) for name in self.targets)), None),
-            unit="s" if self.targets else None,
-            units=dict(self.units),
-            absent=dict.fromkeys([*given, *details], 0.0) | self.absent,
-            outcomes=[name for name in _OUTCOMES if name in frame and name not in given],
-            notes=output.table.notes + notes,
+            return run | named
+
+        table.frame = frame_of(((line, flatten(run)) for line, run in runs), self.labels.split())
+        names = {word: [*given] if PARAMETERS in word else [word.rstrip("*")] for word in self.inputs.split()}
+        table.inputs = [name for word in names for name in names[word]] + (table.inputs or [])
+        table.details += [name for word in names for name in names[word] if word.endswith("*")]
+        table.absent = dict.fromkeys([*given, *table.details], 0.0) | self.absent
+        table.target = next(
+            filter(None, [table.target, *(match(n, table.frame) for n in self.targets)]), None
         )
+        table.unit, table.units = self.unit, self.units | table.units
+        table.memory = match(self.memory, table.frame)
+        if not output.settings.target:
+            table.notes += [note for name, note in self.notes.items() if name in table.frame]
+        return table
 
 
-def header(words: str) -> Callable[[Source], bool]:
-    return lambda source: source.has_header(words)
+def header(names: str) -> Callable[[Source], bool]:
+    """Whether one of the first lines holds all these words."""
+    return lambda source: any(set(names.split()) <= line for line in _first_words(source.head[:20_000]))
+
+
+@lru_cache(maxsize=1)
+def _first_words(head: str) -> list[set[str]]:
+    return [set(words(line)) for line in head.split("\n")[:30] if not line.startswith(("{", "["))]
 
 
 def prints(marker: str, line: str) -> Callable[[Source], object]:
@@ -109,11 +124,9 @@ def prints(marker: str, line: str) -> Callable[[Source], object]:
     return lambda source: source.holds(marker) and re.search(line, source.text, re.MULTILINE)
 
 
-def with_prefix(prefix: str, cells: Run) -> Run:
+def with_prefix(prefix: str, cells: Record) -> Record:
     """The parameters among a CSV's columns."""
-    return {
-        name.removeprefix(prefix).strip(): cell for name, cell in cells.items() if name.startswith(prefix)
-    }
+    return {name.removeprefix(prefix).strip(): cells[name] for name in cells if name.startswith(prefix)}
 
 
 _LONGEST_LINE = 2_000  # no benchmark prints a longer one
@@ -144,7 +157,7 @@ def figure(header: str, field: str) -> float:
     return scale(float(field if is_number(field) else "nan"), time_unit(header) or Fraction(1))
 
 
-def split_command(command: str) -> Run:
+def split_command(command: str) -> Record:
     """`command` with a placeholder for each number, and the numbers under the names of their options."""
     numbers: dict[str, float] = {}
 
