@@ -20,8 +20,8 @@ import pandas as pd
 
 from mlperf_predict import train
 from mlperf_predict.questions.advise.advice import find_answers
-from mlperf_predict.questions.advise.options import Goals, Options
-from mlperf_predict.questions.advise.problem import Problem
+from mlperf_predict.questions.advise.options import Options
+from mlperf_predict.questions.advise.problem import Problem, ProblemSettings
 from mlperf_predict.report.terminal import show
 from mlperf_predict.runs.application import Application
 
@@ -30,6 +30,7 @@ MOST_PROBLEMS = 30
 FEWEST_OPTIONS = 3
 DEADLINE = 2  # times the measured best
 PROBABILITY, EFFICIENCY = 0.95, 0.7
+SETTINGS = ProblemSettings(any_layout=False, probability=PROBABILITY, level=0.9)
 REACHES = [1, 2, 4, 8, 16, np.inf]
 
 Score = tuple[str, float]
@@ -42,14 +43,15 @@ def learn(runs: pd.DataFrame, inputs: list[str], method: str, seed: int = 0) -> 
 def judge(problem: Problem, times: np.ndarray, seen: np.ndarray) -> Iterator[Score]:
     """`times` are the options' measured medians, and `seen` marks those that were trained on."""
     deadline = DEADLINE * times.min()
-    options = Options(problem, Goals(PROBABILITY, 0.9, deadline=deadline, efficiency=EFFICIENCY))
-    picks = {answer.question: answer.pick for answer in find_answers(options) if answer.pick is not None}
+    options = Options(problem, deadline)
+    answers = find_answers(options, EFFICIENCY)
+    picks = {answer.question: answer.pick for answer in answers if answer.pick is not None}
     yield "fastest_regret", times[picks["fastest"]] / times.min() - 1
     if seen.any():
         yield "best_seen_regret", times[seen].min() / times.min() - 1
     if len(options.curve) == 1:
         return
-    costs, counts = times * options.rates.per_second[str(options.rates.charged)], options.counts
+    costs, counts = times * options.rates.per_second[options.rates.charged].to_numpy(), options.counts
     yield "deadline_refused", "cheapest" not in picks
     if "cheapest" in picks:
         yield "deadline_missed", times[picks["cheapest"]] > deadline
@@ -83,7 +85,9 @@ def on_a_half(runs: pd.DataFrame, inputs: list[str], method: str, seed: int) -> 
         [group for _, group in answerable(application, table).groupby(fixed, sort=False)] if fixed else []
     )
     for group in [group for group in groups if len(group) >= FEWEST_OPTIONS][:MOST_PROBLEMS]:
-        problem = Problem(application, design, group[inputs].reset_index(drop=True), scaling=design.scaling)
+        problem = Problem(
+            application, design, group[inputs].reset_index(drop=True), SETTINGS, scaling=design.scaling
+        )
         yield from judge(problem, group["time"].to_numpy(), group["seen"].to_numpy())
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from mlperf_predict.atomic import write_atomically
 from mlperf_predict.messages import progress, say, warn
-from mlperf_predict.report.gallery import Gallery, ReportSettings
-from mlperf_predict.report.page import write_report
+from mlperf_predict.report.page import Report, ReportSettings
 from mlperf_predict.runs.evaluation import Evaluation, evaluate
 from mlperf_predict.runs.trained_run import TrainedRun
 
@@ -42,6 +41,6 @@ def keep_report(
     run: TrainedRun, evaluation: Evaluation, settings: ReportSettings, path: Path | None = None
 ) -> Path:
     with progress(f"The report for {run.name}") as advance:
-        page = write_report(Gallery(run, evaluation, settings), path, advance)
+        page = Report(run, evaluation, settings).write(path, advance)
     say(f"Wrote {page}")
     return page

@@ -38,7 +38,7 @@ SETTINGS = {
     "explain": "mlperf_predict.questions.explain:ExplainSettings",
     "hotspots": "mlperf_predict.questions.hotspots:HotspotsSettings",
     "advise": "mlperf_predict.questions.advise.advice:AdviceSettings",
-    "scaling": "mlperf_predict.questions.scaling:ScalingSettings",
+    "scaling": "mlperf_predict.questions.advise.options:ScalingSettings",
     "suggest": "mlperf_predict.questions.suggest.suggestion:SuggestSettings",
     "check": "mlperf_predict.questions.check.regression:CheckSettings",
 }
@@ -114,14 +114,11 @@ class Run:
 
     def scaling(self, **settings: Any) -> pd.DataFrame:
         """A row per count, also as `attrs["markdown"]` and `attrs["latex"]`. `plot=FILE` saves the plot."""
-        from mlperf_predict.questions.scaling import find_scaling
-        from mlperf_predict.report.proposal import save_plot, scaling_table
+        from mlperf_predict.questions.advise.options import find_scaling
+        from mlperf_predict.report.proposal import scaling_table
 
         config = self._configure("scaling", settings)
-        scaling = find_scaling(self._application, config)
-        if config.plot:
-            save_plot(scaling, Path(config.plot))
-        return scaling_table(scaling)
+        return scaling_table(find_scaling(self._application, config), config.plot)
 
     def suggest(self, **settings: Any) -> pd.DataFrame:
         """The points that are best measured next."""
@@ -140,10 +137,10 @@ class Run:
 
     def figures(self, **settings: Any) -> dict[str, "Figure"]:
         """The report's Matplotlib figures by name. It takes the settings of `evaluate`."""
-        from mlperf_predict.report.gallery import Gallery
+        from mlperf_predict.report.page import Report
 
         run, ((evaluation,), config) = self._only_run(), self._evaluate(settings)
-        return Gallery(run, evaluation, config).figures()
+        return dict(Report(run, evaluation, config).charts)
 
     def report(self, path: str | PathLike[str] | None = None, **settings: Any) -> Path:
         """Write the HTML report, by default into the run's folder. It takes the settings of `evaluate`."""

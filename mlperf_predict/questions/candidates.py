@@ -4,7 +4,7 @@ A table does not say that a node has eight cores, but it has no run with more. S
 the limits, the table's own are kept.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
@@ -22,20 +22,19 @@ def preferring(points: pd.DataFrame, good: np.ndarray, given: Sequence[str] = ()
     return points[marks | ~served].reset_index(drop=True)
 
 
-def among_measured(design: Design, points: pd.DataFrame, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
-    """Which points lie among the measured ones along all these pairs of inputs."""
-    inside = [design.among_measured(points, *pair) for pair in pairs]
-    return np.all([np.ones(len(points), bool), *inside], axis=0)
-
-
 def like_measured(design: Design, points: pd.DataFrame, chosen: list[str], given: list[str]) -> pd.DataFrame:
-    """The points whose `chosen` inputs have values that were run together, and on that machine."""
-    points = preferring(points, _has_measured_layout(design, points), given)
-    limiting = [
-        name for name in design.free if name in (*design.resources, *chosen) or not design[name].is_number
-    ]
-    pairs = [pair for pair in combinations(limiting, 2) if set(pair) & set(chosen)]
-    return preferring(points, among_measured(design, points, pairs), given)
+    """The points whose layout was run on that machine, and whose `chosen` values were run together."""
+    labels = [name for name in design.varying if name in design.machine or not design[name].is_number]
+    if not (seen := _layouts(design, design.measured)).columns.empty:
+        for keys in [[], *([name] for name in labels)]:  # any label may name the machine
+            wanted = pd.concat([_layouts(design, points), points[keys]], axis=1)
+            was_run = _among(wanted, pd.concat([seen, design.measured[keys]], axis=1))
+            points = preferring(points, was_run, given)
+    limiting = [name for name in design.free if name in (*design.resources, *chosen, *labels)]
+    for pair in combinations(limiting, 2):
+        if set(pair) & set(chosen):
+            points = preferring(points, design.among_measured(points, *pair), given)
+    return points
 
 
 def large_enough(design: Design, points: pd.DataFrame, size: str, given: list[str]) -> pd.DataFrame:
@@ -58,41 +57,22 @@ def always_failed(table: Measurements, points: pd.DataFrame) -> np.ndarray:
 
 def filling_nodes(design: Design, given: Values, usual: Values) -> Values:
     """The `usual` processors, with those that fill the `given` nodes in a measured way; or the reverse."""
-    node, processor = design.roles.get("nodes"), design.roles.get("processors")
-    if not node or not processor or not (design[node].is_number and design[processor].is_number):
-        return {}
-    each = (design.measured[processor] / design.measured[node]).unique()
-    for known, other, factors in (node, processor, each), (processor, node, 1 / each):
-        if known in given and other in usual:
+    both = [design.roles.get(role, "") for role in ("nodes", "processors")]
+    for known, other in both, both[::-1]:
+        if known in given and other in usual and design[known].is_number and design[other].is_number:
+            factors = (design.measured[other] / design.measured[known]).unique()
             counts = np.outer(given[known], factors).round(6)
             return {other: sorted({*usual[other], *counts[counts % 1 == 0].astype(int).tolist()})}
     return {}
 
 
-def _has_measured_layout(design: Design, points: pd.DataFrame) -> np.ndarray:
-    """With each of a point's labels, since any of them may name the machine."""
-    measured = design.measured
-    wanted, seen = _layouts(design, points), _layouts(design, measured)
-    if seen.columns.empty:
-        return np.ones(len(points), bool)
-    known = _among(wanted, seen)
-    for name in (name for name in design.varying if name in design.machine or not design[name].is_number):
-        is_new = ~points[name].isin(measured[name]).to_numpy()
-        known &= is_new | _among(wanted.assign(machine=points[name]), seen.assign(machine=measured[name]))
-    return known
-
-
 def _layouts(design: Design, points: pd.DataFrame) -> pd.DataFrame:
     """Each resource for one node. Without nodes, only the threads of a process say anything of a machine."""
-    nodes, columns = design.nodes(points), {}
-    for place, name in enumerate(design.resources):
-        if name == design.roles.get("nodes") or not design[name].is_number:
-            continue
-        if name not in (design.roles.get("processors"), design.roles.get("gpus")):
-            columns[place] = points[name].astype(float)
-        elif nodes is not None:
-            columns[place] = (points[name] / nodes).round(6)
-    return pd.DataFrame(columns, points.index)
+    layouts, nodes = points[design.resources].select_dtypes("number").astype(float), design.nodes(points)
+    totals = [name for role in ("nodes", "processors", "gpus") if (name := design.roles.get(role)) in layouts]
+    if nodes is None:
+        return layouts.drop(columns=totals)
+    return layouts.assign(**{str(name): (layouts[name] / nodes).round(6) for name in totals})
 
 
 def _among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:

@@ -14,35 +14,23 @@ from mlperf_predict.cluster.description import Cluster
 from mlperf_predict.cluster.prediction import on_cluster
 from mlperf_predict.design.slices import Setting, evenly, fullest_first
 from mlperf_predict.errors import UserError
-from mlperf_predict.questions.advise.cost import Price, rates
-from mlperf_predict.questions.curves import Band, Curve, Curves
+from mlperf_predict.questions.curves import Curves, Lines
+from mlperf_predict.questions.estimates import Price, band, rates
 from mlperf_predict.questions.regions import Regions
-from mlperf_predict.report.figures.canvas import COLOURS
+from mlperf_predict.report import wording
+from mlperf_predict.report.figures.chart import COLOURS
 from mlperf_predict.report.prediction import distinct_names
-from mlperf_predict.report.wording import (
-    input_label,
-    of_kind,
-    path_endings,
-    speed_up_name,
-    target_label,
-    value_of,
-    values_of,
-    with_unit,
-)
 from mlperf_predict.runs.application import Application
 from mlperf_predict.runs.metrics import LEVEL
 from mlperf_predict.table.measurements import TIME
 
 MOST_POINTS = 20_000  # predictions in one page
-_MOST_NUMBERS = 12  # measured values offered for one control
-_MOST_LABELS = 200
-_MOST_REGIONS = 15
-_BEYOND = (0.5, 2, 4)  # times the ends of its range: further values offered for a number
+_MOST_NUMBERS, _MOST_LABELS, _MOST_REGIONS = 12, 200, 15  # values offered for one control
 _STEPS = 2  # of an axis, per doubling
-_DRAWS = 500  # for the band of a speed-up
-_DIGITS = 5
 _TOTAL, _AS_PROFILED = "total", "as profiled"
 _INTERCONNECTS = ((1, 50), (25, 10), (200, 1.5))  # Gbit/s and µs: plain and fast Ethernet, and InfiniBand
+
+Measures = dict[str, pd.DataFrame]  # bands, by their labels
 
 
 @dataclass(frozen=True)
@@ -59,16 +47,16 @@ class Explorer:
         opened = [curves.through(self.regions.asked) if self.regions else curves for curves in self.views]
         if not (views := [view for curves in opened if (view := self._view(curves))]):
             return None
-        return {
-            "views": views,
-            "colours": [*COLOURS, "#222222", "#8c6d31"],
-            "level": f"{LEVEL:.0%}",
-            "kind": self.views[0].run.provenance.kind,
-            "price": self._price_in_words(),
-        }
+        application, price = self.views[0].application, ""
+        if self.price:
+            hours = wording.unit_of_charge(rates(application, self.views[0].table, self.price).hours)
+            amounts = (f"{amount:g}{name and f' on {name}'}" for name, amount in self.price.amounts.items())
+            price = f"price per {hours.removesuffix('s')}: {', '.join(amounts)}"
+        words = {"level": f"{LEVEL:.0%}", "kind": application.run.provenance.kind, "price": price}
+        return {"views": views, "colours": [*COLOURS, "#222222", "#8c6d31"], **words}
 
     @cached_property
-    def clusters(self) -> dict[str, Application]:
+    def _clusters(self) -> dict[str, Application]:
         """By their names. A run with a profile is also predicted with some usual interconnects."""
         profiled, given = self.views[0].application, self.cluster
         settings = [Path(given.file).stem] if given.file else []
@@ -81,152 +69,118 @@ class Explorer:
         return found
 
     def _view(self, curves: Curves) -> dict[str, Any] | None:
-        run, axis, x = curves.run, curves.axis, curves.grid(_STEPS)
-        lines_per_setting = len(self.clusters) * (1 + len(curves.parts())) + len(self._region_names)
-        settings, complete = _settings(curves, MOST_POINTS // (len(self.views) * lines_per_setting * len(x)))
-        part, cluster = distinct_names(["part", "cluster"], curves.controls.design.names)
-        lines = [
-            (setting | {part: part_name, cluster: cluster_name}, curve, self._measures(own, curve, part_name))
-            for cluster_name, part_name, own, traced in self._traces(curves, settings, x)
-            for setting, curve in zip(settings, traced, strict=True)
-            if len(curve.x)
-        ]
-        if not lines:
+        run, axis, x = curves.application.run, curves.axis, curves.grid(_STEPS)
+        layers = len(self._clusters) * (3 if curves.application.parts(curves.table[:1]) else 1)
+        layers += len(self.regions.names) if self.regions else 0
+        settings, complete = _settings(curves, max(MOST_POINTS // (len(self.views) * layers * len(x)), 1))
+        if not (lines := curves.trace(settings, x)):
             return None
-        names = [*curves.others, part, cluster]
-        values = {name: list(dict.fromkeys(setting[name] for setting, _, _ in lines)) for name in names}
-        values = {name: listed for name, listed in values.items() if name in curves.others or len(listed) > 1}
-        for name in curves.others:  # of many labels, those that matter most stay first
-            if not curves.controls.is_label(name) or len(values[name]) <= _MOST_NUMBERS:
-                values[name].sort()
-        moving, written = curves.moving([curve for _, curve, _ in lines[:20]]), cache(partial(value_of, run))
-        flags: dict[str, int] = {"": 0}  # each text of `extrapolated` is stored once
+        extra = distinct_names(["part", "cluster"], curves.controls.design.names)
+        flags = lines.index.unique("outside").tolist()  # each text is stored once
         stored = [
-            {
-                "setting": [listed.index(setting[name]) for name, listed in values.items()],
-                "at": np.searchsorted(x, curve.x).tolist(),
-                "outside": [flags.setdefault(text, len(flags)) for text in curve.outside.tolist()],
-                "moving": [[written(name, value) for value in curve.points[name]] for name in moving],
-                "measures": {label: _rounded(band) for label, band in measures.items()},
-            }
-            for setting, curve, measures in lines
+            {"setting": settings[number] | dict(zip(extra, layer, strict=True)), **line}
+            for layer, measures in self._layers(lines)
+            for number, line in _stored(lines, measures, x, flags)
         ]
-        measures = list(dict.fromkeys(label for _, _, own in lines for label in own))
-        compared = next(
-            (name for name in self._worth_comparing(curves, part, cluster) if name in values), None
-        )
+        controls = [_control(curves, name, stored) for name in (*curves.others, *extra)]
+        controls = [each for each in controls if each["name"] in curves.others or len(each["values"]) > 1]
+        for line in stored:
+            line["setting"] = [each["values"].index(line["setting"][each["name"]]) for each in controls]
+        names, labels = [each["name"] for each in controls], list(stored[0]["measures"])
+        compared = [names.index(name) for name in self._to_compare(curves, *extra) if name in names]
+        label, ends = wording.input_label(run, axis), x.searchsorted(curves.measured_values[[0, -1]]).tolist()
         return {
             "name": f"{axis} ({curves.mode.kind} scaling)" if curves.mode else axis,
-            "axis": {
-                "name": axis,
-                "label": input_label(run, axis),
-                "measured": np.searchsorted(x, curves.measured_values[[0, -1]]).tolist(),
-                "anchor": curves.anchor,
-            },
+            "axis": {"name": axis, "label": label, "measured": ends, "anchor": curves.anchor},
             "x": x.tolist(),
-            "ticks": [written(axis, value) for value in x],
-            "read": int(np.searchsorted(x, curves.at.get(axis, curves.measured_values)[-1])),
-            "measures": measures,
-            "cost": next((label for label in measures if "cost (" in label), None),
-            "controls": [_control(curves, name, listed, name == part) for name, listed in values.items()],
-            "compare": list(values).index(compared) if compared else -1,
-            "moving": moving,
+            "ticks": [wording.value_of(run, axis, value) for value in x],
+            "read": int(x.searchsorted(curves.at.get(axis, curves.measured_values)[-1])),
+            "measures": labels,
+            "cost": next((label for label in labels if "cost (" in label), None),
+            "controls": controls,
+            "compare": next(iter(compared), -1),
+            "moving": lines.moving,
             "complete": complete,
-            "flags": list(flags),
+            "flags": flags,
             "lines": stored,  # the first is shown first
         }
 
-    def _traces(
-        self, curves: Curves, settings: list[Setting], x: np.ndarray
-    ) -> Iterator[tuple[str, str, Curves, list[Curve]]]:
-        """A cluster, a part, and the curves of that part there."""
-        for cluster, application in self.clusters.items():
-            total = curves if cluster == _AS_PROFILED else replace(curves, application=application)
-            yield cluster, _TOTAL, total, (traced := total.trace(settings, x))
-            for name, part in total.parts().items():
-                yield cluster, name, part, part.trace(settings, x)
-            if self.regions and cluster == _AS_PROFILED:
-                yield from (
-                    (cluster, name, total, own) for name, own in self._of_regions(self.regions, traced)
-                )
+    def _layers(self, profiled: Lines) -> Iterator[tuple[tuple[str, str], Measures]]:
+        """A part and a cluster, and what can be shown of it. A part has no speed-up or bill of its own."""
+        run = profiled.curves.application.run
+        for cluster, application in self._clusters.items():
+            lines = profiled
+            if cluster != _AS_PROFILED:
+                lines = replace(profiled, curves=replace(profiled.curves, application=application))
+            parts = lines.parts()
+            target = "time" if parts else wording.target_name(run)
+            label = wording.of_kind(run, wording.with_unit(run, target))
+            yield (_TOTAL, cluster), {label: lines.target} | self._gains_and_cost(lines)
+            if self.regions and lines is profiled:
+                for name, each in _largest_regions(self.regions, lines):
+                    parts.setdefault(name, each)
+            yield from (((name, cluster), {label: each}) for name, each in parts.items())
 
-    @property
-    def _region_names(self) -> list[str]:
-        return self.regions.names if self.regions else []
-
-    def _of_regions(self, regions: Regions, traced: list[Curve]) -> Iterator[tuple[str, list[Curve]]]:
-        """For the regions that have the largest share anywhere."""
-        points, count = pd.concat([curve.points for curve in traced]), len(regions.names)
-        forecast, ends = regions.forecast(points), np.cumsum([len(curve.x) for curve in traced])
-        times = forecast.predicted.reshape(-1, count)
-        shares = (times / times.sum(axis=1, keepdims=True).clip(min=1e-300)).max(axis=0, initial=0)
-        names = path_endings(regions.names)
-        for place in np.argsort(-shares)[:_MOST_REGIONS]:
-            own, unknown = forecast[place::count], np.full(len(points), np.nan)
-            columns = [own.predicted, unknown, unknown, unknown]  # only `hotspots` has the bounds of calls
-            if not regions.are_calls:
-                named = points.assign(**{regions.by: regions.names[place]})
-                columns[1:] = *own.interval(LEVEL), regions.application.measured(named)
-            elif names[place] in self.views[0].parts():
-                continue
-            bands = (Band(*each) for each in np.split(np.array(columns), ends[:-1], axis=1))
-            name = distinct_names([names[place]], [_TOTAL])[0]
-            yield name, [replace(curve, target=band) for curve, band in zip(traced, bands, strict=True)]
-
-    def _measures(self, curves: Curves, curve: Curve, part: str) -> dict[str, Band]:
-        """By their labels. A part of a program has no speed-up and no bill of its own."""
-        run, quantity = curves.run, curves.application.quantity
-        label = of_kind(run, with_unit(run, "time")) if self.views[0].parts() else target_label(run)
-        found = {label: curve.target}
-        if part != _TOTAL or curves.application.lone_part:
-            return found
-        if curves.mode and (gains := curves.gains(curve, _DRAWS)):
-            found[of_kind(run, f"{speed_up_name(curves.mode)} (times)")] = gains.speed_up
-            found[of_kind(run, "efficiency (%)")] = gains.efficiency
-        if quantity.is_time and run.recipe.model != "network":
-            rate = rates(curves.controls.design, curve.points, self.price)
-            if rate.charged:
-                unit = "money" if self.price else rate.charged.replace("_", "-")
-                unit += f" per {quantity.per}" if quantity.per else ""
-                found[of_kind(run, f"cost ({unit})")] = curve.target * rate.per_second[rate.charged]
+    def _gains_and_cost(self, lines: Lines) -> Measures:
+        application, mode, found = self.views[0].application, lines.curves.mode, {}
+        run, quantity = application.run, application.quantity
+        if mode and (gains := lines.gains()):
+            found[wording.speed_up_label(run, mode.kind)] = gains[0]
+            found[wording.of_kind(run, "efficiency (%)")] = gains[0].mul(100 / gains[1], axis=0)
+        is_charged = quantity.is_time and run.recipe.model != "network" and not application.lone_part
+        if is_charged and (rate := rates(application, lines.points, self.price)).charged:
+            unit = "money" if self.price else wording.unit_of_charge(rate.hours)
+            label = wording.of_kind(run, f"cost ({unit}{quantity.per and f' per {quantity.per}'})")
+            found[label] = lines.target.mul(rate.per_second[rate.charged].to_numpy(), axis=0)
         return found
 
-    def _worth_comparing(self, curves: Curves, part: str, cluster: str) -> list[str | None]:
+    def _to_compare(self, curves: Curves, part: str, cluster: str) -> list[str | None]:
         """The controls that a view may open on, the best first."""
-        design, controls = curves.controls.design, curves.controls
+        first = [cluster] if self.cluster else [part] if self.regions else []
         listed = [name for name in curves.others if len(curves.at.get(name, ())) > 1]
-        labels = [name for name in curves.others if controls.is_label(name) and name not in curves.at]
-        machines = [name for name in labels if name in (design.roles.get("machine"), controls.machine)]
-        family, first = curves.slices.family, [cluster] if self.cluster else [part] if self.regions else []
-        return [
-            *first,
-            *listed,
-            *machines,
-            *([family] if family in labels else labels),
-            part,
-            family,
-            cluster,
-        ]
-
-    def _price_in_words(self) -> str:
-        if not (price := self.price):
-            return ""
-        design = self.views[0].controls.design
-        hour = str(rates(design, design.measured, price).hours).replace("_", "-").removesuffix("s")
-        amounts = (f"{amount:g}{f' on {name}' * bool(name)}" for name, amount in price.amounts.items())
-        return f"price per {hour}: {', '.join(amounts)}"
+        labels = [name for name in curves.others if curves.controls.is_label(name) and name not in curves.at]
+        machines = curves.controls.design.roles.get("machine"), curves.controls.machine
+        best_labels = [name for name in (*machines, curves.family[0]) if name in labels]
+        return [*first, *listed, *best_labels, *labels, part, curves.family[0], cluster]
 
 
-def _control(curves: Curves, name: str, values: list[Any], is_part: bool) -> dict[str, Any]:
+def _stored(lines: Lines, measures: Measures, x: np.ndarray, flags: list[str]) -> Iterator[tuple[int, Any]]:
+    """Each line's number, and its points. Their `x` and their `outside` are stored as positions."""
+    run, place = lines.curves.application.run, lines.index.to_frame(index=False)
+    at, outside = x.searchsorted(place["x"]), pd.Index(flags).get_indexer(place["outside"])
+    written = cache(partial(wording.value_of, run))
+    moving = [lines.points[name].map(partial(written, name)).to_numpy() for name in lines.moving]
+    bands = {label: {k: _rounded(v) for k, v in each.items()} for label, each in measures.items()}
+    for number, rows in place.groupby("line").indices.items():
+        own = {label: {k: v[rows].tolist() for k, v in each.items()} for label, each in bands.items()}
+        line = {"at": at[rows].tolist(), "outside": outside[rows].tolist(), "measures": own}
+        yield number, line | {"moving": [values[rows].tolist() for values in moving]}
+
+
+def _largest_regions(regions: Regions, lines: Lines) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Those that have the largest share anywhere."""
+    points, count = lines.points[lines.curves.controls.design.names], len(regions.names)
+    forecast, names = regions.forecast(points), distinct_names(wording.path_endings(regions.names), [_TOTAL])
+    times = forecast.predicted.reshape(-1, count)
+    shares = (times / times.sum(axis=1, keepdims=True).clip(min=1e-300)).max(axis=0)
+    for place in np.argsort(-shares)[:_MOST_REGIONS]:
+        if regions.are_calls:  # only `hotspots` has their bounds
+            yield names[place], (lines.target * np.nan).assign(predicted=times[:, place])
+        else:
+            measured = regions.application.measured(points.assign(**{regions.by: regions.names[place]}))
+            yield names[place], band(forecast[place::count], measured, LEVEL)
+
+
+def _control(curves: Curves, name: str, lines: list[dict[str, Any]]) -> dict[str, Any]:
     """`sign` is 1 if a view opens on the values with the smallest target, and -1 for the largest."""
-    wants_largest = is_part or curves.application.quantity.kind == "rate" or name == curves.run.design.regions
-    return {
-        "name": name,
-        "values": pd.Series(values).tolist(),
-        "labels": values_of(curves.run, name, values),
-        "layout": name in _layout(curves),
-        "sign": -1 if wants_largest else 1,
-    }
+    run = curves.application.run
+    values = pd.Series([line["setting"][name] for line in lines]).unique().tolist()
+    # Of many labels, those that matter most stay first.
+    if name in curves.others and (len(values) <= _MOST_NUMBERS or not curves.controls.is_label(name)):
+        values.sort()
+    sign = curves.application.quantity.worse if name in curves.others and name != run.design.regions else -1
+    labels = wording.values_of(run, name, values)
+    return {"name": name, "values": values, "labels": labels, "layout": name in _layout(curves), "sign": sign}
 
 
 def _settings(curves: Curves, most: int) -> tuple[list[Setting], bool]:
@@ -234,55 +188,43 @@ def _settings(curves: Curves, most: int) -> tuple[list[Setting], bool]:
 
     The main one comes first, then those that differ from it in one control, then the best measured.
     """
-    others, slices, table, most = curves.others, curves.slices, curves.table, max(most, 1)
-    if not others:
+    if not (others := curves.others):
         return [{}], True
-    offered = {name: _offered(curves, name) for name in others}
+    table, offered = curves.table, {name: _offered(curves, name) for name in others}
 
-    def distance(settings: pd.DataFrame) -> np.ndarray:
-        return (settings != pd.Series(slices.main, dtype=object)[list(settings)]).sum(axis=1).to_numpy()
+    def nearest_first(settings: pd.DataFrame, farthest: int | None = None) -> pd.DataFrame:
+        distance = (settings != pd.Series(curves.main, dtype=object)[list(settings)]).sum(axis=1)
+        return settings.iloc[np.argsort(distance.clip(upper=farthest), kind="stable")[: most + 1]]
 
     # A layout of ranks and threads suits one machine, so such controls come only in measured combinations.
-    joint = [name for name in others if curves.controls.is_label(name)]
-    joint = [*joint, *layout] if (layout := _layout(curves)) or curves.controls.machine else []
-    blocks = [pd.DataFrame({name: offered[name]}) for name in others if name not in joint]
-    settings, *blocks = [table[joint].drop_duplicates(), *blocks] if joint else blocks
-    for block in blocks:
-        settings = settings.merge(block, how="cross")
-        settings = settings.iloc[np.argsort(distance(settings), kind="stable")[: most + 1]]
-    counts = fullest_first(table, others)
-    measured = counts.index[counts > 1].to_frame(index=False)
-    ranked = [pd.DataFrame([slices.main, *slices.settings]), measured, settings]
-    settings = pd.concat(ranked, ignore_index=True)[others].drop_duplicates()
-    settings = settings.iloc[np.argsort(distance(settings).clip(max=2), kind="stable")]
+    joint = [name for name in others if curves.controls.is_label(name) or name in _layout(curves)]
+    joint = joint if _layout(curves) or curves.controls.machine else []
+    grid = table[joint].drop_duplicates() if joint else pd.DataFrame(index=[0])
+    for name in (name for name in others if name not in joint):
+        grid = nearest_first(grid.merge(pd.DataFrame({name: offered[name]}), how="cross"))
+    measured = pd.DataFrame([curves.main, *curves.family[1], *fullest_first(table, others, fewest=2)])
+    settings = nearest_first(pd.concat([measured, grid], ignore_index=True)[others].drop_duplicates(), 2)
     complete = len(settings) <= most and all(table[name].isin(offered[name]).all() for name in others)
     return settings[:most].to_dict("records"), complete
 
 
 def _offered(curves: Curves, name: str) -> list[Any]:
     """The labels that take longest, or numbers spread over the range and beyond; and those of the figures."""
-    times, design = curves.table.groupby(name, observed=True)[TIME].max(), curves.controls.design
-    if curves.controls.is_label(name):
-        chosen = times.nlargest(_MOST_LABELS).index.tolist()
-    else:
-        chosen = times.index[evenly(len(times), _MOST_NUMBERS)].tolist()
-        if name in design.names and len(times) > 2 and chosen[0] > 0:
-            beyond = [factor * chosen[0 if factor < 1 else -1] for factor in _BEYOND]
-            chosen += [value for value in beyond if value % 1 == 0 or chosen[0] % 1]
-    return list(dict.fromkeys([*chosen, *(setting[name] for setting in curves.slices.settings)]))
+    times = curves.table.groupby(name, observed=True)[TIME].max()
+    is_label = curves.controls.is_label(name)
+    values = times.nlargest(_MOST_LABELS).index.tolist() if is_label else evenly(times.index, _MOST_NUMBERS)
+    if name in curves.controls.numbers and len(times) > 2 and values[0] > 0:
+        beyond = values[0] / 2, 2 * values[-1], 4 * values[-1]
+        values += [each for each in beyond if each % 1 == 0 or values[0] % 1]  # counts stay whole
+    return list(dict.fromkeys([*values, *(setting[name] for setting in curves.family[1])]))
 
 
 def _layout(curves: Curves) -> list[str]:
     """The other controls that say how a run is laid out on its nodes."""
     design = curves.controls.design
-    size = design.roles.get("nodes") or design.roles.get("processors")  # of the machine that is asked for
-    return [
-        name for name in curves.others if curves.controls.inputs_of(name)[0] in {*design.resources} - {size}
-    ]
+    per_node = {*design.resources} - {design.roles.get("nodes") or design.roles.get("processors")}
+    return [name for name in curves.others if curves.controls.inputs_of(name)[0] in per_node]
 
 
-def _rounded(band: Band) -> dict[str, list[float | None]]:
-    return {
-        name: [float(f"{value:.{_DIGITS}g}") if abs(value) < np.inf else None for value in values.tolist()]
-        for name, values in vars(band).items()
-    }
+def _rounded(values: pd.Series) -> np.ndarray:
+    return np.array([float(f"{value:.5g}") if abs(value) < np.inf else None for value in values.tolist()])

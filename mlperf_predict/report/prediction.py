@@ -64,6 +64,13 @@ def limit_columns(limits: Limits) -> dict[str, Any]:
     return {"limited_by": limits.limited_by} | gains
 
 
+def side_by_side(first: pd.DataFrame, inputs: pd.DataFrame, last: pd.DataFrame) -> pd.DataFrame:
+    """The rows of some inputs, between those of their answers."""
+    before, after = (part.set_axis(distinct_names(part, list(inputs)), axis=1) for part in (first, last))
+    parts = [part.reset_index(drop=True) for part in (before, inputs, after)]
+    return pd.concat(parts, axis=1).convert_dtypes()
+
+
 def distinct_names(answers: Iterable[str], inputs: Collection[str]) -> list[str]:
     """An input keeps its name, so that the table can be asked again; the answer becomes `predicted_low`."""
     names = []

@@ -81,18 +81,17 @@ def say_where(folder: Path) -> None:
 
 def _beyond_the_data(run: TrainedRun) -> list[str]:
     """On the curve that the report shows first."""
-    curves = next(iter(find_curves(Application.of([run]))), None)
+    curves = next((views[0] for views in find_curves(Application.of([run]))), None)
     if curves is None or curves.is_per_node or curves.measured_values[-1] <= 0:
         return []
-    setting = curves.slices.main
-    (curve,) = curves.trace([setting], curves.measured_values[-1] * np.array(_STEPS_BEYOND))
-    held = f" with {shortened(setting_of(run, setting), 200)}" if setting else ""
+    if not (lines := curves.trace([curves.main], curves.measured_values[-1] * np.array(_STEPS_BEYOND))):
+        return []
+    held = f" with {shortened(setting_of(run, curves.main), 200)}" if curves.main else ""
     kind = "" if run.provenance.kind == "measured" else f" from {run.provenance.kind} runs"
-    lines = [f"Predicted {target_name(run)}{kind}{held}:"]
-    for place, point in enumerate(
-        curve.points[[curves.axis, *curves.moving([curve])[:1]]].to_dict("records")
-    ):
-        band = curve.target
-        value, low, high = (amount(run, each[place]) for each in (band.value, band.low, band.high))
-        lines.append(f"  {setting_of(run, point)}: {value} ({LEVEL:.0%} interval: {low} to {high})")
-    return lines if len(curve.x) else []
+    said = [f"Predicted {target_name(run)}{kind}{held}:"]
+    points = lines.points[[curves.axis, *lines.moving[:1]]]
+    bands = lines.target[["predicted", "low", "high"]].to_numpy()
+    for point, figures in zip(points.to_dict("records"), bands, strict=True):
+        value, low, high = (amount(run, figure) for figure in figures)
+        said.append(f"  {setting_of(run, point)}: {value} ({LEVEL:.0%} interval: {low} to {high})")
+    return said

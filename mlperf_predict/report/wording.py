@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from mlperf_predict.design.scaling import WEAK, ScalingMode
+from mlperf_predict.design.scaling import WEAK
 from mlperf_predict.messages import duration, format_cell
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.call_paths import SEPARATOR, functions_of
 
 _TIMES = {"comp_time": "computation time", "comm_time": "communication time"}
+HOURS = {"core_hours": "core-hours", "gpu_hours": "GPU-hours", "node_hours": "node-hours"}
 _DIRECTIONS = {0: "one-way", 1: "two-way"}
 
 
@@ -51,8 +52,13 @@ def of_kind(run: TrainedRun, label: str) -> str:
     return label if run.provenance.kind == "measured" else f"{run.provenance.kind} {label}"
 
 
-def speed_up_name(mode: ScalingMode) -> str:
-    return "scaled speed-up" if mode.kind == WEAK else "speed-up"
+def speed_up_label(run: TrainedRun, kind: str | None) -> str:
+    return of_kind(run, f"{'scaled ' * (kind == WEAK)}speed-up (times)")
+
+
+def unit_of_charge(column: str | None) -> str:
+    """Of a column of hours, or of `cost`."""
+    return HOURS.get(str(column), "at this price")
 
 
 def _unit_of(run: TrainedRun, name: str) -> str:
@@ -81,6 +87,15 @@ def value_of(run: TrainedRun, name: str, value: Any) -> str:
 def values_of(run: TrainedRun, name: str, values: Iterable[Any]) -> list[str]:
     texts = [value_of(run, name, value) for value in values]
     return path_endings(texts) if name == run.design.by else texts
+
+
+def measured_at(run: TrainedRun, name: str, most: int = 8) -> str:
+    """An input's values; or its range, or its first labels, if it has many."""
+    values = sorted(run.design.measured[name].unique())
+    *first, last = (value_of(run, name, value) for value in (*values[:most], values[-1]))
+    if len(values) > most and run.design[name].is_number:
+        return f"{first[0]} to {last}"
+    return ", ".join(first) + ", …" * (len(values) > most)
 
 
 def path_endings(call_paths: Iterable[str]) -> list[str]:
@@ -122,8 +137,8 @@ def percent(value: float) -> str:
     return f"{np.format_float_positional(value, precision=3, fractional=False, trim='-')}%"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
 
 
 def shortened(text: str, most: int) -> str:

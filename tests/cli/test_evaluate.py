@@ -11,7 +11,7 @@ from mlperf_predict.runs import evaluation
 @pytest.fixture(autouse=True)
 def _no_page(monkeypatch):
     """The page has tests of its own, and its figures take seconds."""
-    monkeypatch.setattr("mlperf_predict.api.evaluate.write_report", lambda gallery, *_: gallery.run.folder)
+    monkeypatch.setattr("mlperf_predict.report.page.Report.write", lambda report, *_: report.run.folder)
 
 
 def test_with_no_run_it_says_what_to_run(cli):

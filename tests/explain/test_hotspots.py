@@ -7,7 +7,7 @@ import pytest
 from mlperf_predict import Run, train
 from mlperf_predict.errors import UserError
 from mlperf_predict.questions.regions import Regions
-from mlperf_predict.report.figures.canvas import house_style
+from mlperf_predict.report.figures.chart import house_style
 from mlperf_predict.report.figures.region_shares import call_trees, shares_with_scale
 
 WEAK = {
@@ -203,7 +203,7 @@ def test_the_figures_show_the_shares(run):
     regions = Regions.of(run._application, {"p": 8192})
     with house_style():
         shares, trees = shares_with_scale(regions), call_trees(regions)
-    assert "setup" in [text.get_text() for text in shares.figure.legends[0].get_texts()]
-    measured, predicted = ([box.get_width() for box in axes.patches] for axes in trees.figure.axes)
+    assert "setup" in [text.get_text() for text in shares.legends[0].get_texts()]
+    measured, predicted = ([box.get_width() for box in axes.patches] for axes in trees.axes)
     assert measured[:2] == pytest.approx([1, 2.705 / 57.7], abs=0.005)  # main, and setup with its callee
     assert predicted[:2] == pytest.approx([1, 673 / 730.6], abs=0.02)

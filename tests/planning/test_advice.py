@@ -53,7 +53,7 @@ def test_size_and_processors_give_both_views_and_the_size_that_keeps_the_efficie
     assert found.loc["efficient-weak", ["p", "size"]].tolist() == [64, 16000]
     assert found.loc["size", ["p", "size"]].tolist() == pytest.approx([64, 11_913], rel=0.04)
     assert list(rows(run.advise(size=500)).index) == ["fastest", "cheapest", "efficient", "crossover"]
-    assert "efficient-weak (64 cores): With size following the workers, to 32000" in caplog.text
+    assert "efficient-weak: 64 cores with size = 32000 keep 70%" in caplog.text
 
 
 @pytest.fixture(scope="module")

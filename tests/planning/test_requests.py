@@ -240,13 +240,11 @@ def test_a_plans_request_covers_its_total_and_its_margin_does_not_shrink_away():
 
 def test_a_column_of_a_plan_is_understood_or_refused(plain):
     plan = pd.DataFrame({"name": ["production"], "nodes": [1], "size": [2], "count": [500]})
-    for name in "count", "quantity", "Number of runs":
-        total = plain.advise(plan.rename(columns={"count": name})).iloc[-1]
-        assert total["node_hours"] == pytest.approx(1000, rel=0.02)
+    assert plain.advise(plan)["node_hours"].iloc[-1] == pytest.approx(1000, rel=0.02)
     mistakes = {
         "members": plan.assign(members=50),
         "from 0": plan.assign(count=-1),
-        "only one": plan.assign(runs=2),
+        "Call it count": plan.rename(columns={"count": "quantity"}),
     }
     for cause, mistaken in mistakes.items():
         with pytest.raises(UserError, match=cause):

@@ -91,7 +91,9 @@ def test_the_plots_line_has_no_notches_where_powers_of_two_are_faster(tmp_path):
     counts = np.repeat([1, 2, 3, 4, 6, 8, 12, 16], 2)
     times = 4000 / counts * np.where(counts & (counts - 1), 1.3, 1) * np.tile([0.99, 1.01], 8)
     run = train(pd.DataFrame({"cores": counts, "time": times}), method="log")
-    with mock.patch("mlperf_predict.report.figures.canvas.image", return_value=b"") as image:
+    with mock.patch(
+        "mlperf_predict.report.figures.chart.Chart.image", autospec=True, return_value=b""
+    ) as image:
         run.scaling(cores=list(range(1, 17)), plot=str(tmp_path / "a.png"))
     assert image.call_args[0][0].axes[0].lines[0].get_xdata().tolist() == [1, 2, 4, 8, 16]
 
@@ -108,10 +110,10 @@ def test_the_command_writes_each_format_and_the_plot(cli):
     )
     assert "| 8 | 512 | 182.5 |" in markdown
     assert "| 68.5% |" in markdown
-    assert r"case = a\_b\|50% \<i\>" in markdown
+    assert r"`case = a_b\|50% <i>`" in markdown
     assert r"& 68.5\% &" in latex
     assert r"case = a\_b\textbar{}50\% \textless{}i\textgreater{}" in latex
     assert Path("a.pdf").read_bytes().startswith(b"%PDF")
     assert "efficiency" in Path("a.svg").read_text()
     assert "latex" in cli(*ask, "format=word").error
-    assert ".png" in cli(*ask, "plot=a.doc").error
+    assert "svg or png" in cli(*ask, "plot=a.doc").error

@@ -48,7 +48,7 @@ def report(browser, tmp_path_factory):
 
     def write(run, **settings):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("mlperf_predict.report.gallery.Gallery.draw", lambda _: {})
+            patch.setattr("mlperf_predict.report.page.Report.charts", {})
             return run.report(
                 tmp_path_factory.mktemp("page") / "report.html", baselines=[], **settings
             ).as_uri()

@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlperf_predict import train
-from mlperf_predict.report.figures.canvas import house_style, key, legend, panels
-from mlperf_predict.report.figures.scales import scale
+from mlperf_predict.report.figures.chart import Chart, house_style, key, scale
 from mlperf_predict.report.wording import path_endings
 from mlperf_predict.table.provenance import Provenance
 
@@ -27,7 +26,7 @@ def figures(tmp_path_factory):
 
 
 def tick_labels(values):
-    _, (axes,) = panels(2)
+    (axes,) = Chart("", "", 2).axes
     scale(axes, "x", "name", values)
     low, high = axes.get_xlim()
     assert low <= min(values) <= max(values) <= high
@@ -76,9 +75,9 @@ def test_any_values_lie_inside_an_axis_whose_ticks_all_differ(values):
 
 
 def test_a_legend_keeps_a_label_that_starts_with_an_underscore():
-    figure, _ = panels(2)
-    legend(figure, [(key(), "_cg"), (key(), "$5 or $6")])
-    texts = figure.legends[0].get_texts()
+    figure = Chart("", "", 2)
+    figure.keys = {"_cg": key(), "$5 or $6": key()}
+    texts = figure.with_legend().legends[0].get_texts()
     assert [text.get_text() for text in texts] == ["_cg", "$5 or $6"]
     assert not texts[1].get_parse_math()
 

@@ -53,7 +53,7 @@ class Page(HTMLParser):
 @pytest.fixture
 def words(tmp_path, monkeypatch):
     """The sections of a run's page. Its figures are laid out, but not turned into pixels, which is slow."""
-    monkeypatch.setattr("mlperf_predict.report.page.image", lambda figure, suffix: b"")
+    monkeypatch.setattr("mlperf_predict.report.figures.chart.Chart.image", lambda chart, suffix="png": b"")
     return lambda run, **settings: Page.read(run.report(tmp_path / "page.html", **settings)).sections
 
 
@@ -131,6 +131,11 @@ def test_tensorboard_gets_the_figures_and_a_second_evaluation_replaces_them(fold
     assert list(images(tmp_path / "copy")) == ["figures/again"]
 
 
+def test_a_format_that_is_not_known_is_refused(folder):
+    with pytest.raises(UserError, match="Give pdf, svg or png"):
+        Run.load(folder).report(figures=["gif"], baselines=[])
+
+
 def test_a_table_of_categories_alone_with_equal_times_still_gets_its_page(words, tmp_path):
     table = pd.DataFrame(product("abc", "xyz"), columns=["compiler", "library"]).assign(time=2000.0)
     sections = words(train(table, method="log"), baselines=[])
@@ -175,8 +180,6 @@ def test_a_run_without_a_folder_gets_one_file_and_on_request_the_figures_of_a_sl
     run = train(table.eval("time = size / processors"), method="log")
     with pytest.raises(UserError, match="no folder"):
         run.report(baselines=[])
-    with pytest.raises(UserError, match="figures=pdf"):
-        words(run, baselines=[], figures=["gif"])
     assert "size = 30" in words(run, baselines=[], size=30, figures=["svg"])["scaling"]
     assert {file.name for file in tmp_path.iterdir()} == {"page.html", "figures"}
     assert {file.suffix for file in (tmp_path / "figures").iterdir()} == {".svg"}

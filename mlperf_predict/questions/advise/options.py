@@ -1,21 +1,15 @@
 """The configurations of a problem, with every figure that `advise` and `scaling` give of them."""
 
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import cached_property
-from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.cluster.prediction import OnCluster
-from mlperf_predict.design.scaling import WEAK
 from mlperf_predict.errors import UserError
-from mlperf_predict.io.cells import duration
-from mlperf_predict.models.forecast import Forecast
-from mlperf_predict.questions.advise.cost import rates
-from mlperf_predict.questions.advise.problem import STEPS, Problem, ProblemSettings
+from mlperf_predict.questions.advise.problem import STEPS, Problem, ProblemSettings, pose
 from mlperf_predict.questions.candidates import always_failed
+from mlperf_predict.questions.estimates import band, nodes_of, rates, typical
+from mlperf_predict.runs.application import Application
 
 # How many times beyond the measurements a probability is stated. The benchmarks of accuracy stop there.
 # Memory can be flat over all that was measured and then rise, which no table shows beforehand.
@@ -24,30 +18,9 @@ _ROUNDING = 1.001
 
 
 @dataclass(kw_only=True)
-class RequestSettings(ProblemSettings):
-    probability: float
-    level: float
-    memory_of: str | None = None
-
-
-@dataclass(frozen=True)
-class Goals:
-    probability: float  # with which a run stays within its requests, and ends by the deadline
-    level: float  # of the intervals
-    memory_of: str | None = None
-    deadline: float | None = None  # seconds
-    efficiency: float = 1
-
-    @classmethod
-    def of(cls, settings: RequestSettings, deadline: str | None = None, efficiency: float = 1) -> Self:
-        if not 0 < efficiency <= 1:
-            raise UserError(f"efficiency is {efficiency:g}, but must lie in (0, 1]. For 70%, give 0.7.")
-        if not 0.5 <= (probability := settings.probability) < 1:
-            raise UserError(f"probability is {probability:g}, but must lie in [0.5, 1). For 95%, give 0.95.")
-        if settings.memory_of not in (None, "rank", "node", "job"):
-            raise UserError(f"memory_of is {settings.memory_of!r}. Give rank, node or job.")
-        seconds = None if deadline is None else _seconds(deadline)
-        return cls(probability, settings.level, settings.memory_of, seconds, efficiency)
+class ScalingSettings(ProblemSettings):
+    format: str | None = None
+    plot: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,30 +33,55 @@ class MemoryRequest:
 class Options:
     """Each array has an entry for each of the problem's points, and NaN for what cannot be known."""
 
-    def __init__(self, problem: Problem, goals: Goals) -> None:
-        self.problem, self.goals, self.quantity = problem, goals, problem.application.quantity
-        self.design, self.points = problem.design, problem.points
-        self.forecast = problem.application.forecast(self.points)
-        self._refuse_what_the_target_cannot_tell()
-        self.measured = problem.application.measured(self.points)
-        # A reviewer will work the figures out again from the measurements, so those come first.
-        self.typical = np.where(np.isnan(self.measured), self.forecast.predicted, self.measured)
-        self.duration = 1 / self.typical if self.quantity.kind == "rate" else self.typical
-        self.reach = self.design.reach(self.points)
-        # A job that ran out of memory is cured by the request for more.
-        is_cured = problem.application.memory(self.points) is not None
-        self.has_failed = always_failed(problem.application.run.measurements, self.points) & (not is_cured)
-        self.is_far = self.reach > TIME_REACH * _ROUNDING
-        self.is_unfounded = self.is_far | self.has_failed  # so that no probability is stated
-        machine = problem.application if isinstance(problem.application, OnCluster) else self.design
-        self.nodes = machine.nodes(self.points)
-        self.rates = rates(self.design, self.points, problem.price, self.nodes)
-        self.counts, self.counted = self._counts()
+    def __init__(self, problem: Problem, deadline: float | None = None) -> None:
+        application, points, settings = problem.application, problem.points, problem.settings
+        self.problem, self.points, self.deadline = problem, points, deadline
+        self.quantity = application.quantity
+        self._refuse_what_cannot_be_answered()
+        self.forecast = application.forecast(points)
+        self.target = band(self.forecast, application.measured(points), settings.level)
+        self.typical = typical(self.target)
+        self.duration = self.typical**self.quantity.worse  # of the same work, if the target is a rate
+        self.extrapolated = list(map(", ".join, application.extrapolated(points)))
 
-    @cached_property
-    def job(self) -> Forecast | None:
-        """Of the seconds for which a run holds its nodes, start-up included. None if they are not known."""
-        return self.problem.application.wall_clock(self.points, self.problem.steps)
+        # What to request. A job that ran out of memory is cured by the request for more.
+        reach = problem.design.reach(points) / _ROUNDING
+        self.memory = self._memory(reach > MEMORY_REACH)
+        self.has_failed = always_failed(application.run.measurements, points) & (self.memory is None)
+        self.is_unfounded = (reach > TIME_REACH) | self.has_failed  # so that no probability is stated
+        self.job = application.wall_clock(points, problem.steps)  # the seconds that a run holds its nodes
+        self.wall_time = self.time_limit = self.chance = np.full(len(points), np.nan)
+        if self.job is not None:
+            measured = application.measured_wall_clock(points)
+            scaled = self.typical * self.job.predicted / self.forecast.predicted
+            self.wall_time = np.where(np.isnan(measured), scaled, measured)
+            self.time_limit = np.where(self.is_unfounded, np.nan, self.job.quantile(settings.probability))
+            if deadline:
+                self.chance = np.where(self.is_unfounded, np.nan, self.job.chance_below(deadline))
+        elif deadline:
+            raise UserError(f"A deadline needs the time of a whole job. {self.why_no_job}")
+        self.is_in_time = self.chance >= settings.probability
+
+        # The bill is in proportion to what the same work costs.
+        self.rates = rates(application, points, problem.price)
+        rate = np.asarray(self.rates.per_second.get(self.rates.charged, 1))
+        self.bill = rate * (self.duration if self.job is None else self.wall_time)
+
+        # A curve has the fastest option of one series at each count, from the smallest to the largest.
+        self.counts, self.counted = self._counts()
+        keys = problem.series or np.zeros(len(points))
+        self.series = points.groupby(keys, observed=True).ngroup().to_numpy()
+        step = points[problem.axis].to_numpy() if problem.axis else self.counts
+        fastest = pd.Series(self.duration).groupby([self.series, step]).idxmin()
+        self.at_each_count = fastest.to_numpy()  # all the curves, one after another
+        self.curve = fastest.loc[self.series[self.bill.argmin()]].to_numpy()  # that of the cheapest option
+        self.base = fastest.groupby(level=0).first().to_numpy()[self.series]  # of each option's speed-up
+        self.ratio = self.counts / self.counts[self.base]  # which is the ideal speed-up
+        self.efficiency = self.efficiency_of(self.typical, self.typical[self.base], self.ratio)
+
+    def efficiency_of(self, values: np.ndarray, bases: np.ndarray, ratio: np.ndarray) -> np.ndarray:
+        scaling = self.problem.scaling
+        return scaling.efficiency(values, bases, ratio) if scaling and (ratio != 1).any() else values * np.nan
 
     @property
     def why_no_job(self) -> str:
@@ -91,139 +89,52 @@ class Options:
             return f"The table has only {part}. Train on one that also has the other part, or the total."
         return f"The times are per {self.quantity.per}. Give their number, as in at.{STEPS}=10000."
 
-    @cached_property
-    def wall_time(self) -> np.ndarray:
-        if self.job is None:
-            return self._unknown
-        measured = self.problem.application.measured_wall_clock(self.points)
-        return np.where(
-            np.isnan(measured), self.typical * self.job.predicted / self.forecast.predicted, measured
-        )
-
-    @cached_property
-    def bill(self) -> np.ndarray:
-        """In proportion to what the same work costs."""
-        seconds = self.duration if self.job is None else self.wall_time
-        return seconds * (self.rates.per_second[self.rates.charged] if self.rates.charged else 1)
-
-    @cached_property
-    def time_limit(self) -> np.ndarray:
-        if self.job is None:
-            return self._unknown
-        return np.where(self.is_unfounded, np.nan, self.job.quantile(self.goals.probability))
-
-    @cached_property
-    def chance(self) -> np.ndarray:
-        """Of ending by the deadline."""
-        if self.job is None or self.goals.deadline is None:
-            return self._unknown
-        return np.where(self.is_unfounded, np.nan, self.job.chance_below(self.goals.deadline))
-
-    @property
-    def is_in_time(self) -> np.ndarray:
-        return self.chance >= self.goals.probability
-
-    @property
-    def is_weak(self) -> bool:
-        return self.problem.scaling is not None and self.problem.scaling.kind == WEAK
-
-    @cached_property
-    def memory(self) -> MemoryRequest | None:
+    def _memory(self, is_beyond: np.ndarray) -> MemoryRequest | None:
         """`--mem` is for a node, while most tools report the memory of the largest rank."""
-        if (forecast := self.problem.application.memory(self.points)) is None:
+        application, design, settings = self.problem.application, self.problem.design, self.problem.settings
+        if (forecast := application.memory(self.points)) is None:
             return None
-        named = self.design.memory_of if self.quantity.kind == "memory" else None  # not by a time's name
-        owner, roles = self.goals.memory_of or named or "rank", self.design.roles
-        limit = forecast.quantile(self.goals.probability)
-        limit[self.reach > MEMORY_REACH * _ROUNDING] = np.nan
-        nodes, ranks = 1 if self.nodes is None else self.nodes, self.design.ranks(self.points)
+        named = design.memory_of if self.quantity.kind == "memory" else None  # not by a time's name
+        owner = settings.memory_of or named or "rank"
+        limit = np.where(is_beyond, np.nan, forecast.quantile(settings.probability))
+        nodes, ranks = nodes_of(application, self.points), design.ranks(self.points)
+        divisor = 1 if nodes is None else nodes
         if owner != "rank":
-            return MemoryRequest(owner, limit / nodes if owner == "job" else limit)
-        if ranks is not None and (self.nodes is not None or "ppn" in roles):
-            return MemoryRequest(owner, limit * np.ceil(ranks / nodes))
-        threads = self.points[roles["threads"]].to_numpy(float) if "threads" in roles else 1
+            return MemoryRequest(owner, limit / divisor if owner == "job" else limit)
+        if ranks is not None and (nodes is not None or "ppn" in design.roles):
+            return MemoryRequest(owner, limit * np.ceil(ranks / divisor))
+        threads = np.asarray(self.points.get(design.roles.get("threads"), 1), float)
         return MemoryRequest(owner, limit / threads, is_per_node=False)
-
-    @cached_property
-    def curves(self) -> list[np.ndarray]:
-        """For each series, the fastest option at each count, from the smallest count to the largest."""
-        step = self.points[self.problem.axis].to_numpy() if self.problem.axis else self.counts
-        fastest = pd.Series(self.duration).groupby([self._series, step]).idxmin()
-        return [curve.to_numpy() for _, curve in fastest.groupby(level=0)]
-
-    @property
-    def at_each_count(self) -> np.ndarray:
-        return np.concatenate(self.curves)
-
-    @property
-    def curve(self) -> np.ndarray:
-        """That of the cheapest option's series."""
-        return self.curves[self._series[self.bill.argmin()]]
-
-    @cached_property
-    def base(self) -> np.ndarray:
-        """The option that each one's speed-up is measured against."""
-        return np.array([curve[0] for curve in self.curves])[self._series]
-
-    @cached_property
-    def ratio(self) -> np.ndarray:
-        """Of each count to that of its base, which is the ideal speed-up."""
-        return self.counts / self.counts[self.base]
-
-    @cached_property
-    def efficiency(self) -> np.ndarray:
-        return self.efficiency_of(self.typical, self.typical[self.base], self.ratio)
-
-    @property
-    def speed_up(self) -> np.ndarray:
-        """Under weak scaling, the scaled speed-up."""
-        return self.efficiency * self.ratio
-
-    def efficiency_of(self, values: np.ndarray, bases: np.ndarray, ratio: np.ndarray) -> np.ndarray:
-        scaling = self.problem.scaling
-        if scaling is None or np.all(ratio == 1):
-            return values * np.nan
-        return np.asarray(scaling.efficiency(values, bases, ratio))
-
-    @cached_property
-    def _series(self) -> np.ndarray:
-        keys = self.problem.series or np.zeros(len(self.points))
-        return self.points.groupby(keys, observed=True).ngroup().to_numpy()
-
-    @property
-    def _unknown(self) -> np.ndarray:
-        return np.full(len(self.points), np.nan)
 
     def _counts(self) -> tuple[np.ndarray, str]:
         """What efficiency is measured against, and its name."""
-        design, points = self.design, self.points
-        workers, nodes, gpus = design.workers(points), self.nodes, design.gpus(points)
-        by_node = self.problem.axis and self.problem.axis == design.roles.get("nodes")
-        if gpus is not None and np.array_equal(workers, gpus) and not by_node:
-            return workers, "GPU"
-        if nodes is not None and (by_node or design.cores(points) is None):
+        design, axis = self.problem.design, self.problem.axis
+        nodes = nodes_of(self.problem.application, self.points)
+        if nodes is not None and axis and axis == design.roles.get("nodes"):
             return nodes, "node"
-        return workers, "core"
+        return design.workers(self.points), design.worker
 
-    def _refuse_what_the_target_cannot_tell(self) -> None:
-        quantity, target = self.quantity, self.problem.application.run.measurements.label
-        if not quantity.unit:
+    def _refuse_what_cannot_be_answered(self) -> None:
+        settings, target = self.problem.settings, self.problem.application.run.measurements.label
+        if not 0.5 <= (probability := settings.probability) < 1:
+            raise UserError(f"probability is {probability:g}, but must lie in [0.5, 1). For 95%, give 0.95.")
+        if settings.memory_of not in (None, "rank", "node", "job"):
+            raise UserError(f"memory_of is {settings.memory_of!r}. Give rank, node or job.")
+        if not self.quantity.unit:
             raise UserError(
                 f"{target} has no unit, so it is not known whether more or less of it is better. Train again "
                 "with its unit: data.unit=s for a time, data.unit=1/s for a rate, or data.unit=MB for memory."
             )
-        has_price = self.problem.price and quantity.kind != "rate"
-        if not quantity.is_time and (has_price or self.goals.deadline):
+        has_price = self.problem.price and self.quantity.kind != "rate"
+        if not self.quantity.is_time and (has_price or self.deadline):
             name = "price" if has_price else "deadline"
             raise UserError(f"{name} needs a run that predicts a time, and this one predicts {target}.")
-        if self.goals.deadline and self.job is None:
-            raise UserError(f"A deadline needs the time of a whole job. {self.why_no_job}")
 
 
-def _seconds(deadline: str) -> float:
-    seconds = duration(deadline, ".", Fraction(1)) or duration(f"{deadline} s", ".", Fraction(1))
-    if not seconds or not seconds > 0:
-        raise UserError(
-            f"Cannot read deadline={deadline}. Give a positive time: 600 (seconds), 90min or 01:30:00."
-        )
-    return seconds
+def find_scaling(application: Application, settings: ScalingSettings) -> Options:
+    """The options of `advise`, so that the two commands agree."""
+    # A proposal is for a larger machine than the one that the study was written for.
+    problem = pose(application, settings, beyond_study=True)
+    if not problem.design.resources:
+        raise UserError("No input is known to count nodes or processors. Name it: roles.processors=NAME.")
+    return Options(problem)

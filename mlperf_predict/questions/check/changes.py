@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
-from mlperf_predict.models.levels import shifts
+from mlperf_predict.models.levels import History
 from mlperf_predict.models.noise import Noise
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.configurations import coarse_tick, number_configurations
@@ -45,7 +45,8 @@ class Changes:
         known, old, design = run.measurements, run.measurements.frame, run.design
         sign, step = known.quantity.worse, sessions(known)
         inputs = pd.concat([design.conform(new), design.conform(old)], ignore_index=True)
-        logs = np.append(np.log(new[TIME]), np.log(old[TIME]) + shifts(known, step).sum(axis=0)).astype(float)
+        history = History.of(known, step).runs
+        logs = np.append(np.log(new[TIME].to_numpy(float)), history["value"] + history["shift"])
         runs = pd.DataFrame({"step": np.append([step.max() + 1] * len(new), step), "value": sign * logs})
         runs["configuration"] = number_configurations(inputs)[0]
         cell, first = number_configurations(runs[["step", "configuration"]])

@@ -94,9 +94,8 @@ def _judge(run: TrainedRun, settings: CheckSettings) -> Check:
         changes = Changes.of(run, judged, points)
         tested, shared = _test_all(changes, points, old.quantity.worse, settings)
         findings, inputs, commits = [tested, *findings], [shared, *inputs], changes.commits
-    return Check(
-        pd.concat(findings, ignore_index=True), pd.concat(inputs, ignore_index=True), commits, old, new
-    )
+    all_findings, all_inputs = (pd.concat(each, ignore_index=True) for each in (findings, inputs))
+    return Check(all_findings, all_inputs, commits, old, new)
 
 
 def _read_new_runs(run: TrainedRun, data: ReadSettings) -> tuple[Measurements, pd.DataFrame]:
@@ -172,13 +171,7 @@ def _absent(run: TrainedRun, runs: pd.DataFrame) -> pd.DataFrame:
 
     # A history repeats its sizes, while a study may be checked in part. The queue decides where and on how
     # many nodes a job runs, and a compiler may inline a region away.
-    others = {
-        *design.resources,
-        *design.machine,
-        *design.derived,
-        design.roles.get("machine"),
-        design.regions,
-    }
+    others = *design.resources, *design.machine, *design.derived, design.roles.get("machine"), design.regions
     names = [name for name in (old.inputs if step.any() else labels_of(old)) if name not in others]
     is_missing = is_absent([name for name in names if latest[name].nunique() > 1])
     return latest.assign(**{OUTCOME: np.where(is_missing, MISSING, UNKNOWN)})[is_absent(old.inputs)]
@@ -210,11 +203,9 @@ def _test_all(
         group, first = number_configurations(points[names])
         level = np.where(np.bincount(group) == 1, changes.level[first], np.nan)
         threshold = np.log1p(thresholds.groupby(group).median())
-        test = changes.test(group, settings.commit_noise).assign(
-            scope=scope, level=level, threshold=threshold
-        )
+        test = changes.test(group, settings.commit_noise)
         is_kept = (np.bincount(group) > 1) | (scope != "group")  # else its configuration's test says it all
-        tests.append(test[is_kept])
+        tests.append(test.assign(scope=scope, level=level, threshold=threshold)[is_kept])
         inputs.append(points[names].iloc[first[is_kept]].astype(object))
     found = pd.concat(tests, ignore_index=True)
     whole, is_whole, change = found.iloc[0], found.index == 0, found["change"]

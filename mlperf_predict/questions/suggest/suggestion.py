@@ -9,7 +9,7 @@ import pandas as pd
 
 from mlperf_predict.design.design import Design
 from mlperf_predict.errors import UserError
-from mlperf_predict.questions.candidates import among_measured, preferring
+from mlperf_predict.questions.candidates import preferring
 from mlperf_predict.questions.suggest.choice import MOST_CANDIDATES, choose, unmeasured
 from mlperf_predict.runs.application import Application
 from mlperf_predict.runs.values import Values, read_values
@@ -94,7 +94,8 @@ def _lay_out(
 
     def grid(values: Values) -> pd.DataFrame:
         points = design.grid(values, MOST_CANDIDATES)
-        good = among_measured(design, points, combinations(limited, 2))
+        inside = [design.among_measured(points, *pair) for pair in combinations(limited, 2)]
+        good = np.all([np.ones(len(points), bool), *inside], axis=0)
         if is_communication and ranks:  # one rank sends nothing, so it would look unmeasured for ever
             good &= (points[ranks] != 1).to_numpy()
         return preferring(points, good)

@@ -1,186 +1,172 @@
 """The target along an input, and from it the speed-up, the efficiency and the share of communication."""
 
-import textwrap
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from mlperf_predict.design.slices import Setting, rows_at
-from mlperf_predict.models.forecast import DRAWS
-from mlperf_predict.questions.curves import Band, Curve, Curves
-from mlperf_predict.report.figures.canvas import (
-    BLUE,
-    INK,
-    SHADE,
-    Entries,
-    Look,
-    Picture,
-    dots,
-    key,
-    legend,
-    panels,
-    series,
-    subtitle,
-)
-from mlperf_predict.report.figures.scales import input_scale, scale
-from mlperf_predict.report.wording import (
-    capitalised,
-    of_kind,
-    setting_of,
-    shortened,
-    speed_up_name,
-    target_label,
-    values_of,
-)
+from mlperf_predict.design.slices import rows_at
+from mlperf_predict.messages import format_cell
+from mlperf_predict.questions import estimates
+from mlperf_predict.questions.advise.options import Options
+from mlperf_predict.questions.curves import Curves, Lines
+from mlperf_predict.report import wording
+from mlperf_predict.report.figures import chart
+from mlperf_predict.report.figures.chart import BLUE, INK, SHADE, Chart, dots, key, series
 from mlperf_predict.runs.metrics import LEVEL
+from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.measurements import TIME
 
 _BAND_ROOM = 3  # a band may stretch the vertical axis by this factor, and is cut off beyond
-_IDEAL: Look = {"color": INK, "linewidth": 0.8, "linestyle": ":"}
+_IDEAL: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": ":"}
 _ARROW = [(0, 0), (0, 1), (-0.3, 0.6), (0, 1), (0.3, 0.6), (0, 1)]  # upward from a limit
-_STOPPED: Look = {"marker": _ARROW, "markersize": 16, "markeredgewidth": 0.9}
+_STOPPED: dict[str, Any] = {"marker": _ARROW, "markersize": 16, "markeredgewidth": 0.9}
 
 
-def scaling_curves(curves: Curves, number: int) -> Picture | None:
-    run, axis, slices = curves.run, curves.axis, curves.slices
-    traced = curves.trace(slices.settings)
-    if not any(len(curve.x) for curve in traced):
+def scaling_curves(curves: Curves) -> Chart | None:
+    run, axis, settings = curves.application.run, curves.axis, curves.family[1]
+    if not (lines := curves.trace(settings, curves.grid())):
         return None
-    figure, (axes,) = panels(3.2)
-    bounds, marked, entries = run.measurements.lower_bounds, [], {}
-    for place, (setting, curve) in enumerate(zip(slices.settings, traced, strict=True)):
-        _draw(axes, curve, curve.target, place)
-        if slices.sparse:
-            runs = curves.carried_to(setting, slices.family)
-            entries["rescaled"] = dots(axes, runs[axis], runs[TIME], hollow=True, zorder=3, **series(place))
-            marked.append(runs[TIME])
+    title = f"{wording.capitalised(run)} along {axis}"
+    figure = _chart(title, "The curves have learnt from every run.", lines, 1)
+    (axes,), bounds = figure.axes, run.measurements.lower_bounds
+    shown = [_draw(axes, lines.target)]
+    for place, setting in enumerate(settings):
+        if curves.is_sparse:
+            x, times = curves.rescaled_runs(setting)
+            figure.keys["rescaled"] = dots(axes, x, times, hollow=True, **series(place))
+            shown.append(times)
         if len(bounds) and len(runs := rows_at(curves.controls.added_to(bounds), setting)):
-            entries["stopped"] = dots(axes, runs[axis], runs[TIME], zorder=3, **series(place) | _STOPPED)
-            marked.append(runs[TIME])
-    scale(axes, "y", target_label(run), _extent([curve.target for curve in traced], *marked), from_zero=True)
-    _along(axes, curves, traced, most=8)
-    _legend(figure, curves, traced, [(sample, label) for label, sample in entries.items()])
-    caption = _conditions(figure, curves, slices.fixed, traced) + "The curves have learnt from every run."
-    if slices.sparse:
-        caption += (
+            figure.keys["stopped"] = dots(axes, runs[axis], runs[TIME], **series(place) | _STOPPED)
+            shown.append(runs[TIME])
+    if curves.is_sparse:
+        figure.caption += (
             " Few runs have exactly these settings, so hollow markers show the other runs, rescaled to them. "
             "A marker's distance from its curve is the model's error for that run."
         )
-    return Picture(f"scaling-{number}", f"{capitalised(run)} along {axis}", caption, figure)
+    chart.target_scale(axes, wording.target_label(run), np.concatenate(shown))
+    return figure.with_legend(curves.family[0])
 
 
-def speed_up(curves: Curves, name: str) -> Picture | None:
-    run, slices, mode = curves.run, curves.slices, curves.mode
-    traced = curves.trace(slices.settings)
-    found = {place: gains for place, curve in enumerate(traced) if (gains := curves.gains(curve, DRAWS))}
-    if not (mode and mode.kind and found):
+def speed_up(curves: Curves) -> Chart | None:
+    lines, mode = curves.trace(curves.family[1], curves.grid()), curves.mode
+    if not (lines and mode and (gains := lines.gains())):
         return None
-    figure, (left, right) = panels(3.2, columns=2)
-    for place, gains in found.items():
-        _draw(left, traced[place], gains.speed_up, place)
-        _draw(right, traced[place], gains.efficiency, place)
-        left.plot(traced[place].x, gains.ideal, **_IDEAL)
-    right.axhline(100, **_IDEAL)
-    speed_ups = _extent([gains.speed_up for gains in found.values()])
-    scale(left, "y", of_kind(run, f"{speed_up_name(mode)} (times)"), speed_ups)
-    best = np.nanmax([np.nanmax([g.efficiency.value, g.efficiency.measured]) for g in found.values()])
-    right.set(ylim=(0, 1.1 * best), ylabel=of_kind(run, f"{mode.kind}-scaling efficiency (%)"))
-    for axes in left, right:
-        _along(axes, curves, traced, most=6, start=curves.measured_values[0])
-    _legend(figure, curves, traced, [(key(**_IDEAL), "ideal")])
-    caption = _conditions(figure, curves, slices.fixed, traced) + (
-        f"Each curve is measured against the fewest {curves.axis} that it was run with."
-    )
-    return Picture(name, f"{mode.kind.capitalize()} scaling along {curves.axis}", caption, figure)
+    caption = f"Each curve is measured against the fewest {curves.axis} that it was run with."
+    title = f"{str(mode.kind).capitalize()} scaling along {curves.axis}"
+    figure = _chart(title, caption, lines, 2, start=curves.measured_values[0])
+    _draw_gains(figure, curves.application.run, str(mode.kind), *gains)
+    return figure.with_legend(curves.family[0])
 
 
-def computation_against_communication(curves: Curves) -> Picture | None:
-    if not (parts := curves.parts()):
+def computation_against_communication(curves: Curves) -> Chart | None:
+    if not (lines := curves.trace([curves.main], curves.grid())) or not (parts := lines.parts()):
         return None
-    run, axis, setting = curves.run, curves.axis, curves.slices.main
-    comp, comm = traced = [part.trace([setting])[0] for part in parts.values()]
-    if not len(comp.x):
-        return None
-    figure, (seconds, share) = panels(3.2, columns=2)
-    for place, curve in enumerate(traced):
-        _draw(seconds, curve, curve.target, place)
-    scale(seconds, "y", of_kind(run, "time (s)"), _extent([comp.target, comm.target]), from_zero=True)
-    predicted = 100 * comm.target.value / (comp.target.value + comm.target.value)
-    measured = 100 * comm.target.measured / (comp.target.measured + comm.target.measured)
-    _draw(share, comm, Band(predicted, predicted, predicted, measured), 1)
-    share.axhline(50, **_IDEAL)
-    share.set(ylim=(-3, 103), ylabel="share of communication (%)")
-    for axes in seconds, share:
-        _along(axes, curves, traced, most=6)
-    entries: Entries = [(key(**series(place)), label) for place, label in enumerate(parts)]
-    legend(figure, entries + _curve_entries(curves, traced)[1:], below=True)
-
-    finding = "Computation takes longer all along."
-    for first in np.flatnonzero(predicted >= 50)[:1]:
-        where = setting_of(run, {axis: comm.x[first]})
-        finding = f"Communication {'first' if first else 'already'} takes longer at {where}"
-        finding += ", which is extrapolated." if comm.extrapolated[first] else "."
-    caption = _conditions(figure, curves, setting, traced) + finding
-    return Picture("computation-and-communication", f"The two parts along {axis}", caption, figure)
+    run, (comp, comm) = curves.application.run, parts.values()
+    share, finding = (100 * comm / (comp + comm)).assign(low=np.nan, high=np.nan), "Computation stays ahead."
+    for _, x, outside in share.index[share["predicted"] >= 50][:1]:
+        finding = f"Communication first takes longer at {wording.setting_of(run, {curves.axis: x})}"
+        finding += ", which is extrapolated." if outside else "."
+    figure = _chart(f"The two parts along {curves.axis}", finding, lines, 2, is_family=False)
+    seconds, percent = figure.axes
+    shown = [_draw(seconds, part, place) for place, part in enumerate(parts.values())]
+    chart.target_scale(seconds, wording.of_kind(run, "time (s)"), np.concatenate(shown))
+    _draw(percent, share, 1)
+    percent.axhline(50, **_IDEAL)
+    percent.set(ylim=(-3, 103), ylabel="share of communication (%)")
+    figure.keys = {name: key(**series(place)) for place, name in enumerate(parts)} | figure.keys
+    del figure.keys["predicted"]
+    return figure.with_legend()
 
 
-def _draw(axes: Axes, curve: Curve, band: Band, place: int) -> None:
-    colour = series(place)["color"]
-    axes.fill_between(curve.x, band.low, band.high, color=colour, alpha=0.16, linewidth=0)
-    # A stretch is dashed if either of its ends is extrapolated.
-    dashed = np.convolve(np.append(curve.extrapolated, False), np.ones(3))[1:-2] > 0
-    axes.plot(curve.x, np.where(curve.extrapolated, np.nan, band.value), color=colour)
-    axes.plot(curve.x, np.where(dashed, band.value, np.nan), color=colour, linestyle="--")
-    dots(axes, curve.x, band.measured, zorder=3, **series(place))
+@chart.house_style()
+def proposal_plot(options: Options, caption: str, suffix: str) -> bytes:
+    """The file that goes with the table of `scaling`: the target, the speed-up and the efficiency."""
+    problem, rows, run = options.problem, options.at_each_count, options.problem.application.run
+    index = pd.DataFrame({"line": options.series, "x": options.counts, "outside": options.extrapolated})
+    target, level = options.target.set_axis(pd.MultiIndex.from_frame(index)), problem.settings.level
+    # Powers of two often run faster, so a line through the counts between them would zigzag.
+    below, above = (2 ** rounded(np.log2(options.counts)) for rounded in (np.floor, np.ceil))
+    is_between = (below < above) & np.isin(below, options.counts) & np.isin(above, options.counts)
+    scaling = problem.scaling if np.isfinite(options.efficiency).any() else None
+    figure = Chart("", caption, 3.1, 1, 3 if scaling else 1)
+    for row in np.unique(options.base) if problem.series else []:
+        name = format_cell(problem.points[problem.series].iloc[row].tolist())
+        figure.keys[name] = key(**series(options.series[row]))
+
+    def shown(band: pd.DataFrame) -> pd.DataFrame:
+        return band.assign(predicted=band["predicted"].mask(is_between)).iloc[rows]
+
+    figure.keys |= _keys(run, shown(target), level)
+    chart.target_scale(figure.axes[0], wording.target_label(run), _draw(figure.axes[0], shown(target)))
+    if scaling:
+        gains = estimates.speed_up(scaling, options.forecast, target, options.base, options.ratio, level)
+        _draw_gains(figure, run, str(scaling.kind), shown(gains), options.ratio[rows])
+    for axes in figure.axes:
+        chart.scale(axes, "x", f"{options.counted}s", options.counts[rows], most=5, base=2)
+    figure.subtitle(caption)
+    return figure.with_legend().image(suffix)
 
 
-def _along(axes: Axes, curves: Curves, traced: Sequence[Curve], most: int, start: float = -np.inf) -> None:
-    x = np.concatenate([curve.x for curve in traced]).clip(min=start)
-    input_scale(axes, curves.run, curves.axis, x, most)
-    for reached, end, limit in zip(
-        (x.min(), x.max()), curves.measured_values[[0, -1]], axes.get_xlim(), strict=True
-    ):
-        if min(end, limit) < reached < max(end, limit):
-            axes.axvspan(end, limit, color=SHADE, zorder=0, linewidth=0)
+def _chart(
+    title: str, caption: str, lines: Lines, columns: int, start: float = -np.inf, is_family: bool = True
+) -> Chart:
+    """With its x axes and its keys. It says what is held, since it gets passed on without its caption."""
+    curves, run, figure = lines.curves, lines.curves.application.run, Chart(title, "", 3.2, 1, columns)
+    family, settings = curves.family if is_family else (None, [])
+    held = {name: value for name, value in curves.main.items() if name != family}
+    text = f"With {wording.setting_of(run, held)}. " if held else ""
+    text += f"These change along with {curves.axis}: {', '.join(lines.moving)}. " if lines.moving else ""
+    figure.subtitle(text)
+    if family:
+        names = wording.values_of(run, family, (setting[family] for setting in settings))
+        figure.keys = {name: key(**series(place)) for place, name in enumerate(names)}
+        figure.keys[""] = key(linestyle="")  # a gap
+        if len(names) < (measured := curves.table[family].nunique()):
+            text += f"The legend has {len(names)} of {measured:,} measured values. "
+    figure.caption, figure.keys = text + caption, figure.keys | _keys(run, lines.target, LEVEL)
+    x, (first, last) = lines.points[curves.axis].clip(lower=start), curves.measured_values[[0, -1]]
+    for axes in figure.axes:
+        chart.input_scale(axes, run, curves.axis, x, most=10 - 2 * columns)
+        left, right = axes.get_xlim()
+        axes.axvspan(left, first, color=SHADE, zorder=0, linewidth=0, visible=x.min() < first)
+        axes.axvspan(last, right, color=SHADE, zorder=0, linewidth=0, visible=x.max() > last)
+    return figure
 
 
-def _extent(bands: Sequence[Band], *marked: Sequence[float]) -> np.ndarray:
-    values = np.concatenate([*(each for band in bands for each in (band.value, band.measured)), *marked])
-    bounds = np.concatenate([bound for band in bands for bound in (band.low, band.high)])
-    return np.append(values, bounds.clip(np.nanmin(values) / _BAND_ROOM, np.nanmax(values) * _BAND_ROOM))
+def _keys(run: TrainedRun, band: pd.DataFrame, level: float) -> dict[str, object]:
+    keys = {
+        "predicted": key(),
+        f"{run.provenance.kind} median": key(marker="o", linestyle="", markeredgewidth=0),
+        f"{100 * level:g}% interval": Patch(color=BLUE, alpha=0.2, linewidth=0),
+    }
+    return keys | ({"extrapolated": key(linestyle="--")} if any(band.index.unique("outside")) else {})
 
 
-def _legend(figure: Figure, curves: Curves, traced: Sequence[Curve], more: Entries) -> None:
-    entries: Entries = []
-    if family := curves.slices.family:
-        values = values_of(curves.run, family, (setting[family] for setting in curves.slices.settings))
-        entries += [(key(**series(place)), shortened(value, 28)) for place, value in enumerate(values)]
-        entries.append((key(linestyle=""), ""))
-    title = family and textwrap.fill(shortened(family, 90), 24)
-    legend(figure, entries + _curve_entries(curves, traced) + more, title)
+def _draw(axes: Axes, band: pd.DataFrame, place: int = 0) -> np.ndarray:
+    """Each line of the band in its own colour, from `place` on. Returns the values to keep in view."""
+    for _, whole in band.reset_index().groupby("line"):
+        look, rows = series(place + whole["line"].iloc[0]), whole.dropna(subset="predicted")
+        colour, is_outside = look["color"], rows["outside"] != ""
+        axes.fill_between(rows["x"], rows["low"], rows["high"], color=colour, alpha=0.16, linewidth=0)
+        axes.plot(rows["x"], rows["predicted"].mask(is_outside), color=colour)
+        # A stretch is dashed if either of its ends is extrapolated.
+        is_dashed = is_outside.rolling(3, min_periods=1, center=True).max() > 0
+        axes.plot(rows["x"], rows["predicted"].where(is_dashed), color=colour, linestyle="--")
+        dots(axes, whole["x"], whole["measured"], zorder=3, **look)
+    values = band[["measured", "predicted"]].to_numpy()
+    return band.to_numpy().clip(np.nanmin(values) / _BAND_ROOM, np.nanmax(values) * _BAND_ROOM).ravel()
 
 
-def _curve_entries(curves: Curves, traced: Sequence[Curve]) -> Entries:
-    entries: Entries = [
-        (key(), "predicted"),
-        (key(marker="o", linestyle="", markeredgewidth=0), f"{curves.run.provenance.kind} median"),
-        (Patch(color=BLUE, alpha=0.2, lw=0), f"{LEVEL:.0%} interval"),
-    ]
-    if any(curve.extrapolated.any() for curve in traced):
-        entries.append(((Patch(color=SHADE), key(linestyle="--")), "extrapolated"))
-    return entries
-
-
-def _conditions(figure: Figure, curves: Curves, fixed: Setting, traced: Sequence[Curve]) -> str:
-    """What is held and what moves. The figure says so too, since it gets passed on without its caption."""
-    text = f"With {setting_of(curves.run, fixed)}. " if fixed else ""
-    if moving := curves.moving(traced):
-        text += f"These change along with {curves.axis}: {', '.join(moving)}. "
-    subtitle(figure, text)
-    if (family := curves.slices.family) and family not in fixed:
-        shown, measured = len(curves.slices.settings), curves.table[family].nunique()
-        text += f"The legend has {shown} of {measured:,} measured values. " * (shown < measured)
-    return text
+def _draw_gains(figure: Chart, run: TrainedRun, kind: str, gains: pd.DataFrame, ideal: np.ndarray) -> None:
+    """The speed-up and the efficiency, in the last two axes."""
+    *_, left, right = figure.axes
+    chart.scale(left, "y", wording.speed_up_label(run, kind), _draw(left, gains))
+    _draw(right, efficiency := gains.mul(100 / ideal, axis=0))
+    best = np.nanmax(efficiency[["measured", "predicted"]])
+    right.set(ylim=(0, 1.1 * best), ylabel=wording.of_kind(run, f"{kind}-scaling efficiency (%)"))
+    for _, line in pd.Series(ideal, gains.index).groupby("line"):
+        left.plot(line.index.get_level_values("x"), line, **_IDEAL)
+    figure.keys["ideal"] = right.axhline(100, **_IDEAL)

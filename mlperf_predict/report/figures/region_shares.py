@@ -9,17 +9,7 @@ from matplotlib.patches import Patch
 
 from mlperf_predict.messages import format_cell
 from mlperf_predict.questions.regions import Regions
-from mlperf_predict.report.figures.canvas import (
-    COLOURS,
-    INK,
-    SHADE,
-    WIDTH,
-    Entries,
-    Picture,
-    key,
-    legend,
-    panels,
-)
+from mlperf_predict.report.figures.chart import COLOURS, INK, SHADE, WIDTH, Chart, key
 from mlperf_predict.report.wording import path_endings, shortened
 from mlperf_predict.table.call_paths import functions_of
 
@@ -30,7 +20,7 @@ _DEEPEST = 14
 _LETTERS = 13 * WIDTH  # that fit across the figure
 
 
-def shares_with_scale(regions: Regions) -> Picture:
+def shares_with_scale(regions: Regions) -> Chart:
     first, last = min(regions.scales[0], regions.scale), max(regions.scales[-1], regions.scale)
     scales = np.geomspace(first, last, _STEPS)
     scales = scales if (regions.scales % 1).any() else np.unique(scales.round())
@@ -38,43 +28,43 @@ def shares_with_scale(regions: Regions) -> Picture:
     shares, colours = 100 * times.div(times.sum(axis="columns"), axis="index"), _colours(regions)
     layers = [*(shares[name] for name in colours), shares.drop(columns=list(colours)).sum(axis="columns")]
 
-    figure, (axes,) = panels(3.2)
+    caption = (
+        "Each region's predicted share, without its callees. To the right of the dashed line nothing was "
+        "measured, and the shares are as uncertain as the times."
+    )
+    (axes,) = (figure := Chart("How the regions' shares shift with scale", caption, 3.2)).axes
     axes.stackplot(scales, *layers, colors=[*colours.values(), _OTHERS], edgecolor="white", linewidth=0.4)
     axes.axvline(regions.base[regions.axis], color=INK, linestyle="--", linewidth=1)
     axes.set(xscale="log", xlim=(first, last), ylim=(0, 100), ylabel="share of the total (%)")
     axes.set_xlabel(shortened(regions.axis, 60))
     axes.xaxis.set_major_formatter(lambda value, _: format_cell(float(value)))
     axes.grid(False)
-    labels = (shortened(ending, 40) for ending in path_endings(colours))
-    entries: Entries = [(Patch(color=c), label) for c, label in zip(colours.values(), labels, strict=True)]
     if len(regions.names) > len(colours):
-        entries.append((Patch(color=_OTHERS), f"{len(regions.names) - len(colours):,} others"))
-    legend(figure, [*entries[::-1], (key(linestyle="--", linewidth=1), "largest measured")])
-    caption = (
-        "Each region's predicted share, without its callees. To the right of the dashed line nothing was "
-        "measured, and the shares are as uncertain as the times."
-    )
-    return Picture("region-shares", "How the regions' shares shift with scale", caption, figure)
+        figure.keys[f"{len(regions.names) - len(colours):,} others"] = Patch(color=_OTHERS)
+    for ending, colour in reversed(list(zip(path_endings(colours), colours.values(), strict=True))):
+        figure.keys[ending] = Patch(color=colour)
+    figure.keys["largest measured"] = key(linestyle="--", linewidth=1)
+    return figure.with_legend(regions.by)
 
 
-def call_trees(regions: Regions) -> Picture:
+def call_trees(regions: Regions) -> Chart:
     trees = {
         ("measured", regions.base[regions.axis]): regions.measured,
         ("predicted", regions.scale): regions.predicted(regions.scale),
     }
     boxes = [_boxes(times) for times in trees.values()]
     depth = max(len(path) for each in boxes for path in each)
-    figure, panes = panels(0.8 + 0.44 * depth, rows=2)
-    colours = {tuple(functions_of(name)): colour for name, colour in _colours(regions).items()}
-    for axes, own, ((kind, scale), times) in zip(panes, boxes, trees.items(), strict=True):
-        _draw_tree(axes, own, colours, depth)
-        total = f"{format_cell(times.sum())} {regions.application.quantity.unit}"
-        axes.set_title(f"{kind} at {shortened(regions.axis, 40)} = {format_cell(scale)}: {total}", loc="left")
     caption = (
         "A box is as wide as its region's share with its callees, which hang below it. "
         "The colours are those of the regions with the largest shares of their own."
     )
-    return Picture("call-trees", "The call tree, measured and predicted", caption, figure)
+    figure = Chart("The call tree, measured and predicted", caption, 0.8 + 0.44 * depth, 2)
+    colours = {tuple(functions_of(name)): colour for name, colour in _colours(regions).items()}
+    for axes, own, ((kind, scale), times) in zip(figure.axes, boxes, trees.items(), strict=True):
+        _draw_tree(axes, own, colours, depth)
+        total = f"{format_cell(times.sum())} {regions.application.quantity.unit}"
+        axes.set_title(f"{kind} at {shortened(regions.axis, 40)} = {format_cell(scale)}: {total}")
+    return figure
 
 
 def _colours(regions: Regions) -> dict[str, str]:

@@ -51,10 +51,10 @@
   }
 
   function pointsOf(view, line, measure) {
-    const { value = [], low, high, measured } = line.measures[measure] ?? {};
+    const { predicted: value = [], low, high, measured } = line.measures[measure] ?? {};
     return value.flatMap((_, i) => {
       const [at, outside, moving] = [line.at[i], view.flags[line.outside[i]], line.moving.map((each) => each[i])];
-      const cost = line.measures[view.cost]?.value[i] ?? null;
+      const cost = line.measures[view.cost]?.predicted[i] ?? null;
       const point = { at, outside, moving, cost, value: value[i], low: low[i], high: high[i], measured: measured[i] };
       return value[i] === null ? [] : [point];
     });
@@ -93,7 +93,7 @@
     const ticked = keep ? listed.filter((place) => place >= 0) : openingCurves(view, all);
     const chosen = all.filter(({ place }) => ticked.includes(place));
 
-    const offered = view.measures.filter((name, n) => !n || chosen.some((curve) => curve.line.measures[name]));
+    const offered = view.measures.filter((name, n) => !n || chosen.some(({ line }) => pointsOf(view, line, name).length));
     const measure = offered.includes(choice.get("show")) ? choice.get("show") : offered[0];
     const curves = chosen
       .map((curve) => ({ ...curve, points: pointsOf(view, curve.line, measure), colour: colourOf(curve.place) }))
