@@ -38,10 +38,15 @@ class MeasuredSpace(Space):
         return found
 
     def reach(self, points: Any) -> np.ndarray:
-        """How many times beyond the measurements each point lies along some input; 1 among them."""
+        """How many times beyond the measurements each point lies along some input; 1 among them.
+
+        A group that ran at one value of a number shows no trend, so any other value is infinitely far.
+        """
         frame = self.conform(points)
         distances = [distance for name, distance in self._beyond_ranges(frame) if name not in self.computable]
         distances += [distance for _, distance in self._departures(frame)]
+        for name, (low, high) in (self._own_ranges(frame, [self.by]) if self.by else {}).items():
+            distances.append(np.where((low == high) & is_outside(frame[name], low, high), np.inf, 0))
         return np.exp(np.max([np.zeros(len(frame)), *distances], axis=0))
 
     def is_beyond(self, conformed: pd.DataFrame) -> np.ndarray:

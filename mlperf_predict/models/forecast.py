@@ -32,7 +32,7 @@ _NUMBERS = 1_000_000  # worked on at a time, which bounds memory
 
 
 @dataclass(frozen=True)
-class _Likeness:
+class _Correlation:
     """How the model's errors at two points are correlated. The rest of an error is the point's own."""
 
     shared: float  # by all points
@@ -41,7 +41,7 @@ class _Likeness:
     label: float  # and by this many lengths for each label that differs
 
 
-_AMONG, _BEYOND = _Likeness(0.02, 0.5, 1.5, 1.5), _Likeness(0.15, 0.7, 4.0, 0.7)  # the measurements
+_AMONG, _BEYOND = _Correlation(0.02, 0.5, 1.5, 1.5), _Correlation(0.15, 0.7, 4.0, 0.7)  # the measurements
 
 
 @dataclass(frozen=True)
@@ -66,16 +66,18 @@ class _Terms:
     places: Callable[[np.ndarray], Places]  # of some rows
     rows: np.ndarray
     medians: np.ndarray
-    doubt: np.ndarray  # the side of a 90% interval, in ln units, beyond what the model knows of
+    extra_error: np.ndarray  # the side of a 90% interval, in ln units, beyond what the model knows of
 
     def arranged(self, move: Callable[[np.ndarray], np.ndarray]) -> Self:
-        return replace(self, rows=move(self.rows), medians=move(self.medians), doubt=move(self.doubt))
+        return replace(
+            self, rows=move(self.rows), medians=move(self.medians), extra_error=move(self.extra_error)
+        )
 
     def offsets(self, probabilities: np.ndarray) -> np.ndarray:
         """(probabilities, terms, points)."""
         offsets = self.marginals(probabilities, self.rows.ravel())[0].clip(-LOG_LIMIT, LOG_LIMIT)
-        if self.doubt.any():
-            more = np.outer(tail_factor(probabilities), self.doubt)
+        if self.extra_error.any():
+            more = np.outer(tail_factor(probabilities), self.extra_error)
             offsets = np.sign(more + offsets) * np.hypot(more, offsets)
         return offsets.reshape(len(probabilities), *self.rows.shape)
 
@@ -128,7 +130,7 @@ class Forecast:
 
     def widened(self, side: ArrayLike) -> Self:
         """With a further independent error, whose 90% interval reaches `side` ln units each way."""
-        return type(self)(tuple(replace(t, doubt=np.hypot(t.doubt, side)) for t in self._terms))
+        return type(self)(tuple(replace(t, extra_error=np.hypot(t.extra_error, side)) for t in self._terms))
 
     @cached_property
     def predicted(self) -> np.ndarray:
@@ -204,11 +206,9 @@ class Forecast:
             root, place = _correlation_root(terms.places(terms.rows[0]))
             noise = terms.noise_share()
             for knots, medians, share in zip(terms.knots().swapaxes(0, 1), terms.medians, noise, strict=True):
-                error, luck = (
-                    common if self._count == 1 else _mixed(common, rng.standard_normal(common.shape))
-                )
+                error, own = common if self._count == 1 else _mixed(common, rng.standard_normal(common.shape))
                 scores = np.sqrt(1 - share) * (error[:, : len(root)] @ root.T)[:, place]
-                offsets = _interpolate(knots, scores + np.sqrt(share / runs) * luck)
+                offsets = _interpolate(knots, scores + np.sqrt(share / runs) * own)
                 yield medians * np.exp(offsets) * _mean_over_median(knots, share) ** (1 - 1 / runs)
 
 
@@ -262,8 +262,8 @@ def _correlation_root(places: Places) -> tuple[np.ndarray, np.ndarray]:
     for column in places.labels[first].T:
         others += column[:, None] != column
     is_beyond, correlation = places.is_beyond[first], np.zeros_like(distance)
-    for likeness, members in (_AMONG, ~is_beyond), (_BEYOND, is_beyond):
-        near = likeness.near * np.exp(-distance / likeness.length - likeness.label * others)
+    for rule, members in (_AMONG, ~is_beyond), (_BEYOND, is_beyond):
+        near = rule.near * np.exp(-distance / rule.length - rule.label * others)
         correlation += np.outer(members, members) * near
     shared = np.sqrt(np.where(is_beyond, _BEYOND.shared, _AMONG.shared))
     correlation += np.outer(shared, shared)

@@ -17,7 +17,7 @@ from mlperf_predict.models.forecast import Forecast
 from mlperf_predict.table.logarithm import log_scale
 from mlperf_predict.table.roles import HARDWARE
 
-Ask = Callable[[pd.DataFrame], Forecast]  # the model, at points that the design conforms
+Forecaster = Callable[[pd.DataFrame], Forecast]  # the model, at points that the design conforms
 
 _MOST_LEVELS = 8  # of a link. More are a sample, from which the model can learn the trend by itself
 # The usual power of each property in the time. The others have none until the table shows one.
@@ -44,9 +44,9 @@ class Link:
                 found.append(cls(name, power, levels))
         return found
 
-    def forecast(self, ask: Ask, design: Design, points: pd.DataFrame) -> Forecast:
+    def forecast(self, model: Forecaster, design: Design, points: pd.DataFrame) -> Forecast:
         def at(values: np.ndarray | float) -> Forecast:
-            return ask(
+            return model(
                 design.conform(design.without_stale(points, [self.name]).assign(**{self.name: values}))
             )
 
@@ -75,13 +75,13 @@ class Machines:
     covariance: np.ndarray  # of the powers
 
     @classmethod
-    def fit(cls, ask: Ask, design: Design, kind: str) -> Self:
+    def fit(cls, model: Forecaster, design: Design, kind: str) -> Self:
         """`kind` is that of the target: more hardware lowers a time and raises a rate."""
         from scipy.optimize import lsq_linear  # only training needs it
 
         known = design.measured[design.machine].drop_duplicates(ignore_index=True).astype(float)
         points = design.conform(design.measured.iloc[:: 1 + len(design.measured) // 200])
-        levels, logs = _on_each(ask, known, points).mean(axis=1), _logs(known, known)
+        levels, logs = _on_each(model, known, points).mean(axis=1), _logs(known, known)
         role_of = {name: role for role, name in design.roles.items()}
         sign = {"time": 1, "rate": -1}.get(kind, 0)
         usual, limit = (
@@ -93,17 +93,17 @@ class Machines:
         observed = np.append((levels - levels.mean()) / _UNDESCRIBED, usual / _POWER_DEVIATION)
         return cls(known, lsq_linear(terms, observed, tuple(bounds)).x, np.linalg.inv(terms.T @ terms))
 
-    def forecast(self, ask: Ask, design: Design, points: pd.DataFrame) -> Forecast:
+    def forecast(self, model: Forecaster, design: Design, points: pd.DataFrame) -> Forecast:
         gaps = _logs(points, self.known)[None] - _logs(self.known, self.known)[:, None]  # machines, points
         distance = np.linalg.norm(gaps, axis=2)
         if not (is_new := distance.min(axis=0) > 1e-9).any():
-            return ask(points)
-        carried = _on_each(ask, self.known, points[is_new]) + gaps[:, is_new] @ self.powers
+            return model(points)
+        carried = _on_each(model, self.known, points[is_new]) + gaps[:, is_new] @ self.powers
         weights = 1 + (_ALIKE / distance[:, is_new]) ** 2
         centre, count = np.average(carried, axis=0, weights=weights), len(self.known)
         away = gaps[:, is_new].mean(axis=0)
         variance = carried.var(axis=0, ddof=1) * (1 + 1 / count) + (away @ self.covariance * away).sum(axis=1)
-        nearest = ask(points.assign(**self.known.iloc[distance.argmin(axis=0)].set_index(points.index)))
+        nearest = model(points.assign(**self.known.iloc[distance.argmin(axis=0)].set_index(points.index)))
         factor, side = np.ones(len(points)), np.zeros(len(points))
         factor[is_new] = np.exp(centre) / nearest.predicted[is_new]
         side[is_new] = stdtrit(count, 0.95) * np.sqrt(variance + _UNDESCRIBED**2)
@@ -114,6 +114,6 @@ def _logs(frame: pd.DataFrame, known: pd.DataFrame) -> np.ndarray:
     return np.column_stack([log_scale(frame[name], known[name]) for name in known])
 
 
-def _on_each(ask: Ask, known: pd.DataFrame, points: pd.DataFrame) -> np.ndarray:
+def _on_each(model: Forecaster, known: pd.DataFrame, points: pd.DataFrame) -> np.ndarray:
     """(machines, points): ln(time) if each point ran on each known machine."""
-    return np.log([ask(points.assign(**machine)).predicted for machine in known.to_dict("records")])
+    return np.log([model(points.assign(**machine)).predicted for machine in known.to_dict("records")])

@@ -22,7 +22,7 @@ from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
 from mlperf_predict.errors import UserError
 from mlperf_predict.models.fit import Fit, Learning, Runs
 from mlperf_predict.models.forecast import DRAWS, LOG_LIMIT, Forecast, Places
-from mlperf_predict.models.hardware import Ask, Link, Machines
+from mlperf_predict.models.hardware import Forecaster, Link, Machines
 from mlperf_predict.models.laws.groups import Groups
 from mlperf_predict.models.method import TrainingStep
 from mlperf_predict.models.registry import find_method
@@ -165,10 +165,10 @@ class Model:
         design, points = self.design, self.design.conform(X)
         if refuse:
             design.require_answerable(points)
-        ask: Ask = partial(_fitted, self._learnt)
+        model: Forecaster = partial(_fitted, self._learnt)
         for rule in filter(None, [self._learnt.machines, *self._learnt.links]):
-            ask = partial(rule.forecast, ask, design)
-        return ask(points)
+            model = partial(rule.forecast, model, design)
+        return model(points)
 
     def predict(self, X: Any) -> np.ndarray:
         """The median time of a run at each point, in the unit of the training times."""

@@ -33,6 +33,19 @@ def test_an_input_that_never_varied_cannot_be_changed(short_benchmark):
         Predictor("log").fit(short_benchmark[["nodes", "steps"]], short_benchmark["time"]).predict([[4, 9]])
 
 
+def test_a_group_that_ran_at_one_size_gets_no_wall_time_for_another():
+    runs = table("size / nodes", app=["a", "b"], nodes=[1, 2, 4, 8], size=[100, 200, 400])
+    run = train(runs.query("app == 'b' or size == 100"), by="app")
+    requests = {
+        (app, size): run.advise(app=app, nodes=4, size=size).get("slurm_time", [""])[0]
+        for app, size in [("a", 100), ("a", 400), ("b", 400)]
+    }
+    assert [place for place, time in requests.items() if isinstance(time, str) and time] == [
+        ("a", 100),
+        ("b", 400),
+    ]
+
+
 def test_a_proportional_input_turns_a_benchmark_into_a_production_run(short_benchmark, tmp_path):
     train(short_benchmark, method="log", proportional=["steps"], out=tmp_path / "run")
     short, long = Run.load(tmp_path / "run").predict(nodes=4, steps=[500, 5_000_000]).itertuples()
