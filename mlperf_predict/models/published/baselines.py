@@ -1,6 +1,5 @@
 """Ordinary least squares on every input: a plane in time, and a plane in logarithms."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -41,28 +40,17 @@ class _Plane(Method):
         log_time = fitted if self.in_logs else np.log(np.maximum(fitted, self.floor * self.shortest))
         return Estimate(log_time, self.distance.spread(points))
 
-    def _slopes(self) -> dict[str, float]:
-        """On the inputs' own scales."""
-        slopes = self.weights[: len(self.features.numbers)] / self.features.span
-        return dict(zip(self.features.numbers, slopes.tolist(), strict=True))
-
-    def _category_weights(self) -> Iterator[tuple[str, list[str], np.ndarray]]:
-        sources = np.array(self.features.sources)
-        for name, labels in self.features.categories.items():
-            yield name, labels, self.weights[sources == name]
-
-    def _offsets(self) -> dict[str, float]:
-        """Of each label from the first one of its input."""
-        return {
-            f"{name} = {label}": float(weight - weights[0])
-            for name, labels, weights in self._category_weights()
-            for label, weight in zip(labels[1:], weights[1:], strict=True)
-        }
-
-    def _origin(self) -> float:
-        """The plane's height where the numbers (or their logarithms) are 0 and the labels the first."""
-        first_labels = sum(weights[0] for _, _, weights in self._category_weights())
-        return float(self.intercept + first_labels - self.features.low @ list(self._slopes().values()))
+    def _readable(self) -> tuple[float, dict[str, float], dict[str, float]]:
+        """The height at 0 with the first labels, the numbers' own slopes, and each other label's step."""
+        features = self.features
+        steps: dict[str, float] = {}
+        slopes = self.weights[: len(features.numbers)] / features.span
+        origin = self.intercept - features.low @ slopes
+        for name, labels in features.categories.items():
+            first, *others = self.weights[np.array(features.sources) == name].tolist()
+            origin += first
+            steps |= {f"{name} = {label}": own - first for label, own in zip(labels[1:], others, strict=True)}
+        return float(origin), dict(zip(features.numbers, slopes.tolist(), strict=True)), steps
 
 
 class Linear(_Plane):
@@ -71,10 +59,11 @@ class Linear(_Plane):
     in_logs = False
 
     def coefficients(self) -> list[Coefficient]:
+        origin, slopes, steps = self._readable()
         return [
-            Coefficient("intercept", self._origin(), "s"),
-            *(Coefficient(name, slope, "s per unit") for name, slope in self._slopes().items()),
-            *(Coefficient(label, offset, "s") for label, offset in self._offsets().items()),
+            Coefficient("intercept", origin, "s"),
+            *(Coefficient(name, slope, "s per unit") for name, slope in slopes.items()),
+            *(Coefficient(label, step, "s") for label, step in steps.items()),
         ]
 
 
@@ -84,8 +73,9 @@ class PowerLaw(_Plane):
     in_logs = True
 
     def coefficients(self) -> list[Coefficient]:
+        origin, slopes, steps = self._readable()
         return [
-            Coefficient("scale", float(np.exp(self._origin())), "s"),
-            *(Coefficient(name, slope, "exponent") for name, slope in self._slopes().items()),
-            *(Coefficient(label, float(np.exp(step)), "factor") for label, step in self._offsets().items()),
+            Coefficient("scale", float(np.exp(origin)), "s"),
+            *(Coefficient(name, slope, "exponent") for name, slope in slopes.items()),
+            *(Coefficient(label, float(np.exp(step)), "factor") for label, step in steps.items()),
         ]
