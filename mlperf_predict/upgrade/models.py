@@ -152,4 +152,5 @@ def _batched(old: State) -> State:
         "scale": matrix(laws["prior_scale"], 0 * laws["logs"]),
         "group": np.indices(known["kernel"].shape)[0].ravel(),
     }
-    return old | {"sample": old["posterior"]["sample"], "hypotheses": laws}
+    sample = old["posterior"]["sample"]
+    return old | {"sample": sample, "hypotheses": laws, "scatter": np.zeros(len(old["groups"]))}

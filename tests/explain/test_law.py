@@ -64,6 +64,11 @@ def test_zero_is_an_ordinary_value():
     assert as_text(law) == "t = 2e-06 + 1e-09 (m + 1)"
 
 
+def test_a_small_constant_is_found_where_the_logarithm_is_zero():
+    inputs = grid(p=2 ** np.arange(8))
+    assert as_text(fit_law(inputs, 0.02 + 2 * np.log2(inputs.p))) == "t = 0.02 + 2 log2(p)"
+
+
 def test_a_table_without_inputs_has_a_constant():
     assert as_text(fit_law(pd.DataFrame({"p": [4]}), [7.0])) == "t = 7"
 

@@ -100,6 +100,16 @@ def test_intervals_hold_new_runs_of_quiet_and_of_noisy_groups():
     assert np.median((high / low)[part % 2 == 1]) < 1.25
 
 
+def test_single_runs_that_scatter_are_not_taken_for_exact():
+    rng, p = np.random.default_rng(0), np.tile(2 ** np.arange(2, 9), 40)
+    part = np.repeat(np.arange(40), 7)
+    old, new = (np.sqrt(p) * np.exp(rng.normal(0, np.where(part % 2, 0.003, 0.2))) for _ in range(2))
+    points = pd.DataFrame({"p": p, "part": part})
+    low, high = fit(points.assign(time=old)).predict_interval(points)
+    assert ((low < new) & (new < high))[part % 2 == 0].mean() > 0.75
+    assert np.median((high / low)[part % 2 == 1]) < 1.05
+
+
 def test_too_few_points_give_the_last_value_and_a_wide_interval(runs):
     rare = pd.DataFrame({"p": [16, 32, 16], "part": ["two", "two", "one"], "time": [1.0, 3.0, 5.0]})
     model = fit(pd.concat([runs, rare]))

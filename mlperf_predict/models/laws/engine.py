@@ -12,6 +12,7 @@ makes their covariance diagonal, whatever the sizes of the two. Weights and size
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -42,7 +43,7 @@ def _log_log(inputs: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(inputs / np.log(2), _SMALLEST_LOG))
 
 
-def written(weights: np.ndarray, labels: np.ndarray, top: np.ndarray, numbers: Sequence[Factor]) -> Law:
+def as_law(weights: np.ndarray, labels: np.ndarray, top: np.ndarray, numbers: Sequence[Factor]) -> Law:
     """One law with round exponents, for a point with these labels."""
     at_one = np.concatenate([[1], -top, -_log_log(top), labels])  # the features where x and log2(x) are 1
     terms: dict[Term, float] = {}
@@ -133,61 +134,53 @@ class Batch:
         return laws
 
     def rounded(self, laws: Hypotheses, inputs: int, widths: dict[float, float]) -> Hypotheses:
-        """Each law with its likeliest round exponents fixed, to be fitted again.
+        """Each law with its likeliest round exponents fixed, to be fitted again. See `_round_values`.
 
-        `widths` has, for each step between round values, the stretch of the number line that one stands for.
         The clearest exponent is fixed first, and the other weights follow as their posterior says.
         """
-        twelfths = np.arange(-12 * _LARGEST_EXPONENT, 12 * _LARGEST_EXPONENT + 1)
-        steps = [twelfths % round(12 * step) == 0 if step else twelfths == 0 for step in widths]
-        width = np.select(steps, list(widths.values()))
-        values, log_width = twelfths[width > 0] / 12, np.log(width[width > 0])
-
-        free = laws.free()
+        free, (values, log_width) = laws.free(), _round_values(widths)
         weights, mean, scale = (each[:, free] for each in (laws.weights, laws.mean, laws.scale))
         hessian = _hessian(self._rotated(laws, free)[1], self._variance(laws))
         covariance = np.linalg.inv(hessian) * scale[:, None] * scale[..., None] / self.tempering
         is_exponent = np.isin(np.nonzero(free)[1], 1 + np.arange(inputs))
-        waiting, log_prior = (scale > 0) & is_exponent, laws.log_prior.copy()
+        waiting, laws = (scale > 0) & is_exponent, deepcopy(laws)
         while len(rows := np.flatnonzero(waiting.any(axis=1))):
-            variances = np.maximum(np.einsum("hpp->hp", covariance)[rows], 1e-18)
-            odds = log_width - (values - weights[rows, :, None]) ** 2 / (2 * variances[..., None])
+            # The log odds of each round value: laws by weights by values.
+            variances = np.maximum(np.einsum("hpp->hp", covariance), 1e-18)
+            odds = log_width - (values - weights[rows, :, None]) ** 2 / (2 * variances[rows, :, None])
             rivals = np.exp(odds - odds.max(axis=2, keepdims=True)).sum(axis=2)
             column = np.argmin(np.where(waiting[rows], rivals, np.inf), axis=1)
-            chosen, place = (rows, column), (np.arange(len(rows)), column)
-            best = odds[place].argmax(axis=1)
+            chosen, best = (rows, column), odds[np.arange(len(rows)), column].argmax(axis=1)
+            # The prior probability of the value is the prior's density times the value's width.
             score = (values[best] - mean[chosen]) / scale[chosen]
             log_density = -(score**2 + np.log(2 * np.pi * scale[chosen] ** 2)) / 2
-            log_prior[rows] += np.minimum(log_width[best] + log_density, 0)
-            gain = covariance[chosen] / variances[place][:, None]
+            laws.log_prior[rows] += np.minimum(log_width[best] + log_density, 0)
+            # Condition the normal posterior on it.
+            gain = covariance[chosen] / variances[chosen][:, None]
             weights[rows] += gain * (values[best] - weights[chosen])[:, None]
             covariance[rows] -= gain[:, :, None] * covariance[chosen][:, None]
-            weights[chosen] = mean[chosen] = values[best]
-            scale[chosen], waiting[chosen] = 0, False
-        laws = replace(laws[np.arange(len(weights))], log_prior=log_prior)
-        laws.weights[:, free], laws.mean[:, free], laws.scale[:, free] = weights, mean, scale
-        laws.weights[laws.scale == 0] = laws.mean[laws.scale == 0]
+            mean[chosen], scale[chosen], waiting[chosen] = values[best], 0, False
+        laws.weights[:, free] = np.where(scale > 0, weights, mean)
+        laws.mean[:, free], laws.scale[:, free] = mean, scale
         return laws
 
     def _descend(self, laws: Hypotheses, free: np.ndarray) -> Hypotheses:
         """Levenberg-Marquardt steps. A few weights need no torch, whose import takes longer than they do."""
-        laws, cost = replace(laws, weights=laws.weights.copy()), np.full(len(laws.group), np.inf)
-        size, damping, active = free.sum(), np.full(len(cost), 1e-2), np.arange(len(cost))
-        hessian, gradient, trial = np.zeros((len(cost), size, size)), np.zeros((len(cost), size)), laws
+        laws, count, size = deepcopy(laws), len(laws.group), free.sum()
+        cost, damping = np.full(count, np.inf), np.full(count, 1e-2)
+        hessian, gradient = np.zeros((count, size, size)), np.zeros((count, size))
+        active, trial = np.arange(count), laws
         for _ in range(_STEPS):
-            (residuals, slopes), variance, scores = (
-                self._rotated(trial, free),
-                self._variance(trial),
-                trial.scores(free),
-            )
+            residuals, slopes = self._rotated(trial, free)
+            variance, scores = self._variance(trial), trial.scores(free)
             new_cost = (residuals**2 / variance).sum(axis=1) + (scores**2).sum(axis=1)
-            moved = active[better := new_cost < cost[active]]
+            better = new_cost < cost[active]
+            moved = active[better]
             laws.weights[moved], cost[moved] = trial.weights[better], new_cost[better]
             hessian[moved] = _hessian(slopes[better], variance[better])
             gradient[moved] = (np.einsum("hpn,hn->hp", slopes, residuals / variance) + scores)[better]
-            damping[active] = np.where(
-                better, damping[active] / 3, np.maximum(damping[active] * 10, 1 / variance.mean(axis=1) / 100)
-            )
+            raised = np.maximum(damping[active] * 10, 0.01 / variance.mean(axis=1))
+            damping[active] = np.where(better, damping[active] / 3, raised)
 
             scale = laws.scale[active][:, free]
             damped = hessian[active] + np.eye(size) * (damping[active, None] * scale**2)[:, None]
@@ -244,3 +237,14 @@ class Batch:
 def _hessian(slopes: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """In the scores, whose prior adds the identity."""
     return (slopes / variance[:, None]) @ slopes.mT + np.eye(slopes.shape[1])
+
+
+def _round_values(widths: dict[float, float]) -> tuple[np.ndarray, np.ndarray]:
+    """The round exponents, and ln of the width on the number line that each stands for.
+
+    `widths` has a width for the multiples of each step, such as 1/2. The first step that fits counts.
+    """
+    twelfths = np.arange(-12 * _LARGEST_EXPONENT, 12 * _LARGEST_EXPONENT + 1)
+    steps = [twelfths % round(12 * step) == 0 if step else twelfths == 0 for step in widths]
+    width = np.select(steps, list(widths.values()))
+    return twelfths[width > 0] / 12, np.log(width[width > 0])

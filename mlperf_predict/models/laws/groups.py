@@ -17,7 +17,7 @@ from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
 from mlperf_predict.errors import UserError
 from mlperf_predict.models.fit import Fit, Learning, Runs
 from mlperf_predict.models.forecast import Offsets, tail_factor
-from mlperf_predict.models.laws.engine import Hypotheses, features, written
+from mlperf_predict.models.laws.engine import Hypotheses, as_law, features
 from mlperf_predict.models.laws.law import Factor, Law
 from mlperf_predict.models.laws.mixture import KEPT, LABEL_SCALE, Part, Sample
 from mlperf_predict.models.method import TrainingStep
@@ -71,6 +71,9 @@ class Batched:
     encoding: Encoding
     sample: Sample
     hypotheses: Hypotheses
+    # Without repetitions the discrepancy passes through every run, though what it follows may be noise.
+    # So such a group's scatter about its plain law sets the least width of its intervals.
+    scatter: np.ndarray
 
     @classmethod
     def fit(cls, runs: Runs, group: np.ndarray, axes: Sequence[str], learning: Learning) -> Self:
@@ -92,8 +95,10 @@ class Batched:
             run_noise=noise,
             median_noise=noise * np.minimum(_MEDIAN_OVER_MEAN / np.sqrt(usual_count), 1),
         )
-        fitted = _run_all(Part.fit, [sample.of(part) for part in sample.parts()], learning)
-        return cls(groups, encoding, sample, Hypotheses.joined(fitted))
+        parts, scatter = sample.parts(), np.zeros(len(groups))
+        laws, scatters = zip(*_run_all(Part.fit, [sample.of(part) for part in parts], learning), strict=True)
+        scatter[np.concatenate(parts)] = np.concatenate(scatters)
+        return cls(groups, encoding, sample, Hypotheses.joined(laws), np.where(usual_count == 1, scatter, 0))
 
     def at(self, points: pd.DataFrame, group: np.ndarray) -> tuple[np.ndarray, Offsets]:
         place = np.searchsorted(self.groups, group)
@@ -103,7 +108,10 @@ class Batched:
         def offsets(levels: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             found = self.sample.quantiles(self.hypotheses, place[rows], inputs[rows], labels[rows], levels)
             found -= log_medians[rows]
-            noise = np.outer(_SIDE * tail_factor(levels), self.sample.run_noise[place[rows]])
+            sides = _SIDE * tail_factor(levels)[:, None]
+            least = sides * np.sqrt(2) * self.scatter[place[rows]]  # the old run and the new one both scatter
+            found = np.where(np.abs(found) < np.abs(least), least, found)
+            noise = sides * np.maximum(self.sample.run_noise, self.scatter)[place[rows]]
             return found, (noise / np.maximum(np.abs(found), 1e-12)) ** 2
 
         return log_medians, offsets
@@ -124,7 +132,7 @@ class Batched:
         is_trend = (laws.kernel > 0) | np.isin(group, self.without_trend())
         numbers = [Factor(name) for name in self.encoding.numbers]
         return [
-            replace(written(laws.weights[row], labels[row], top[row], numbers), is_trend=bool(is_trend[row]))
+            replace(as_law(laws.weights[row], labels[row], top[row], numbers), is_trend=bool(is_trend[row]))
             for row in range(len(group))
         ]
 
@@ -174,11 +182,8 @@ class Groups:
         if not separate and not is_default:
             raise UserError(f"method={learning.method} fits none of the groups. {fits[0]}")
         rest = np.flatnonzero(~np.isin(group, [each.group for each in separate]))
-        return cls(
-            names,
-            Batched.fit(runs[rest], group[rest], design.axes, learning) if len(rest) else None,
-            separate,
-        )
+        batched = Batched.fit(runs[rest], group[rest], design.axes, learning) if len(rest) else None
+        return cls(names, batched, separate)
 
     def at(self, points: pd.DataFrame, design: Design) -> tuple[np.ndarray, Offsets]:
         """As `Fit.at`. Each point is answered by its group's own fit, or else by its mixture."""

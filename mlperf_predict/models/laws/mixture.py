@@ -50,7 +50,7 @@ _FORMS = {
 }
 # Prior deviations: of the other inputs' exponents, of a term's size, and of a label's effect.
 _OTHER_INPUTS, _TERM_SCALE, LABEL_SCALE = 1.2, 1.5, 1.0
-_ROUND = {1: 0.6, 1 / 2: 0.25, 1 / 3: 0.1, 1 / 4: 0.07}  # see `Batch.rounded`
+_ROUND = {1: 0.6, 1 / 2: 0.25, 1 / 3: 0.1, 1 / 4: 0.07}  # step: width, for `Batch.rounded`
 _ROUND_SHARE = 0.65  # of laws, whose exponents are all round
 _LEAST_NOISE = 0.005  # of a configuration's median
 _TEMPERING = 0.75
@@ -87,12 +87,8 @@ class Sample:
 
     def parts(self) -> list[np.ndarray]:
         """The groups that can be fitted together."""
-        cost = (
-            len(_FORMS)
-            * len(_KERNEL_PRIOR)
-            * (self.sizes + 3 * self.inputs.shape[1] + self.labels.shape[1]) ** 2
-        )
-        return list(_alike([self.sizes], cost))
+        weights = 3 * self.inputs.shape[1] + self.labels.shape[1]
+        return list(_alike([self.sizes], len(_FORMS) * len(_KERNEL_PRIOR) * (self.sizes + weights) ** 2))
 
     def of(self, groups: np.ndarray) -> "Part":
         rows = self.starts[groups, None] + np.arange(self.sizes[groups[0]])
@@ -111,9 +107,8 @@ class Sample:
         cost = KEPT * (sizes + laws.free().sum()) * (sizes + counts)
         for pieces in _alike([sizes, np.ceil(np.log2(counts))], cost):
             # A shorter piece repeats its last point.
-            rows = order[
-                starts[pieces, None] + np.arange(counts[pieces].max()).clip(max=counts[pieces, None] - 1)
-            ]
+            steps = np.arange(counts[pieces].max()).clip(max=counts[pieces, None] - 1)
+            rows = order[starts[pieces, None] + steps]
             own = laws[KEPT * owners[pieces, None] + np.arange(KEPT)]
             mean, deviation = self.of(owners[pieces]).predict(own, inputs[rows], labels[rows])
             odds = np.exp(own.log_posterior - own.log_posterior.max(axis=1, keepdims=True))
@@ -143,17 +138,22 @@ class Part:
         """Groups by inputs."""
         return 1 + (np.diff(np.sort(self.inputs, axis=1), axis=1) > 0).sum(axis=1) >= FEWEST_FOR_A_TREND
 
-    def fit(self) -> Hypotheses:
-        """Each group's first hypothesis is the best with round exponents, which is the one to write down."""
+    def fit(self) -> tuple[Hypotheses, np.ndarray]:
+        """The hypotheses to keep, and each group's scatter about its best law without a discrepancy.
+
+        A group's first hypothesis is the best with round exponents, which is the one to write down.
+        """
         points, noise = features(self.inputs, self.labels, self.top), self.median_noise.clip(min=_LEAST_NOISE)
         kernels = self._covariances(self.inputs, self.labels)
         batch = Batch(points, self.log_time, self.weight, noise, _TEMPERING, kernels)
-        free = batch.fit(batch.fit(self._hypotheses(), 2).best(2 * KEPT), 1).best(KEPT)
-        round_ones = batch.fit(batch.rounded(free, self.inputs.shape[-1], _ROUND), 2).best(KEPT)
+        every = batch.fit(self._hypotheses(), rounds=2)
+        scatter = np.sqrt(every[every.kernel == 0].best(1).variances[:, 0])
+        free = batch.fit(every.best(2 * KEPT), rounds=1).best(KEPT)
+        round_ones = batch.fit(batch.rounded(free, self.inputs.shape[-1], _ROUND), rounds=2).best(KEPT)
         round_ones.log_prior[:] += np.log(_ROUND_SHARE / (1 - _ROUND_SHARE))
         others = Hypotheses.joined([free, round_ones[np.arange(len(free.group)) % KEPT > 0]])
         kept = Hypotheses.joined([round_ones[::KEPT], others.best(KEPT - 1)])
-        return replace(kept, group=self.groups[kept.group])
+        return replace(kept, group=self.groups[kept.group]), scatter
 
     def predict(
         self, laws: Hypotheses, inputs: np.ndarray, labels: np.ndarray
@@ -174,14 +174,11 @@ class Part:
         mean = law + (residuals @ gain - scores @ new_basis)[..., 0, :]
 
         offsets, span = inputs - self.top, np.ptp(self.inputs, axis=1, keepdims=True)
-        prior = size * _kernels(offsets, offsets, labels.sum(axis=-1), span)[chosen] + (new_basis**2).sum(
-            axis=-2
-        )
-        variance = np.maximum(prior - (gain * across).sum(axis=-2), 0)
+        prior = size * _kernels(offsets, offsets, labels.sum(axis=-1), span)[chosen]
+        variance = np.maximum(prior + (new_basis**2).sum(axis=-2) - (gain * across).sum(axis=-2), 0)
         # A single run has its own noise, and whatever else moved the medians off the curve.
-        variance += (noise - self.median_noise[:, None, None] ** 2).clip(min=0) + self.run_noise[
-            :, None, None
-        ] ** 2
+        variance += self.run_noise[:, None, None] ** 2
+        variance += (noise - self.median_noise[:, None, None] ** 2).clip(min=0)
         beyond, rate = offsets - offsets.clip(-span, 0), np.where(self.shows_trend, _DRIFT, _BLIND_DRIFT)
         drift = ((rate[:, None] * beyond) ** 2 + _WALK**2 * np.abs(beyond)).sum(axis=-1)
         return mean, np.sqrt(variance + drift[:, None])
@@ -190,9 +187,8 @@ class Part:
         """Every form under every kernel for every group, at its prior mean."""
         inputs = self.inputs.shape[-1]
         forms = [terms for terms in _FORMS if inputs > 1 or "constant" not in terms]
-        mean, scale = np.zeros(
-            (2, len(forms), 1 + max(map(len, forms)), 1 + 2 * inputs + self.labels.shape[-1])
-        )
+        shape = len(forms), 1 + max(map(len, forms)), 1 + 2 * inputs + self.labels.shape[-1]
+        mean, scale = np.zeros(shape), np.zeros(shape)
         mean[:, 1:, 0], scale[:, 0, 0], scale[:, 0, 1 + 2 * inputs :] = ABSENT, LEVEL_SCALE, LABEL_SCALE
         for place, terms in enumerate(forms):
             for row, kind in enumerate(terms, start=1):
@@ -216,6 +212,7 @@ class Part:
 
 
 def _kernels(left: np.ndarray, right: np.ndarray, same_labels: np.ndarray, span: np.ndarray) -> np.ndarray:
+    """The discrepancy's covariance between offsets from the top, with the kernels along axis 1."""
     kernels = [np.zeros(same_labels.shape)]
     for smoothness, settling in _KERNELS:
         u, v = _warp(left, span, settling), _warp(right, span, settling)
@@ -226,6 +223,7 @@ def _kernels(left: np.ndarray, right: np.ndarray, same_labels: np.ndarray, span:
 
 
 def _warp(offsets: np.ndarray, span: np.ndarray, settling: float) -> np.ndarray:
+    """Stretch the axis where the walk is faster."""
     if not settling:
         return offsets
     rate, inside = settling / np.maximum(span, 1e-9), np.clip(offsets, -span, 0)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mlperf_predict.models.laws.engine import ABSENT, LEVEL_SCALE, Batch, Hypotheses, features, written
+from mlperf_predict.models.laws.engine import ABSENT, LEVEL_SCALE, Batch, Hypotheses, as_law, features
 from mlperf_predict.models.laws.law import Factor, Law
 
 MOST_TERMS = 4
@@ -17,8 +17,9 @@ _MOST_NUMBERS = 8
 _MOST_CASES = 40
 _MOST_ROWS = 300
 _MOST_STEPS = 8
-_EVIDENCE_ROWS = 100  # no real table follows a law exactly, so enough rows would pay for any term
-_OUTLIER = 6.0  # times the median error; nearer rows may be those that a missing term would explain
+_LOG_OF_ZERO = -100.0
+_EVIDENCE_ROWS = 60  # no real table follows a law exactly, so enough rows would pay for any term
+_OUTLIER = 3.0  # times the median error
 _TERM_PRICE, _LOG_PRICE = 2.0, 1.5  # as minus ln of a prior probability
 # See `Batch.rounded`. Odd powers are rarer than logarithms, which they imitate well but outgrow.
 _ROUND = {0: 3.0, 1: 0.6, 1 / 2: 0.15, 1 / 3: 0.04, 1 / 4: 0.02}
@@ -38,7 +39,9 @@ def fit_law(inputs: pd.DataFrame, values: ArrayLike, noise: float = 0.002) -> La
     labels = np.hstack([np.empty((len(inputs), 0)), *one_hot])
     x = np.log([number(inputs[number.input]) for number in numbers]).reshape(-1, len(inputs)).T
     top, usual, searched = x.max(axis=0), labels.mean(axis=0), inputs[:_MOST_ROWS]
-    points, logs = features(x, labels, top)[None, :_MOST_ROWS], logs[None, :_MOST_ROWS]
+    points = features(x, labels, top)
+    points[:, 1 + len(top) : 1 + 2 * len(top)][x == 0] = _LOG_OF_ZERO  # as in the written law, log2(1) = 0
+    points, logs = points[None, :_MOST_ROWS], logs[None, :_MOST_ROWS]
     batch = Batch(points, logs, np.ones(logs.shape), np.array([noise]), min(1, _EVIDENCE_ROWS / logs.size))
     found = _search(batch, can_log=x.min(axis=0) >= 0)  # below 1 a logarithm is negative
 
@@ -46,13 +49,12 @@ def fit_law(inputs: pd.DataFrame, values: ArrayLike, noise: float = 0.002) -> La
         """The other categories stand at their average."""
         is_kept = np.repeat(np.isin(categories, kept), [len(each.columns) for each in one_hot])
         first_rows = inputs[kept].drop_duplicates().sort_values(kept) if kept else inputs[:0]
+        own = np.where(is_kept, labels, usual)
         cases = {
-            tuple(case): written(
-                found.weights, np.where(is_kept, labels[row], usual), top, numbers
-            ).coefficients
+            tuple(case): as_law(found.weights, own[row], top, numbers).coefficients
             for row, *case in first_rows.itertuples()
         }
-        return replace(written(found.weights, usual, top, numbers), categories=tuple(kept), cases=cases)
+        return replace(as_law(found.weights, usual, top, numbers), categories=tuple(kept), cases=cases)
 
     law = with_cases(categories)
     for name in categories:  # one whose labels differ by less than the scatter is left out
@@ -92,8 +94,9 @@ def _ranked(starts: list[np.ndarray], batch: Batch, numbers: int) -> Hypotheses:
     mean[:, 0, 0] = batch.log_time.mean()
     logs = weights[..., 1 + numbers : 1 + 2 * numbers].sum(axis=(1, 2))
     price = _TERM_PRICE * (weights[..., 0] > ABSENT).sum(axis=1) + _LOG_PRICE * logs
-    free = batch.fit(Hypotheses.unfitted(weights, mean, scale, *np.zeros((2, len(starts)), int), -price), 3)
-    return batch.fit(batch.rounded(free, numbers, _ROUND), 2).best(len(starts))
+    group = kernel = np.zeros(len(starts), dtype=int)
+    free = batch.fit(Hypotheses.unfitted(weights, mean, scale, group, kernel, -price), rounds=3)
+    return batch.fit(batch.rounded(free, numbers, _ROUND), rounds=2).best(len(starts))
 
 
 def _neighbours(law: np.ndarray, points: np.ndarray, can_log: np.ndarray) -> Iterator[np.ndarray]:
@@ -114,9 +117,8 @@ def _neighbours(law: np.ndarray, points: np.ndarray, can_log: np.ndarray) -> Ite
 
     # A new term starts as large as it can be while it stays below the sum of the others.
     total = np.logaddexp.reduce(law[1:] @ points.T)
-    for term, shape in product(
-        np.flatnonzero(law[:, 0] == ABSENT)[:1], [0 * unit[0], *powers, *-powers, *unit[logs]]
-    ):
+    shapes = [0 * unit[0], *powers, *-powers, *unit[logs]]
+    for term, shape in product(np.flatnonzero(law[:, 0] == ABSENT)[:1], shapes):
         yield changed(term, shape + unit[0] * ((total - points @ shape).min() - 0.5))
 
 
