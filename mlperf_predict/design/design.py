@@ -181,16 +181,13 @@ class Design(MeasuredSpace):
         return counts.gpus(points, self.roles)
 
     def workers(self, points: pd.DataFrame) -> np.ndarray:
-        """What speed-up is measured against: GPUs, or else cores, or else nodes."""
-        count = {"GPU": self.gpus, "node": self.nodes}.get(self.worker, self.cores)(points)
-        return counts.cores(points, self.roles) if count is None else count
+        """What speed-up is measured against."""
+        return counts.workers(points, self.roles, self.worker)
 
     @cached_property
     def worker(self) -> str:
-        """What `workers` counts."""
-        if (count := self.gpus(self.examples)) is not None and (count > 0).all():
-            return "GPU"
-        return "node" if "nodes" in self.roles and not counts.tells_cores(self.roles) else "core"
+        """What `workers` counts: GPU, core or node."""
+        return counts.worker(self.examples, self.roles)
 
     def require_answerable(self, points: pd.DataFrame) -> None:
         """Refuse the complete points of which the table can say nothing."""

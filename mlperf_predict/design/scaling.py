@@ -18,7 +18,7 @@ import pandas as pd
 from mlperf_predict.errors import UserError
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.names import words
-from mlperf_predict.table.roles import resource_columns, workers
+from mlperf_predict.table.roles import resource_columns, worker, workers
 
 WEAK, STRONG = "weak", "strong"
 
@@ -120,9 +120,10 @@ class _Table:
     def __init__(self, measurements: Measurements, roles: Mapping[str, str], regions: str | None) -> None:
         self.roles, self.is_rate = roles, measurements.quantity.kind == "rate"
         table = _whole_runs(measurements, regions)
-        table = table[workers(table, roles) > 0]
+        count = workers(table, roles, worker(table, roles))
+        table = table[count > 0]
         self.resources = resource_columns(table, roles)
-        self.count = pd.Series(np.log(workers(table, roles)), table.index)
+        self.count = pd.Series(np.log(count[count > 0]), table.index)
         self.time = np.log(table[TIME].astype(float)) * (-1 if self.is_rate else 1)
         counts = table[self.resources].select_dtypes("number")
         self.counts = np.log(counts.loc[:, (counts > 0).all() & (counts.nunique() > 1)].astype(float))
@@ -154,7 +155,7 @@ class _Table:
         if fixed := [name for name in self.free if self._is_size(name) and self.free[name].nunique() == 1]:
             return replace(mode, reason=f"{fixed[0]} is the same in every run")
         # Threads alone are seldom given more work each, and often fail to speed a program up.
-        if self.resources == [self.roles.get("threads")]:
+        if list(self.counts) == [self.roles.get("threads")]:
             return replace(mode, reason="only the threads vary", assumed=True)
         return replace(mode, kind=None, reason="runs get little faster as workers are added", assumed=True)
 

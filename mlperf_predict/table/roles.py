@@ -133,10 +133,20 @@ def gpus(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray | None:
     return each if (count := nodes(frame, roles)) is None else each * count
 
 
-def workers(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray:
-    """What shares each run's work, and so what speed-up is measured against: its GPUs, or else its cores."""
-    count = gpus(frame, roles)
-    return count if count is not None and (count > 0).all() else cores(frame, roles)
+def worker(measured: pd.DataFrame, roles: Mapping[str, str]) -> str:
+    """What shares the work: a GPU, or else a core, or else a node. A core, if nothing else varied."""
+    if (count := gpus(measured, roles)) is not None and (count > 0).all():
+        unit = "GPU"
+    else:
+        unit = "node" if "nodes" in roles and not tells_cores(roles) else "core"
+    is_constant = len(np.unique(workers(measured, roles, unit))) == 1
+    return "core" if is_constant and len(np.unique(cores(measured, roles))) > 1 else unit
+
+
+def workers(frame: pd.DataFrame, roles: Mapping[str, str], unit: str) -> np.ndarray:
+    """How many of that kind of `worker` each row's run has."""
+    count = {"GPU": gpus, "node": nodes, "core": cores}[unit](frame, roles)
+    return cores(frame, roles) if count is None else count
 
 
 def _counts_cores(roles: Mapping[str, str]) -> bool:

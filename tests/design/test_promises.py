@@ -219,3 +219,9 @@ def test_a_few_test_problems_are_not_taken_for_a_few_machines():
     times = runs.pop("time") * runs["atoms"] * runs["steps"] / 1000
     found = Predictor().fit(runs, times).predict({"nodes": 4, "atoms": 32_000, "steps": 900})
     assert found == pytest.approx([7200], rel=0.15)
+
+
+@pytest.mark.parametrize("constant", ["nodes", "gpus"])
+def test_a_count_that_never_varied_does_not_hide_the_speed_up_of_threads(constant):
+    runs = table("1000 / threads", noise=0, threads=[1, 2, 4, 8], **{constant: [1]})
+    assert train(runs, method="log").scaling()["speedup"].tolist() == pytest.approx([1, 2, 4, 8])
