@@ -69,6 +69,13 @@ def test_a_small_constant_is_found_where_the_logarithm_is_zero():
     assert as_text(fit_law(inputs, 0.02 + 2 * np.log2(inputs.p))) == "t = 0.02 + 2 log2(p)"
 
 
+@pytest.mark.filterwarnings("error")
+def test_exact_counts_beside_idle_inputs_overflow_nothing():
+    inputs = grid(p=[2, 3, 4], strikes=[4000, 8000], trials=[1000, 2000, 4000])
+    roots = np.sqrt(132 * inputs.p - 60)
+    assert fit_law(inputs, roots, noise=1e-4).predict(inputs) == pytest.approx(list(roots), rel=0.01)
+
+
 def test_a_table_without_inputs_has_a_constant():
     assert as_text(fit_law(pd.DataFrame({"p": [4]}), [7.0])) == "t = 7"
 

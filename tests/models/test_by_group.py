@@ -73,6 +73,23 @@ def test_planted_laws_come_back_at_a_hundred_times_the_scale(model, far):
     assert laws(model, far)[4][(("p", 2, 0),)] == pytest.approx(1e-5, rel=0.05)
 
 
+def test_real_profiles_are_predicted_better_than_by_extra_p(shared):
+    """By the summed error of the regions at the largest scale, against Extra-P's best option per series."""
+    peers = pd.read_csv(shared / "profiles/peers.csv").query("variant != 'last_value'")
+    ratios, held = [], []
+    for series, best in peers.groupby("series")["summed_region_error_pct"].min().items():
+        runs = pd.read_csv(shared / f"profiles/tables/{series}.csv").drop(columns="repetition")
+        inputs, is_known = list(runs.columns.drop("time")), runs["p"] < runs["p"].max()
+        asked = runs[~is_known & runs["region"].isin(runs["region"][is_known])]
+        asked = asked.groupby(inputs, as_index=False)["time"].median()
+        predicted, low, high = fit(runs[is_known], by="region").predict_with_interval(asked[inputs])
+        points = asked.assign(error=abs(predicted - asked["time"])).groupby(inputs[:-1])
+        ratios.append(100 * (points["error"].sum() / points["time"].sum()).median() / best)
+        held.append(asked["time"].between(low, high).mean())
+    assert stats.gmean(ratios) < 0.72
+    assert 0.85 < np.mean(held) < 0.95
+
+
 def test_growth_does_not_leak_between_groups(runs, model, far):
     steeper = runs.assign(time=runs["time"] * np.where(runs["part"] == "constant", 1, runs["p"] ** 2))
     assert fit(steeper).predict(far[:1]) == pytest.approx(model.predict(far[:1]), rel=1e-6)
@@ -201,7 +218,7 @@ def test_the_jacobian_is_that_of_finite_differences():
     )
     before, slopes = laws.linearised(points, laws.free())
     step = 1e-8 * rng.normal(size=weights.shape)
-    weights += step * scale
+    laws.weights[:] += step * scale
     expected = np.einsum("hp,hpn->hn", step.reshape(5, -1), slopes)
     assert laws.linearised(points, laws.free())[0] - before == pytest.approx(expected, abs=1e-13)
 

@@ -71,10 +71,10 @@ class Hypotheses:
     variances: np.ndarray  # of the noise and of the discrepancy
 
     @classmethod
-    def unfitted(cls, *fields: Any) -> Self:
-        """From the fields up to `log_prior`."""
-        count = len(fields[0])
-        return cls(*[*fields, np.zeros(count), np.tile(_FIRST_VARIANCES, (count, 1))])
+    def unfitted(cls, start: np.ndarray, *prior: np.ndarray) -> Self:
+        """`prior` has the fields from `mean` to `log_prior`."""
+        evidence, variances = np.zeros(len(start)), np.tile(_FIRST_VARIANCES, (len(start), 1))
+        return cls(*[start.copy(), *prior, evidence, variances])
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -141,12 +141,13 @@ class Batch:
         free, (values, log_width) = laws.free(), _round_values(widths)
         weights, mean, scale = (each[:, free] for each in (laws.weights, laws.mean, laws.scale))
         hessian = _hessian(self._rotated(laws, free)[1], self._variance(laws))
-        covariance = np.linalg.inv(hessian) * scale[:, None] * scale[..., None] / self.tempering
+        # The covariance is root @ root.T. Updated in that form, it stays positive even for exact data.
+        root = np.linalg.inv(np.linalg.cholesky(hessian * self.tempering)).mT * scale[..., None]
         is_exponent = np.isin(np.nonzero(free)[1], 1 + np.arange(inputs))
         waiting, laws = (scale > 0) & is_exponent, deepcopy(laws)
         while len(rows := np.flatnonzero(waiting.any(axis=1))):
             # The log odds of each round value: laws by weights by values.
-            variances = np.maximum(np.einsum("hpp->hp", covariance), 1e-18)
+            variances = np.maximum(np.einsum("hpq,hpq->hp", root, root), 1e-18)
             odds = log_width - (values - weights[rows, :, None]) ** 2 / (2 * variances[rows, :, None])
             rivals = np.exp(odds - odds.max(axis=2, keepdims=True)).sum(axis=2)
             column = np.argmin(np.where(waiting[rows], rivals, np.inf), axis=1)
@@ -156,9 +157,9 @@ class Batch:
             log_density = -(score**2 + np.log(2 * np.pi * scale[chosen] ** 2)) / 2
             laws.log_prior[rows] += np.minimum(log_width[best] + log_density, 0)
             # Condition the normal posterior on it.
-            gain = covariance[chosen] / variances[chosen][:, None]
+            gain = np.einsum("hpq,hq->hp", root[rows], root[chosen]) / variances[chosen][:, None]
             weights[rows] += gain * (values[best] - weights[chosen])[:, None]
-            covariance[rows] -= gain[:, :, None] * covariance[chosen][:, None]
+            root[rows] -= gain[:, :, None] * root[chosen][:, None]
             mean[chosen], scale[chosen], waiting[chosen] = values[best], 0, False
         laws.weights[:, free] = np.where(scale > 0, weights, mean)
         laws.mean[:, free], laws.scale[:, free] = mean, scale
