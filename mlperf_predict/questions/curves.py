@@ -230,7 +230,9 @@ class Lines:
         ratio = np.where(x < x[base], np.nan, workers / workers[base])
         if not (ratio > 1).any():
             return None
-        return speed_up(mode, self.forecast, self.target, base, ratio, LEVEL), ratio
+        gains = speed_up(mode, self.forecast, self.target, base, ratio, LEVEL)
+        gains.loc[np.isnan(ratio)] = np.nan  # a line starts at its base
+        return gains, ratio
 
     def _band(self, forecast: Forecast, medians: Any) -> pd.DataFrame:
         measured = np.append(medians, np.nan)[self.curves.rows_in_table(self.points)]

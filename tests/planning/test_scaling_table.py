@@ -95,7 +95,9 @@ def test_the_plots_line_has_no_notches_where_powers_of_two_are_faster(tmp_path):
         "mlperf_predict.report.figures.chart.Chart.image", autospec=True, return_value=b""
     ) as image:
         run.scaling(cores=list(range(1, 17)), plot=str(tmp_path / "a.png"))
-    assert image.call_args[0][0].axes[0].lines[0].get_xdata().tolist() == [1, 2, 4, 8, 16]
+    predicted, line, _, measured = (each.get_xdata() for each in image.call_args[0][0].axes[0].lines)
+    assert line.tolist() == [1, 2, 4, 8, 16]
+    assert (set(measured), set(predicted)) == (set(counts), {*range(1, 17)} - set(counts))
 
 
 def test_the_command_writes_each_format_and_the_plot(cli):

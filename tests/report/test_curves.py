@@ -68,6 +68,12 @@ def test_a_curve_stops_where_a_derived_input_has_no_value(study, table):
     assert lines.points["p"].tolist() == list(range(1, 10))
 
 
+def test_a_speed_up_starts_at_the_fewest_workers_that_were_run(study, table):
+    curves = along(study(table[(table["size"] < 40) | (table["p"] > 1)]), "p")
+    speed_up, _ = trace(curves, {"size": 40, "switch": 0}).gains()
+    assert speed_up["predicted"].dropna().index.get_level_values("x").min() == 2
+
+
 def test_switches_and_derived_inputs_get_no_curve(study, table):
     assert [curves.axis for curves, *_ in find_curves(study(table), ["size", "cells"])] == ["size", "p"]
 

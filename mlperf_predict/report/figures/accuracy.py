@@ -230,7 +230,7 @@ def _error_strips(title: str, caption: str, run: TrainedRun, trials: dict[str, T
     for place, (trial, error) in enumerate(zip(trials.values(), errors, strict=True)):
         jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(error))
         dots(axes, error, place + jitter, color=BLUE if trial.method == run.trial.method else GREY)
-        (figure.keys["average"],) = axes.plot(error.mean(), place, "|", color=VERMILION, ms=22, mew=2.5)
+        (figure.keys["average"],) = axes.plot(error.mean(), place, "|", color=VERMILION, ms=14, mew=2.5)
     scale(axes, "x", f"size of the error in {wording.of_kind(run, target_name(run))} (%)", pd.concat(errors))
     return figure.with_legend()
 

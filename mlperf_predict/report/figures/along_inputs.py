@@ -95,15 +95,13 @@ def proposal_plot(options: Options, caption: str, suffix: str) -> bytes:
     for row in np.unique(options.base) if problem.series else []:
         name = format_cell(problem.points[problem.series].iloc[row].tolist())
         figure.keys[name] = key(**series(options.series[row]))
-
-    def shown(band: pd.DataFrame) -> pd.DataFrame:
-        return band.assign(predicted=band["predicted"].mask(is_between)).iloc[rows]
-
-    figure.keys |= _keys(run, shown(target), level)
-    chart.target_scale(figure.axes[0], wording.target_label(run), _draw(figure.axes[0], shown(target)))
+    figure.keys |= _keys(run, target.iloc[rows], level) | {"predicted": key(marker="o", fillstyle="none")}
+    on_line = ~is_between[rows]
+    shown = _draw(figure.axes[0], target.iloc[rows], on_line=on_line)
+    chart.target_scale(figure.axes[0], wording.target_label(run), shown)
     if scaling:
         gains = estimates.speed_up(scaling, options.forecast, target, options.base, options.ratio, level)
-        _draw_gains(figure, run, str(scaling.kind), shown(gains), options.ratio[rows])
+        _draw_gains(figure, run, str(scaling.kind), gains.iloc[rows], options.ratio[rows], on_line)
     for axes in figure.axes:
         chart.scale(axes, "x", f"{options.counted}s", options.counts[rows], most=5, base=2)
     figure.subtitle(caption)
@@ -129,7 +127,7 @@ def _chart(
     figure.caption, figure.keys = text + caption, figure.keys | _keys(run, lines.target, LEVEL)
     x, (first, last) = lines.points[curves.axis].clip(lower=start), curves.measured_values[[0, -1]]
     for axes in figure.axes:
-        chart.input_scale(axes, run, curves.axis, x, most=10 - 2 * columns)
+        chart.input_scale(axes, run, curves.axis, x, most=8 if columns == 1 else 5)
         left, right = axes.get_xlim()
         axes.axvspan(left, first, color=SHADE, zorder=0, linewidth=0, visible=x.min() < first)
         axes.axvspan(last, right, color=SHADE, zorder=0, linewidth=0, visible=x.max() > last)
@@ -145,10 +143,16 @@ def _keys(run: TrainedRun, band: pd.DataFrame, level: float) -> dict[str, object
     return keys | ({"extrapolated": key(linestyle="--")} if any(band.index.unique("outside")) else {})
 
 
-def _draw(axes: Axes, band: pd.DataFrame, place: int = 0) -> np.ndarray:
-    """Each line of the band in its own colour, from `place` on. Returns the values to keep in view."""
+def _draw(axes: Axes, band: pd.DataFrame, place: int = 0, on_line: Any = None) -> np.ndarray:
+    """Each line of the band in its own colour, from `place` on. Returns the values to keep in view.
+
+    `on_line` is for the rows of a table: each gets a marker, and the line passes through only these.
+    """
     for _, whole in band.reset_index().groupby("line"):
-        look, rows = series(place + whole["line"].iloc[0]), whole.dropna(subset="predicted")
+        look, rows = series(place + whole["line"].iloc[0]), whole
+        if on_line is not None:
+            rows = whole[on_line[whole.index]]
+            dots(axes, whole["x"], whole["predicted"].where(whole["measured"].isna()), hollow=True, **look)
         colour, is_outside = look["color"], rows["outside"] != ""
         axes.fill_between(rows["x"], rows["low"], rows["high"], color=colour, alpha=0.16, linewidth=0)
         axes.plot(rows["x"], rows["predicted"].mask(is_outside), color=colour)
@@ -160,11 +164,13 @@ def _draw(axes: Axes, band: pd.DataFrame, place: int = 0) -> np.ndarray:
     return band.to_numpy().clip(np.nanmin(values) / _BAND_ROOM, np.nanmax(values) * _BAND_ROOM).ravel()
 
 
-def _draw_gains(figure: Chart, run: TrainedRun, kind: str, gains: pd.DataFrame, ideal: np.ndarray) -> None:
+def _draw_gains(
+    figure: Chart, run: TrainedRun, kind: str, gains: pd.DataFrame, ideal: np.ndarray, on_line: Any = None
+) -> None:
     """The speed-up and the efficiency, in the last two axes."""
     *_, left, right = figure.axes
-    chart.scale(left, "y", wording.speed_up_label(run, kind), _draw(left, gains))
-    _draw(right, efficiency := gains.mul(100 / ideal, axis=0))
+    chart.scale(left, "y", wording.speed_up_label(run, kind), [*_draw(left, gains, 0, on_line), *ideal])
+    _draw(right, efficiency := gains.mul(100 / ideal, axis=0), 0, on_line)
     best = np.nanmax(efficiency[["measured", "predicted"]])
     right.set(ylim=(0, 1.1 * best), ylabel=wording.of_kind(run, f"{kind}-scaling efficiency (%)"))
     for _, line in pd.Series(ideal, gains.index).groupby("line"):

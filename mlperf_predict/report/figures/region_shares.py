@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 
 from mlperf_predict.messages import format_cell
 from mlperf_predict.questions.regions import Regions
-from mlperf_predict.report.figures.chart import COLOURS, INK, SHADE, WIDTH, Chart, key
+from mlperf_predict.report.figures.chart import COLOURS, INK, SHADE, WIDTH, Chart, key, scale
 from mlperf_predict.report.wording import path_endings, shortened
 from mlperf_predict.table.call_paths import functions_of
 
@@ -24,7 +24,7 @@ def shares_with_scale(regions: Regions) -> Chart:
     first, last = min(regions.scales[0], regions.scale), max(regions.scales[-1], regions.scale)
     scales = np.geomspace(first, last, _STEPS)
     scales = scales if (regions.scales % 1).any() else np.unique(scales.round())
-    times = regions.times(pd.DataFrame([regions.point(scale) for scale in scales]))
+    times = regions.times(pd.DataFrame([regions.point(each) for each in scales]))
     shares, colours = 100 * times.div(times.sum(axis="columns"), axis="index"), _colours(regions)
     layers = [*(shares[name] for name in colours), shares.drop(columns=list(colours)).sum(axis="columns")]
 
@@ -35,9 +35,8 @@ def shares_with_scale(regions: Regions) -> Chart:
     (axes,) = (figure := Chart("How the regions' shares shift with scale", caption, 3.2)).axes
     axes.stackplot(scales, *layers, colors=[*colours.values(), _OTHERS], edgecolor="white", linewidth=0.4)
     axes.axvline(regions.base[regions.axis], color=INK, linestyle="--", linewidth=1)
-    axes.set(xscale="log", xlim=(first, last), ylim=(0, 100), ylabel="share of the total (%)")
-    axes.set_xlabel(shortened(regions.axis, 60))
-    axes.xaxis.set_major_formatter(lambda value, _: format_cell(float(value)))
+    scale(axes, "x", regions.axis, scales, base=2)
+    axes.set(xlim=(first, last), ylim=(0, 100), ylabel="share of the total (%)")
     axes.grid(False)
     if len(regions.names) > len(colours):
         figure.keys[f"{len(regions.names) - len(colours):,} others"] = Patch(color=_OTHERS)
@@ -60,10 +59,10 @@ def call_trees(regions: Regions) -> Chart:
     )
     figure = Chart("The call tree, measured and predicted", caption, 0.8 + 0.44 * depth, 2)
     colours = {tuple(functions_of(name)): colour for name, colour in _colours(regions).items()}
-    for axes, own, ((kind, scale), times) in zip(figure.axes, boxes, trees.items(), strict=True):
+    for axes, own, ((kind, at), times) in zip(figure.axes, boxes, trees.items(), strict=True):
         _draw_tree(axes, own, colours, depth)
         total = f"{format_cell(times.sum())} {regions.application.quantity.unit}"
-        axes.set_title(f"{kind} at {shortened(regions.axis, 40)} = {format_cell(scale)}: {total}")
+        axes.set_title(f"{kind} at {shortened(regions.axis, 40)} = {format_cell(at)}: {total}")
     return figure
 
 
