@@ -38,9 +38,11 @@ class History:
         runs = pd.DataFrame({"step": step, "value": np.log(frame[TIME].astype(float)), "shift": 0.0})
         series = {"benchmark": labels_of(known), "configuration": known.inputs}
         runs = runs.assign(**{key: number_configurations(frame[names])[0] for key, names in series.items()})
-        for key in series:
+        runs[["benchmark_shift", "configuration_shift"]] = 0.0
+        for key in series if runs["configuration"].max() > runs["benchmark"].max() else ["benchmark"]:
             levels = _levels(runs.assign(series=runs[key], value=sign * (runs["value"] + runs["shift"])))
-            runs = runs.join(sign * _to_present(levels, cautious).rename(f"{key}_shift"), on=[key, "step"])
+            shifts = _to_present(levels, cautious).reindex(pd.MultiIndex.from_frame(runs[[key, "step"]]))
+            runs[f"{key}_shift"] = sign * shifts.to_numpy()
             runs["shift"] += runs[f"{key}_shift"]
         return cls(known, runs)
 
@@ -110,6 +112,8 @@ def _levels(runs: pd.DataFrame) -> pd.Series:
         known = points[points.notna() & (points.groupby("series").transform("count") >= _FEWEST_STEPS)]
         series = known.index.get_level_values("series").to_numpy()
         starts = known.index[_starts(known.to_numpy() / noise[series].to_numpy(), series, threshold)]
+        if starts.empty:
+            return zero.groupby(keys).first()
         segment = pd.Series(points.index.isin(starts), points.index, name="n").groupby("series").cumsum()
         segments, level = [cells["series"], cells.join(segment, on=["series", "step"])["n"]], zero
         for _ in range(6):  # Tukey's median polish
