@@ -38,8 +38,10 @@ def test_a_weak_study_keeps_its_efficiency_as_the_problem_grows():
     assert rows(run.advise(n_per_rank=20, scaling="strong")).loc["efficient", "p"] == 1
 
 
-def test_a_size_that_rose_with_the_processors_goes_on_rising():
-    found = rows(run_of("10 * p**0.05", p=COUNTS, tied={"size": "1000 * p"}).advise())
+def test_a_size_that_rose_with_the_processors_goes_on_rising_and_brings_its_count():
+    run = run_of("10 * p**0.05", p=COUNTS, tied={"size": "1000 * p"})
+    assert run.advise(size=200_001)[["question", "p"]].to_numpy().tolist() == [["wall-time", 200]]
+    found = rows(run.advise())
     assert found.loc["efficient", ["p", "efficiency"]].tolist() == pytest.approx([64, 64**-0.05], rel=0.02)
 
 
@@ -48,7 +50,8 @@ def test_size_and_processors_give_both_views_and_the_size_that_keeps_the_efficie
     table = table_of("size / p + 10 * p**0.5", p=COUNTS, size=[125, 250, 500, 1000, 2000, 4000, 8000, 16000])
     table = table.assign(comp_time=table.eval("size / p"), comm_time=table.eval("10 * p**0.5"))
     run = Run([part for model in ("comp", "comm") for part in train(table, method="log", model=model)._parts])
-    found = rows(run.advise())
+    found = rows(run.advise(deadline="1h"))
+    assert found.loc[["efficient-weak", "size"], "chance"].tolist() == [0.99, 0.99]
     assert found.loc["efficient", ["p", "size"]].tolist() == [64, 16000]
     assert found.loc["efficient-weak", ["p", "size"]].tolist() == [64, 16000]
     assert found.loc["size", ["p", "size"]].tolist() == pytest.approx([64, 11_913], rel=0.04)
@@ -150,12 +153,7 @@ def test_a_campaigns_energy_adds_up():
     assert " kJ" in total["note"]
 
 
-def test_a_size_that_was_only_raised_with_the_count_brings_its_count():
-    found = run_of("10 * p**0.05", p=COUNTS, tied={"size": "1000 * p"}).advise(size=200_001)
-    assert found[["question", "p"]].to_numpy().tolist() == [["wall-time", 200]]
-
-
-def test_a_large_problem_is_not_put_on_counts_that_it_was_kept_off():
+def test_a_large_problem_is_not_put_on_counts_that_it_was_kept_off(caplog):
     table = table_of("size / nodes**0.9", nodes=COUNTS, size=[100, 200, 400, 800])
     run = train(table.query("size <= 100 * nodes"), method="log")
 
@@ -163,6 +161,7 @@ def test_a_large_problem_is_not_put_on_counts_that_it_was_kept_off():
         return rows(run.advise(**settings)).loc["cheapest", "nodes"]
 
     assert [cheapest(size=size) for size in (50, 300, 800, 5000)] == [1, 2, 8, 8]
+    assert "any_layout=true" in caplog.text
     assert cheapest(size=800, any_layout=True) == cheapest(size=800, nodes=[1, 8]) == 1
 
 

@@ -1,11 +1,34 @@
 """`advise` on the command line, on tables whose true law is known."""
 
 import io
+from itertools import product
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from mlperf_predict import train
 from mlperf_predict.table.provenance import Provenance
+
+
+@pytest.fixture(scope="module")
+def solver():
+    """At size 800 with cg, computation takes 64 / p and communication 0.8 sqrt(p), give or take 1%."""
+    grid = product([1, 2, 4, 8, 16, 32], [100, 200, 400, 800], ["cg", "gmres"], range(3))
+    table = pd.DataFrame(grid, columns=["processors", "size", "solver", "repetition"])
+    noise = np.random.default_rng(0).lognormal(sigma=0.01, size=(2, len(table)))
+    slowness = table["solver"].map({"cg": 1, "gmres": 2})
+    table["comp_time"] = 1e-4 * slowness * table["size"] ** 2 / table["processors"] * noise[0]
+    table["comm_time"] = 1e-3 * table["size"] * table["processors"] ** 0.5 * noise[1]
+    return table.eval("time = comp_time + comm_time")
+
+
+@pytest.fixture(scope="module")
+def halves(solver, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("halves")
+    for part in "comp", "comm":
+        train(solver, method="log", model=part, out=folder / part)
+    return f"run={folder}/comp,{folder}/comm"
 
 
 def answers(result):
@@ -38,8 +61,8 @@ def test_a_deadline_must_hold_with_the_stated_probability(cli, halves):
     assert "Nothing meets" in answers(cli(*ask, "probability=0.999")).loc["cheapest", "note"]
 
 
-def test_one_run_of_the_total_still_finds_the_crossover(cli, train_solver):
-    train_solver("out=total", "model=auto", "data.target=time")
+def test_one_run_of_the_total_still_finds_the_crossover(cli, solver):
+    train(solver, method="log", target="time", out="total")
     result = cli("advise", "run=total", "at.solver=cg", "at.size=200")
     assert answers(result).loc["crossover", "processors"] == 8  # 4 / p against 0.2 sqrt(p) cross at 7.4
 

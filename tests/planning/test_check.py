@@ -181,7 +181,8 @@ def test_the_models_misfit_is_no_change():
 
 def test_one_tick_of_a_coarse_clock_is_no_regression():
     old = pd.concat([GRID] * 3).assign(time=lambda table: table["size"] // 100)
-    assert [fails(fit(old), old[:2].assign(time=time)) for time in (2, 5)] == [False, True]
+    run = fit(old)
+    assert [fails(run, old[:2].assign(time=time)) for time in (2, 5)] == [False, True]
 
 
 def test_a_lower_rate_is_slower():
@@ -248,13 +249,14 @@ def test_the_recipe_for_ci_runs_over_a_series_of_commits(cli, tmp_path, monkeypa
         return [cli(*shlex.split(line)).status for line in Path("calls").read_text().splitlines()]
 
     shell("git init -q --bare origin; git clone -q origin first", ".")
+    # Six commits come first, so that the builds' numbers go from one digit to two.
     shell(
-        f"touch benchmarks.sh; git add .; git commit -qm Start; git push -q origin HEAD:main; {start}",
-        "first",
+        "touch benchmarks.sh; git add .; for n in {1..6}; do git commit --allow-empty -qm $n; done", "first"
     )
+    shell(f"git push -q origin HEAD:main; {start}", "first")
     job("push", commits(0))
     assert job("pull_request", commits(20)) == [0, 0]
-    for number in range(1, 11):
+    for number in range(1, 3):
         job("push", commits(number))
     assert job("pull_request", commits(21)[1:]) == job("pull_request", commits(22, fft=2)) == [0, 3]
     job("push", commits(22, fft=2))

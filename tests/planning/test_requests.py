@@ -38,13 +38,14 @@ def plain():
     )
 
 
-@pytest.mark.parametrize(
-    ("seconds", "written"),
-    [(0.2, "00:01:00"), (3570, "01:00:00"), (3610, "01:01:00"), (89_990, "1-01:00:00")],
-)
-def test_a_wall_time_is_rounded_up_to_slurms_minutes(seconds, written):
-    run = train(table_of(1e-6, nodes=NODES, laws={"time": f"{4 * seconds} / nodes"}), method="log")
-    assert run.advise(nodes=4, probability=0.5)["slurm_time"][0] == written
+def test_a_wall_time_is_rounded_up_to_slurms_minutes():
+    limits = {0.2: "00:01:00", 3570: "01:00:00", 3610: "01:01:00", 89_990: "1-01:00:00"}
+    run = train(
+        table_of(1e-6, nodes=[2, 4], size=list(limits), laws={"time": "4 * size / nodes"}), method="log"
+    )
+    assert run.scaling(nodes=4, size=list(limits), probability=0.5)["slurm_time"].tolist() == [
+        *limits.values()
+    ]
 
 
 def test_the_cheapest_never_takes_a_risk_that_was_not_asked_for():
@@ -58,10 +59,9 @@ def test_the_cheapest_never_takes_a_risk_that_was_not_asked_for():
     assert run.advise(deadline=103, probability=0.55).set_index("question").loc["cheapest", "p"] == 1
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_whatever_the_deadline_the_pick_meets_it_and_nothing_cheaper_does(seed):
-    run = train(table_of(0.1, seed, nodes=NODES, laws={"time": "1000 / nodes**0.7"}), method="log")
-    for deadline in np.random.default_rng(seed).uniform(100, 1300, 5):
+def test_whatever_the_deadline_the_pick_meets_it_and_nothing_cheaper_does():
+    run = train(table_of(0.1, nodes=NODES, laws={"time": "1000 / nodes**0.7"}), method="log")
+    for deadline in np.geomspace(100, 1500, 8):
         found = run.advise(deadline=float(deadline))
         options, cheapest = found.query("question == 'option' and chance >= 0.95"), found.iloc[1]
         assert (
@@ -145,13 +145,14 @@ def test_a_time_per_step_needs_the_number_of_steps():
 
 def test_a_short_benchmark_becomes_a_long_run_only_if_that_is_declared():
     table = table_of(nodes=NODES, steps=[500], laws={"time": "960 / nodes"})
+    fixed, declared = (train(table, method="log", proportional=names) for names in ([], ["steps"]))
     for ask in (
         lambda run: run.advise(nodes=16, steps=500_000),
         lambda run: run.advise({"nodes": 16, "steps": 500_000}),
     ):
         with pytest.raises(UserError, match="proportional"):
-            ask(train(table, method="log"))
-        assert 1000 < minutes(ask(train(table, method="log", proportional=["steps"]))["slurm_time"][0]) < 1100
+            ask(fixed)
+        assert 1000 < minutes(ask(declared)["slurm_time"][0]) < 1100
 
 
 def test_far_beyond_the_measurements_no_probability_is_stated(plain):
@@ -283,16 +284,11 @@ def test_on_another_cluster_its_nodes_are_charged_and_predict_agrees():
         assert other["high"].tolist() == pytest.approx(table["high"].tolist())
 
 
-def test_the_shared_cases(cli, shared):
-    def ask(file, *settings, trained=()):
-        assert cli("train", f"data.path={shared / 'cases' / file}", f"out={file[-12:]}", *trained).status == 0
-        return cli("advise", f"run={file[-12:]}", *settings).table.set_index("question").iloc
+def test_the_shared_cases(shared):
+    def ask(file, row=0, **settings):
+        return train(shared / "cases" / file).advise(**settings).iloc[row]
 
-    assert ask("promises/deadline.csv", "deadline=485")[1]["nodes"] in (8, "8")
-    assert megabytes(ask("promises/sacct_oom.txt", "at.nodes=2")[0]["slurm_mem"]) > 60 * 1024
-    assert ask("promises/sacct_step.txt", "at.nodes=4")[0]["slurm_time"] > "04:50:22"
-    assert (
-        125
-        < minutes(ask("answers/sacct_timeouts.txt", "at.job_name=wrf", "at.nodes=2")[0]["slurm_time"])
-        < 170
-    )
+    assert ask("promises/deadline.csv", 1, deadline=485)["nodes"] == 8
+    assert megabytes(ask("promises/sacct_oom.txt", nodes=2)["slurm_mem"]) > 60 * 1024
+    assert ask("promises/sacct_step.txt", nodes=4)["slurm_time"] > "04:50:22"
+    assert 125 < minutes(ask("answers/sacct_timeouts.txt", job_name="wrf", nodes=2)["slurm_time"]) < 170

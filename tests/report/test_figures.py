@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlperf_predict import train
+from mlperf_predict.report.figures.accuracy import training_curves
 from mlperf_predict.report.figures.chart import Chart, house_style, key, scale
 from mlperf_predict.report.wording import path_endings
 from mlperf_predict.table.provenance import Provenance
@@ -56,7 +57,7 @@ def test_training_curves_show_damping_only_for_levenberg_marquardt(figures):
     table = pd.DataFrame({"size": [1, 2, 4, 8, 16, 32]}).eval("time = size + 1")
     settings = {"method": "mlp", "split": {"test": 1}, "optimizer.iterations": 5}
     for optimizer, labels in ("lm", ["mean squared error", "damping"]), ("adam", ["mean squared error"]):
-        figure = train(table, optimizer=optimizer, **settings).figures(baselines=[])["training"]
+        figure = training_curves(train(table, optimizer=optimizer, **settings)._parts[0])
         assert [axes.get_ylabel() for axes in figure.axes] == labels
 
 
