@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -92,9 +93,8 @@ class Campaign:
         for name in changed:
             warn(f"{name} has changed since {table} was measured. If that alters times, use another out=.")
         so_far = {name: getattr(recorded, name) for name in ("times", "command", "spent", "failed")}
-        self.provenance = replace(
-            self.provenance, machine=self.provenance.machine | recorded.machine, **so_far
-        )
+        machine = self.provenance.machine | recorded.machine
+        self.provenance = replace(self.provenance, machine=machine, **so_far)
         for row in self.journal.rows:
             self._probed |= {self.study.probe_key(name, row): row[name] for name in self.study.probes}
 
@@ -111,9 +111,7 @@ class Campaign:
         """The runs that the table lacks, in shuffled rounds, so that drift hits all points alike."""
         study, points = self.study, self.study.complete(self._with_probed_axes(given))
         if (runs := len(points) * study.repetitions) > MOST_RUNS:
-            raise UserError(
-                f"{runs:,} runs are beyond the limit of {MOST_RUNS:,}. Add `sample`, or repeat less."
-            )
+            raise UserError(f"{runs:,} runs exceed the limit of {MOST_RUNS:,}. Add `sample`, or repeat less.")
         # The seconds that each run has had. One that finished needs no more.
         had = {study.run_key(row): float(row[STOPPED_AFTER]) for row in self.timed_out}
         had |= {study.run_key(row): math.inf for row in self.finished}
@@ -165,14 +163,13 @@ class Campaign:
         raise UserError(f"Cannot run {program!r}. {remedy}, or put its interpreter before it.")
 
     def _probe(self, jobs: list[Job]) -> None:
-        points = {
-            self.study.probe_key(name, job.point): job.point
-            for job in jobs[::-1]
-            for name in self.study.probes
-        }
-        probes = {key: self.study.probe_job(key[0], points[key], self.directory) for key in points}
-        keys = {job.key: key for key, job in probes.items() if key not in self._probed}
-        for outcome in self.launcher.run(probes[key] for key in keys.values()):
+        """Measure the probed inputs that no row has yet."""
+        wanted: dict[tuple[str, ...], Job] = {}
+        for job, name in product(jobs, self.study.probes):
+            if (key := self.study.probe_key(name, job.point)) not in self._probed and key not in wanted:
+                wanted[key] = self.study.probe_job(name, job.point, self.directory)
+        keys = {job.key: key for key, job in wanted.items()}
+        for outcome in self.launcher.run(wanted.values()):
             name, *per = key = keys[outcome.job.key]
             self._save(spent=self.provenance.spent + outcome.cost)
             try:
@@ -215,9 +212,8 @@ class Campaign:
     def _finished(self, timings: list[Timing], wall_time: float) -> list[tuple[Row, Row]]:
         """The times and the other columns of each row."""
         if all(row.get(STOPPED_AFTER) for row in self.journal.rows):  # the first finished run sets the clock
-            self._save(
-                times=list(timings[0].times), machine=self.provenance.machine | {"clock": timings[0].clock}
-            )
+            first = timings[0]
+            self._save(times=list(first.times), machine=self.provenance.machine | {"clock": first.clock})
         names, clock = self.provenance.times, self.provenance.machine.get("clock")
         rows: list[tuple[Row, Row]] = []
         # Where one launch gives several rows, each gets the wall clock of a launch that made only that row.
@@ -238,10 +234,10 @@ class Campaign:
         for times, others in results:
             row = {**job.point, **probed, **times, REPETITION: job.repetition}
             for name, value in others.items():
-                if isinstance(value, str | int | float) and value == value:  # not NaN
-                    row.setdefault(
-                        printable(name), printable(value[:_LONGEST_TEXT]) if isinstance(value, str) else value
-                    )
+                if isinstance(value, str):
+                    row.setdefault(printable(name), printable(value[:_LONGEST_TEXT]))
+                elif isinstance(value, int | float) and value == value:  # not NaN
+                    row.setdefault(printable(name), value)
             rows.append(row)
         stopped = self.timed_out if STOPPED_AFTER in self.journal.columns else []
         rows = [*(row for row in stopped if self.study.run_key(row) != self.study.run_key(job.values)), *rows]
@@ -278,12 +274,10 @@ def _provenance(study: Study, launcher: Launcher, command: str) -> Provenance:
         "cores": usable_cores(),
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
-        "launcher": launcher.name,
-        **{f"launcher.{name}": value for name, value in launcher.conditions.items()},
+        **launcher.record,
     }
-    keys: dict[str, Any] = asdict(study) | {
-        "templates": {name: digest(text) for name, text in study.templates.items()}
-    }
+    keys = asdict(study)
+    keys["templates"] = {name: digest(text) for name, text in study.templates.items()}
     known = {name: keys[name] for name in ("derived", "constraints", "space")}
     return Provenance(launcher.kind, study.inputs, machine=machine, command=command, study=keys, **known)
 

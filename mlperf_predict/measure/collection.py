@@ -111,9 +111,7 @@ def collecting(campaign: Campaign, extend: bool) -> Iterator[None]:
     if stopped := campaign.timed_out:
         unknown = "without a time, since the program's own clock may cover only a small part of a run"
         meaning = "as lower bounds" if any(row[TIME] for row in stopped) else unknown
-        kept = (
-            f"{len(stopped)} runs timed out, and stand in {table} {meaning}. A longer limit tries them again."
-        )
+        kept = f"{len(stopped)} runs timed out, and stand in {table} {meaning}. A longer limit retries them."
         if not campaign.finished:
             raise UserError(f"No run has finished. {kept}")
         warn(kept)
@@ -125,12 +123,12 @@ def collecting(campaign: Campaign, extend: bool) -> Iterator[None]:
 
 
 def _written_study(settings: CollectSettings, launcher: Launcher) -> dict[str, Any]:
-    if (settings.study and settings.workload) or not (
-        settings.study or settings.workload or settings.command
-    ):
+    if settings.study and not settings.workload:
+        keys = read_keys(Path(settings.study).expanduser(), "study")
+    elif not settings.study and (settings.workload or settings.command):
+        keys = read_workload(settings.workload, launcher.name) if settings.workload else {}
+    else:
         raise UserError("Give either study=study.yaml for your own program, or workload=monte_carlo.")
-    keys = read_workload(settings.workload, launcher.name) if settings.workload else {}
-    keys = read_keys(Path(settings.study).expanduser(), "study") if settings.study else keys
     if settings.space and isinstance(space := keys.get("space") or {}, dict):
         check_keys("The study", settings.space, space or settings.space, "axis")
         keys["space"] = space | settings.space
@@ -158,10 +156,7 @@ def _directory(study: Study, home: Path) -> Path:
 
 def _command_line(settings: CollectSettings, launcher: Launcher) -> str:
     """The settings that decide what is measured, for the table's record. That hides the private ones."""
-    given = {key: getattr(settings, key) for key in ("workload", "budget", "goal")}
-    given |= {"launcher": launcher.name} | {
-        f"launcher.{key}": value for key, value in launcher.conditions.items()
-    }
+    given = {key: getattr(settings, key) for key in ("workload", "budget", "goal")} | launcher.record
     given |= {key: Path(getattr(settings, key) or "").name for key in ("study", "points", "out")}
     return shlex.join(["mlperf-predict", "collect", *(f"{key}={given[key]}" for key in given if given[key])])
 

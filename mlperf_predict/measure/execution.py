@@ -74,11 +74,9 @@ def _located(job: Job, argv: Sequence[str]) -> list[str]:
 
     Other files do not: a word may name one that the run writes, and runs must not share it.
     """
-    home = job.directory.absolute()
+    home, own = job.directory.absolute(), job.folder
     named = [word for word in argv if os.sep in word or word.endswith((".py", ".sh"))]
-    staying = [
-        word for word in named if job.folder and is_program(home / word) and not (job.folder / word).exists()
-    ]
+    staying = [word for word in named if own and is_program(home / word) and not (own / word).exists()]
     return [str(home / word) if word in staying else word for word in argv]
 
 
@@ -87,9 +85,8 @@ def _with_output(outcome: Outcome) -> Outcome:
     if not (job.folder and job.output):
         return outcome
     name, texts = fill(job.output, job.values), []
-    for path in filter(
-        Path.is_file, sorted(job.folder.glob(name)) if "*" in job.output else [job.folder / name]
-    ):
+    paths = sorted(job.folder.glob(name)) if "*" in job.output else [job.folder / name]
+    for path in filter(Path.is_file, paths):
         with path.open("rb") as file:
             file.seek(max(0, path.stat().st_size - KEPT_BYTES))
             texts.append(file.read().decode(errors="replace").replace("\r\n", "\n"))

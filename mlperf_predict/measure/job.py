@@ -1,5 +1,6 @@
 """One run of a program: what is asked for, with its {placeholders}, and what came of it."""
 
+import math
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mlperf_predict.errors import UserError
 from mlperf_predict.measure.schema import Count, checked
 from mlperf_predict.resources import WORKLOADS
 
@@ -73,6 +75,25 @@ class Job:
         if name not in self.point or (self.ranks is None and name in self.passed):
             return None
         return checked(Count, self.point[name], f"The axis {name}, which places ranks,")
+
+    def layout(self, nodes: int | None = None, ppn: int | None = None) -> list[int]:
+        """The ranks of each node by the point's `nodes` and `ppn`, or else by the arguments; or empty."""
+        ranks, own_nodes, own_ppn = self.ranks, self.placement("nodes"), self.placement("ppn")
+        if ranks is None:  # a script that starts its own steps, or a serial program
+            return [own_ppn or 1] * (own_nodes or 1)
+        if own_nodes and (own_nodes > ranks or (own_ppn and own_nodes != math.ceil(ranks / own_ppn))):
+            raise UserError(
+                f"{ranks} ranks cannot lie on nodes={own_nodes}{f' with ppn={own_ppn}' if own_ppn else ''}. "
+                "Constrain the study with `nodes <= processors`, or let it derive `processors: nodes * ppn`."
+            )
+        if each := own_ppn or (not own_nodes and ppn):
+            return [min(each, ranks - first) for first in range(0, ranks, each)]
+        return spread(ranks, min(own_nodes or nodes or 0, ranks))
+
+
+def spread(ranks: int, nodes: int) -> list[int]:
+    """The ranks of each node, the fullest first."""
+    return [ranks // nodes + (node < ranks % nodes) for node in range(nodes)]
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 from uuid import uuid4
 
@@ -22,17 +22,12 @@ KEPT_BYTES = 8 * 2**20
 def run_process(job: Job, *argv: str | Path, timeout: float = 300, folder: Path | None = None) -> Outcome:
     """Without a shell. The job gives its variables, and its directory unless there is a `folder`."""
     mark = f"MLPERF_PREDICT_RUN_{uuid4().hex}"
+    variables, folder = {**os.environ, **job.environment, mark: "1"}, folder or job.directory
     _tell_watchdog(mark)
     started = time.perf_counter()
     try:
-        process = subprocess.Popen(
-            argv,
-            env={**os.environ, **job.environment, mark: "1"},
-            cwd=folder or job.directory,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
+        process = Popen(
+            argv, env=variables, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, start_new_session=True
         )
     except (OSError, ValueError) as error:
         return Outcome(job, f"could not start {argv[0]}: {getattr(error, 'strerror', error)}")
@@ -80,10 +75,8 @@ class _Tail(threading.Thread):
 @cache
 def _watchdog(owner: int) -> Any:
     """One for each `owner` process. It closes its output once it is ready, before anything is timed."""
-    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    process: Any = subprocess.Popen(
-        [sys.executable, "-P", watchdog.__file__], 0, start_new_session=True, **pipes
-    )
+    argv = [sys.executable, "-P", watchdog.__file__]
+    process: Any = Popen(argv, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True)
     with process.stdout:
         process.stdout.readline()
     return process

@@ -121,9 +121,7 @@ class Study:
         columns = [*names, *_RESERVED, *(profiler.COLUMNS if self.profile else ())]
         for name in names:
             if not re.fullmatch(NAME, name):
-                raise UserError(
-                    f"{name!r} cannot name an input. Use a letter, and then letters, digits or _."
-                )
+                raise UserError(f"{name!r} cannot name an input. Use a letter, then letters, digits or _.")
             if columns.count(name) > 1 or name in self.results:
                 other = ", or compute it after the run under `results`" if name in self.derived else ""
                 raise UserError(f"The table would have two columns named {name!r}. Rename the input{other}.")
@@ -216,9 +214,7 @@ class Study:
         points = [row | {name: whole_if_possible(row[name]) for name in self.derived} for row in rows]
         for ranks in {point.get(PROCESSORS, 1) for point in points}:
             if not isinstance(ranks, int) or ranks < 1:
-                raise UserError(
-                    f"processors counts ranks, so it must be a whole number above 0, not {ranks!r}."
-                )
+                raise UserError(f"processors must be a whole number of ranks above 0, not {ranks!r}.")
         return points
 
     def _column(self, axis: str, given: pd.DataFrame) -> list[Value]:
@@ -314,7 +310,5 @@ def read_workload(name: str, launcher: str) -> dict[str, Any]:
     """A built-in study. Keys in its file for `launcher`, if it has one, replace the general ones."""
     folder = CONF / "workload"
     check_keys("The package", [name], sorted(file.stem for file in folder.glob("*.yaml")), "workload")
-    variant = folder / name / f"{launcher}.yaml"
-    return read_keys(folder / f"{name}.yaml", "study") | (
-        read_keys(variant, "study") if variant.exists() else {}
-    )
+    keys, variant = read_keys(folder / f"{name}.yaml", "study"), folder / name / f"{launcher}.yaml"
+    return keys | read_keys(variant, "study") if variant.exists() else keys

@@ -204,9 +204,8 @@ def json_records(text: str) -> Iterator[Record]:
 
 def probed_value(name: str, outcome: Outcome) -> float:
     _check_run(outcome, records := list(json_records(outcome.stdout)))
-    if not (
-        values := [record[name] for record in [*records, outcome.columns] if is_number(record.get(name))]
-    ):
+    values = [record[name] for record in [*records, outcome.columns] if is_number(record.get(name))]
+    if not values:
         raise BadRun(f'printed no line like {{"{name}": 1.5}}')
     return values[-1]
 

@@ -145,6 +145,7 @@ def test_doubtful_times_are_warned_of(bench, expression, warning):
         (["command=./missing"], "no program './missing'"),
         (["command=./study.yaml"], "chmod +x"),
         (["launcher.hostfil=x"], "Did you mean 'hostfile'"),
+        (["command=true {n}", "launcher=slurm", "launcher.sbatch.nodes=x-3"], "launcher.sbatch.nodes or"),
         (["space.m=[1]"], "no axis 'm'"),
         (["study=absent.yaml"], "Cannot read the study"),
         (["out=."], "is a folder"),

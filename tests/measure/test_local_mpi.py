@@ -132,7 +132,7 @@ def test_ranks_that_hang_are_all_ended_and_crowded_runs_are_marked(bench, monkey
         ({"nodes": [1, 2]}, None, "nodes=2, but would run on 1"),
         ({"ppn": [2, 4]}, None, "ppn=2, but would run with 4"),
         ({"nodes": [3]}, "a\nb\nc\n", "take 2 of them"),
-        ({"ppn": [1]}, "# mine\na:4\nb slots=4\n", "needs 4 nodes, and hosts names 2"),
+        ({"ppn": [1]}, "# mine\na:4\nb slots=4\n", "needs 4 nodes; hosts names 2"),
     ],
 )
 def test_a_placement_that_would_not_be_honoured_is_refused(bench, axes, hosts, message):
@@ -149,6 +149,11 @@ def test_a_host_file_places_ranks_on_the_nodes_asked_for(bench):
     settings = "launcher.hostfile=hosts", f"launcher.mpiexec={MPICH}", "launcher.arguments=-launcher fork"
     assert bench.collect(*settings).status == 0
     assert (bench.lines("placed-1"), bench.lines("placed-2")) == (["4"] * 4, ["2"] * 4)
+
+
+def test_an_open_quote_in_the_arguments_is_explained(bench):
+    bench.study(command="true", space={"processors": [1]})
+    assert "Fix its quotes" in bench.collect("launcher.arguments=-x 'a").err
 
 
 def test_a_serial_program_may_have_nodes_of_its_own(bench):

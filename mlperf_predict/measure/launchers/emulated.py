@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mlperf_predict.errors import UserError
-from mlperf_predict.measure.job import Job, Outcome
-from mlperf_predict.measure.launchers.launcher import check_placement, link_mbit, spread
+from mlperf_predict.measure.job import Job, Outcome, spread
+from mlperf_predict.measure.launchers.launcher import check_placement, link_mbit
 from mlperf_predict.measure.launchers.local import ThroughMpiexec, is_open_mpi
 from mlperf_predict.measure.process import run_process
 
@@ -98,9 +98,7 @@ class Emulated(ThroughMpiexec):
             'PATH=$path; "$@"',
         ]
         # Here and not with the starter, since a script without `processors` may call mpiexec itself.
-        variables = [
-            f"{name}={value}" for name, value in _MPICH_OVER_TCP.items() if name not in job.environment
-        ]
+        variables = [f"{name}={job.environment.get(name, value)}" for name, value in _MPICH_OVER_TCP.items()]
         return ["env", *variables, *_UNSHARE, "sh", "-ec", "; ".join(steps), "sh"]
 
 

@@ -32,6 +32,11 @@ class Launcher(ABC):
         """The decisive settings that are set, to be recorded. A path loses its folders."""
         return {name: Path(str(value)).name for name in self.decisive if (value := getattr(self, name))}
 
+    @property
+    def record(self) -> dict[str, Any]:
+        """The launcher and its conditions, as settings of `collect`."""
+        return {"launcher": self.name} | {f"launcher.{key}": value for key, value in self.conditions.items()}
+
     @abstractmethod
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         """Yield each outcome as soon as it is known. It is safely on disk when the next one is asked for."""
@@ -57,9 +62,8 @@ def make_launcher(name: str = "local", **settings: Any) -> Launcher:
     """With the defaults of conf/launcher/NAME.yaml for the settings that are not given."""
     check_keys("The package", [name], _LAUNCHERS, "launcher")
     kind = getattr(import_module(f"{__package__}.{name}"), _LAUNCHERS[name])
-    return checked(
-        kind, read_keys(CONF / "launcher" / f"{name}.yaml", "launcher") | settings, f"launcher={name}"
-    )
+    defaults = read_keys(CONF / "launcher" / f"{name}.yaml", "launcher")
+    return checked(kind, defaults | settings, f"launcher={name}")
 
 
 def check_placement(job: Job, nodes: int, remedy: str) -> None:
@@ -69,11 +73,6 @@ def check_placement(job: Job, nodes: int, remedy: str) -> None:
         raise UserError(f"A point has nodes={asked}, but would run on {nodes}. {remedy}")
     if ppn and ppn != (each := math.ceil((job.ranks or 1) / asked)) and "ppn" not in job.passed:
         raise UserError(f"A point has ppn={ppn}, but would run with {each} per node. {remedy}")
-
-
-def spread(ranks: int, nodes: int) -> list[int]:
-    """The ranks of each node, the fullest first."""
-    return [ranks // nodes + (node < ranks % nodes) for node in range(nodes)]
 
 
 def link_mbit(job: Job, setting: float) -> float:

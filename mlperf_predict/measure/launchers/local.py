@@ -44,11 +44,9 @@ class ThroughMpiexec(Launcher):
                 remedy = "Set launcher.mpiexec to that of the program's MPI library, and check any host file."
                 self._chosen[job.argv[0]] = first_that_joins(starters, job, 2, remedy)
             outcome = execute(job, self.command)
-            if "hostfile" not in self.conditions:  # or else the cores are elsewhere, and we cannot count them
-                outcome = replace(
-                    outcome, columns={"oversubscribed": job.cores > usable_cores(), **outcome.columns}
-                )
-            yield outcome
+            # With a host file the cores are elsewhere, and we cannot count them.
+            crowding = {} if "hostfile" in self.conditions else {"oversubscribed": job.cores > usable_cores()}
+            yield replace(outcome, columns={**crowding, **outcome.columns})
 
     def command(self, job: Job, argv: Sequence[str]) -> list[str]:
         if job.ranks is None:
@@ -62,7 +60,7 @@ class ThroughMpiexec(Launcher):
     def _mpiexecs(self) -> list[str]:
         if found := installed([self.mpiexec] if self.mpiexec else _NAMES, os.get_exec_path()):
             return found[:1] if self.mpiexec else found
-        raise UserError(f"There is no {self.mpiexec or 'mpiexec'}. Check launcher.mpiexec. {MISSING_MPI}")
+        raise UserError(f"Cannot find {self.mpiexec or 'mpiexec'}. Check launcher.mpiexec. {MISSING_MPI}")
 
 
 @dataclass(kw_only=True)
@@ -79,28 +77,15 @@ class Local(ThroughMpiexec):
         return len(set(re.findall(r"(?m)^\s*([^\s:#]+)", path.read_text("utf-8-sig", "replace"))))
 
     def check(self, job: Job) -> None:
-        nodes, per_host, hosts = (
-            job.placement("nodes"),
-            self._per_host(job),
-            self._hosts if self.hostfile else 1,
-        )
-        if not (per_host and job.ranks):
-            check_placement(
-                job, 1, "Place ranks with launcher.hostfile or launcher=slurm, or rename the axis."
-            )
-        elif (needed := math.ceil(job.ranks / per_host)) != (nodes or needed):
+        if not (self.hostfile and job.ranks):
+            check_placement(job, 1, "Place ranks by launcher.hostfile or launcher=slurm, or rename the axis.")
+        elif (nodes := len(layout := job.layout())) > self._hosts:
+            raise UserError(f"A point needs {nodes} nodes; {self.hostfile} names {self._hosts}. Add hosts.")
+        elif layout and (filled := math.ceil(job.ranks / layout[0])) != nodes:
             raise UserError(
-                f"mpiexec fills hosts in turn, so {job.ranks} ranks at {per_host} per host take {needed} of "
+                f"mpiexec fills hosts in turn, so {job.ranks} ranks at {layout[0]} per host take {filled} of "
                 f"them, not nodes={nodes}. Let the study derive `processors: nodes * ppn`."
             )
-        elif needed > hosts:
-            raise UserError(f"A point needs {needed} nodes, and {self.hostfile} names {hosts}. Add hosts.")
-
-    def _per_host(self, job: Job) -> int | None:
-        if not (self.hostfile and job.ranks):
-            return None
-        nodes = job.placement("nodes")
-        return job.placement("ppn") or (math.ceil(job.ranks / nodes) if nodes else None)
 
     def started(self, mpiexec: str, job: Job, argv: Sequence[str]) -> list[str]:
         words = [mpiexec]
@@ -111,6 +96,9 @@ class Local(ThroughMpiexec):
             words += [word for name in job.environment for word in ("-x", name)]
         if self.hostfile:
             words += ["--hostfile" if open_mpi else "-f", str(Path(self.hostfile).absolute())]
-        if per_host := self._per_host(job):
-            words += ["--map-by", f"ppr:{per_host}:node"] if open_mpi else ["-ppn", str(per_host)]
-        return [*words, *shlex.split(self.arguments), "-n", str(job.ranks), *argv]
+            if layout := job.layout():
+                words += ["--map-by", f"ppr:{layout[0]}:node"] if open_mpi else ["-ppn", str(layout[0])]
+        try:
+            return [*words, *shlex.split(self.arguments), "-n", str(job.ranks), *argv]
+        except ValueError as error:
+            raise UserError(f"Cannot split launcher.arguments: {error}. Fix its quotes.") from None

@@ -15,7 +15,7 @@ from mlperf_predict.atomic import write_atomically
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.job import GPU_INPUTS, Job, Outcome
 from mlperf_predict.measure.launchers import slurm_job
-from mlperf_predict.measure.launchers.launcher import Launcher, spread
+from mlperf_predict.measure.launchers.launcher import Launcher
 from mlperf_predict.measure.launchers.slurm_queue import LOG, JobQueue, RefusedError, ignored_variables, slurm
 from mlperf_predict.measure.schema import Count, CountOrZero, Positive, checked
 from mlperf_predict.messages import warn
@@ -71,12 +71,15 @@ class Slurm(Launcher):
         if sbatch.pop("wait", None):  # which would keep us from watching the job
             self.max_queued = 1
         ignored = [name for name in ignored_variables() if name.startswith(("SBATCH_", "SRUN_"))]
-        if ignored := ignored + ["launcher.sbatch.job-name"] * bool(sbatch.pop("job-name", None)):
+        if sbatch.pop("job-name", None):
+            ignored.append("launcher.sbatch.job-name")
+        if ignored:
             warn(f"Ignoring {', '.join(ignored)}. collect names its jobs, and takes options from launcher.*.")
         self.cluster = [f"--clusters={sbatch['clusters']}"] if "clusters" in sbatch else []
         least, _, most = str(sbatch.get("nodes", self.nodes) or "").rpartition("-")
         counts = [least or None, most or None, sbatch.get("ntasks-per-node", self.tasks_per_node)]
-        self._least, self._most, self._per_node = checked(list[Count | None], counts, "launcher.sbatch")
+        owner = "launcher.sbatch.nodes or ntasks-per-node"
+        self._least, self._most, self._per_node = (checked(Count | None, count, owner) for count in counts)
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -96,7 +99,7 @@ class Slurm(Launcher):
         return JobQueue(self).outcomes(jobs)
 
     def check(self, job: Job) -> None:
-        self._requested(job)
+        job.layout()
         self._gpus(job)
 
     def command(self, job: Job, argv: Sequence[str]) -> list[str]:
@@ -139,20 +142,9 @@ class Slurm(Launcher):
             script.unlink()  # Slurm lists a refused job too, as FAILED
         raise RefusedError(said)
 
-    def _requested(self, job: Job) -> list[int] | None:
-        """The ranks of each node, if the point's `nodes` and `ppn` fix them, or else the settings."""
-        nodes, ppn, ranks = job.placement("nodes"), job.placement("ppn"), job.ranks
-        if ranks is None:  # a script that starts its own steps, or a serial program
-            return [ppn or 1] * (nodes or 1)
-        if nodes and (nodes > ranks or (ppn and nodes != math.ceil(ranks / ppn))):
-            raise UserError(
-                f"{ranks} ranks cannot lie on nodes={nodes}{f' with ppn={ppn}' if ppn else ''}. Constrain "
-                "the study with `nodes <= processors`, or let it derive `processors: nodes * ppn`."
-            )
-        if each := ppn or (not nodes and self._per_node):
-            return [min(each, ranks - first) for first in range(0, ranks, each)]
-        nodes = nodes or (not self._least and self._most)
-        return spread(ranks, min(nodes, ranks)) if nodes else None
+    def _requested(self, job: Job) -> list[int]:
+        """Empty if neither the point nor the settings fix the layout. A range of nodes does not."""
+        return job.layout(None if self._least else self._most, self._per_node)
 
     def _layouts(self, job: Job) -> list[list[int]]:
         """The fewest nodes first. Only sbatch knows how many ranks fit, by its constraints, memory and GPUs.
@@ -163,7 +155,7 @@ class Slurm(Launcher):
             return [requested] if "nodes" in job.point or len(requested) <= (self._most or math.inf) else []
         (cores, least, most), ranks = self._nodes, job.ranks or 1
         needed = (math.ceil(ranks / each) for each in range(1, max(cores // job.threads, 1) + 1))
-        return [spread(ranks, nodes) for nodes in sorted({min(max(n, least), most, ranks) for n in needed})]
+        return [job.layout(nodes) for nodes in sorted({min(max(n, least), most, ranks) for n in needed})]
 
     @cached_property
     def _nodes(self) -> tuple[int, int, int]:

@@ -13,7 +13,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,16 +60,12 @@ class Report(Outcome):
         return cls(**json.loads(path.read_bytes()) | {"job": job}) if path.exists() else None
 
 
-def srun(job: Job, layout: list[int] | None, mpi: str | None, hosts: Path = Path("HOSTS")) -> list[str]:
+def srun(job: Job, layout: list[int], mpi: str | None, hosts: Path = Path("HOSTS")) -> list[str]:
     """An uneven layout needs the host of each rank, since `Pack` ignores --ntasks-per-node."""
     if job.ranks is None:
         return []
-    words = [
-        "srun",
-        *([f"--mpi={mpi}"] if mpi else []),
-        f"--ntasks={job.ranks}",
-        f"--cpus-per-task={job.threads}",
-    ]
+    words = ["srun", f"--mpi={mpi}"] if mpi else ["srun"]
+    words += [f"--ntasks={job.ranks}", f"--cpus-per-task={job.threads}"]
     if layout and layout[0] - layout[-1] > 1:
         words += ["--distribution=arbitrary", f"--nodelist={hosts}"]
     elif layout:
@@ -135,9 +130,7 @@ class _Run:
                 problem = f"failed ({trial.complaint})" if trial.failure else f"placed the ranks as {found}"
                 raise StarterError(f"Asked for {layout}, srun {problem}. Check launcher.sbatch and setup.")
         # Such as `7+6(x3)`: Slurm's own notation, but for the comma, which could pass for a decimal mark.
-        shown = "+".join(f"{count}(x{len(list(same))})" for count, same in groupby(layout)).replace(
-            "(x1)", ""
-        )
+        shown = "+".join(f"{n}(x{nodes})" if nodes > 1 else str(n) for n, nodes in Counter(layout).items())
         interface = mpi or os.getenv("SLURM_MPI_TYPE")
         starter = f"srun --mpi={interface}" if interface else "srun"
         self.columns |= {"nodes_used": len(layout), "ranks_per_node": shown, "starter": starter}

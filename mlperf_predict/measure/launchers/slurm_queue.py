@@ -101,9 +101,9 @@ def _exceeds_shared_limit(status: Status, *cluster: str) -> bool:
     needs = {name: int(count) for name, count in re.findall(r"([^,=]+)=(\d+)(?=,|$)", said["TRES"])}
     options = [f"accounts={said['Account']}", f"qos={said['QOS']}", "flags=assoc,qos"]
     records = re.split(r"\n(?=\S)", slurm("scontrol", *cluster, "show", "assoc_mgr", *options).stdout)
-    association = r"ClusterName=\S+ Account={Account} UserName=({UserId})? Partition=({Partition})? "
-    heading = association if status.reason.startswith("Assoc") else r"QOS={QOS}\("
-    heading = heading.format_map(defaultdict(str, {key: re.escape(value) for key, value in said.items()}))
+    account, qos, user, queue = (re.escape(said[key]) for key in ("Account", "QOS", "UserId", "Partition"))
+    association = rf"ClusterName=\S+ Account={account} UserName=({user})? Partition=({queue})? "
+    heading = association if status.reason.startswith("Assoc") else rf"QOS={qos}\("
     own = "\n".join(record for record in records if re.match(heading, record))
     limits = ",".join(re.findall(r"\b(?:GrpTRES|MaxTRESPA)=(\S+)", own))  # as in cpu=64(12): 12 are in use
     return any(needs.get(name, 0) > int(most) for name, most in re.findall(r"([^,=]+)=(\d+)\(", limits))
@@ -156,9 +156,7 @@ class JobQueue:
         """A silent controller is waited for, since the jobs go on without it."""
         while (answer := slurm(command, "--all", "--noheader", *options)).returncode:
             if not _NO_ANSWER.search(said := " ".join(answer.stderr.split())):
-                raise UserError(
-                    f"`{command}` fails: {said}. Once it works, the same command picks the jobs up."
-                )
+                raise UserError(f"`{command}` fails: {said}. Once it works, the same command goes on.")
             self._tell(command, f"Slurm does not answer ({said}). Waiting for it; Ctrl-C stops.", warn)
             time.sleep(self.launcher.poll_seconds)
         return [line.strip().split("|") for line in answer.stdout.splitlines() if "|" in line]

@@ -77,10 +77,8 @@ def matching_compiler(mpi: Path | None, job: Job) -> tuple[str, Path]:
             if linked and mpi in (None, linked):
                 return compiler, linked
             if linked or Path(compiler).name != "cc":
-                problem = (
-                    f"fails ({trial.complaint})" if trial.failure else f"is for {linked or 'static MPI'}"
-                )
-                findings.append(f"{compiler} {problem}")
+                fault = f"fails ({trial.complaint})" if trial.failure else f"is for {linked or 'static MPI'}"
+                findings.append(f"{compiler} {fault}")
     raise UserError(
         f"This needs a C compiler and the mpicc of the program's MPI{f' ({mpi})' if mpi else ''}, but "
         f"{'; '.join(findings) or 'there is no mpicc'}. Load that MPI's module or install its development "

@@ -27,6 +27,7 @@ _SMALLEST_BATCH, _LARGEST_BATCH = 4, 200  # points
 _SLACK = 3  # a batch takes so small a part of what is left that its runs may cost this many times the guess
 _MOST_FRUITLESS = 5  # batches in a row of which every run fails
 _MEAN_ERROR_LEVEL = 0.575  # half of this interval is the mean size of a normal error
+_PARALLEL_AXES = (PROCESSORS, "nodes", "ppn", "threads")
 _COST = "core seconds"  # of one run; no input can have this name
 
 
@@ -39,16 +40,16 @@ def collect_adaptively(settings: CollectSettings) -> Campaign:
     if budget is None and goal is None:
         raise UserError("region= steers the choice of points. Add budget=CORE_SECONDS or goal=PERCENT.")
     study = (campaign := make_campaign(settings)).study
-    left = _points(study)
-    region = _points(replace(study, space=study.space | read_values("region", settings.region, left)))
+    points = _points(study)
+    region = _points(replace(study, space=study.space | read_values("region", settings.region, points)))
     with collecting(campaign, settings.extend):
         loop = _Loop(campaign, budget or math.inf)
         # A loop that was interrupted left some points short of their repetitions.
-        loop.measure(left.drop((fresh := unmeasured(left, loop.runs(), loop.axes)).index))
-        left, is_met = fresh, False
-        while not (goal and (is_met := loop.meets(goal, region, left))) and len(
-            batch := loop.next(left, region)
-        ):
+        left = unmeasured(points, loop.runs(), loop.axes)
+        loop.measure(points.drop(left.index))
+        while not (is_met := goal and loop.meets(goal, region, left)):
+            if (batch := loop.next(left, region)).empty:
+                break
             loop.measure(batch)
             left = left.drop(batch.index)
         reason = "no point is left to measure" if left.empty else "no other point fits the budget"
@@ -85,11 +86,8 @@ class _Loop:
         costs = self._guess(left) * (self.study.warmup + self.study.repetitions)
         if measured.empty:  # so the costs are known only relative to one another
             return left.iloc[np.argsort(costs)[:1]]
-        most = (
-            1
-            if len(measured) < _SMALLEST_BATCH
-            else np.clip(len(measured) // 2, _SMALLEST_BATCH, _LARGEST_BATCH)
-        )
+        size = np.clip(len(measured) // 2, _SMALLEST_BATCH, _LARGEST_BATCH)
+        most = size if len(measured) >= _SMALLEST_BATCH else 1
         options, rest = (left, measured, region, costs), self.budget - self.spent
         return left.iloc[choose(*options, rest / _SLACK, most) or choose(*options, rest, 1)]
 
@@ -100,12 +98,10 @@ class _Loop:
             jobs, rest = list(pending), self.budget - self.spent
             costs = self._guess(pd.DataFrame([job.point for job in jobs])) * [1 + job.warmup for job in jobs]
             count = int((costs.cumsum() <= rest).sum()) if self.campaign.journal.rows else int(rest > 0)
-            jobs, shares = jobs[:count], costs[:count] / costs[:count].sum()
+            jobs, costs = jobs[:count], costs[:count]
             if rest < math.inf and self.campaign.launcher.kind != "simulated":
-                jobs = [
-                    replace(job, allowance=rest * float(share))
-                    for job, share in zip(jobs, shares, strict=True)
-                ]
+                shares = (rest * costs / costs.sum()).tolist()
+                jobs = [replace(job, allowance=share) for job, share in zip(jobs, shares, strict=True)]
             charges = self.campaign.make(jobs)
             for job in jobs:
                 point = tuple(job.point[axis] for axis in self.axes)
@@ -140,9 +136,7 @@ class _Loop:
             return False  # a label of the region is still to be tried
         low, high = model.forecast(known, refuse=False).interval(_MEAN_ERROR_LEVEL)
         expected = 100 * np.expm1(np.log(high / low).mean() / 2)
-        latest_error = f", and the latest points were predicted to {observed:.3g}%" * bool(
-            observed < math.inf
-        )
+        latest_error = "" if math.isinf(observed) else f", and the latest points were off by {observed:.3g}%"
         say(f"After {self.spent:.4g} core-seconds, the expected error is {expected:.3g}%{latest_error}.")
         return bool(max(expected, observed) <= goal)
 
@@ -151,24 +145,19 @@ class _Loop:
         runs = self.runs()
         runs[_COST] *= 1 + (runs[STOPPED_AFTER] > 0)  # it had not finished
         known = runs.groupby([*self.axes, "repetition"])[_COST].sum().groupby(self.axes).mean().reset_index()
-        charged = [
-            self.charged.get(point, 0) for point in known[self.axes].itertuples(index=False, name=None)
-        ]
+        charged = [self.charged.get(tuple(point), 0) for point in known[self.axes].itertuples(index=False)]
         costs = np.log(np.maximum(known[_COST].to_numpy(float), charged))
         numbers = [axis for axis in self.axes if not has_text(self.study.space[axis])]
         both = pd.concat([points[numbers], known[numbers]]).astype(float).apply(log_scale).to_numpy()
         wanted, seen = np.split(both, [len(points)])
         # Where a run costs the time that it reports, no clock can stop it, so a first guess must be high.
         steep = 1.0 if (runs[TIME] <= runs[WALL_TIME].fillna(runs[STOPPED_AFTER])).any() else 3.0
-        powers = np.array(
-            [0.5 if axis in (PROCESSORS, "nodes", "ppn", "threads") else steep for axis in numbers]
-        )
+        powers = np.array([0.5 if axis in _PARALLEL_AXES else steep for axis in numbers])
         if known.empty:
             return np.exp(wanted @ powers)
         centred = seen - seen.mean(axis=0)  # ridge regression, toward the first guess
-        powers += np.linalg.solve(
-            centred.T @ centred + 0.01 * np.eye(len(powers)), centred.T @ (costs - seen @ powers)
-        )
+        damped = centred.T @ centred + 0.01 * np.eye(len(powers))
+        powers += np.linalg.solve(damped, centred.T @ (costs - seen @ powers))
         nearest = likeness(points, known[self.axes]).argmax(axis=1)
         return np.exp(costs[nearest] + (wanted - seen[nearest]) @ powers)
 
