@@ -3,7 +3,6 @@
 import sys
 
 from mlperf_predict.api.train import make_run
-from mlperf_predict.report.explanation import kept_law
 from mlperf_predict.report.score_tables import score_table
 from mlperf_predict.report.terminal import show
 from mlperf_predict.report.training import say_summary, say_where
@@ -21,6 +20,4 @@ def run(config: Config) -> None:
     # The fits of a small table are quick now that torch is loaded, and spare `evaluate` its import.
     is_small = trained.trial.scores.folds > 1
     say_summary(trained, scale_out(trained) if is_small else None)
-    if is_small:
-        kept_law(trained)
     say_where(out)

@@ -1,23 +1,19 @@
 """An explanation in words and tables: for a terminal, for a pipe and for the page."""
 
-import json
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.atomic import write_atomically
 from mlperf_predict.messages import format_cell, say
 from mlperf_predict.models.laws.search import MOST_TERMS
 from mlperf_predict.questions.contributions import SMALLEST_SHARE, Contributions, Stretch
-from mlperf_predict.questions.explain import Effects, Explanation, ScoredLaw, score_law
+from mlperf_predict.questions.explain import Effects, Explanation, ScoredLaw
 from mlperf_predict.report.law_notation import as_latex, as_python, as_text, coefficient_table, symbol
 from mlperf_predict.report.terminal import show
 from mlperf_predict.report.wording import target_name, value_of
-from mlperf_predict.runs.evaluation import TRIALS
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.measurements import TIME
 
@@ -80,19 +76,8 @@ def effects_notes(effects: Effects) -> list[str]:
     return notes
 
 
-def kept_law(run: TrainedRun) -> dict[str, Any]:
-    """`written_law`, which a run keeps in its folder: finding it needs torch, whose import takes seconds."""
-    if file := run.folder and run.folder / TRIALS / "law.json":
-        with suppress(OSError, ValueError):  # a missing or damaged one is made again
-            return dict(json.loads(file.read_bytes()))
-    law = written_law(run, score_law(run))
-    if file:
-        write_atomically(file, json.dumps(law))
-    return law
-
-
 def written_law(run: TrainedRun, scored: ScoredLaw) -> dict[str, Any]:
-    """For the page, as plain values. `cases` has a row of names, and then a row for each case."""
+    """For the page. `cases` has a row of names, and then a row for each case."""
     cases = coefficient_table(scored.law)
     return {name: write(scored.law) for name, write in _NOTATIONS.items()} | {
         "symbol": symbol(scored.law),

@@ -21,11 +21,11 @@ from mlperf_predict.messages import Advance, format_cell
 from mlperf_predict.models.levels import History
 from mlperf_predict.questions.curves import Curves, find_curves
 from mlperf_predict.questions.estimates import Price
-from mlperf_predict.questions.explain import find_effects
+from mlperf_predict.questions.explain import find_effects, score_law
 from mlperf_predict.questions.hotspots import HotspotsSettings, rank_regions
 from mlperf_predict.questions.regions import Regions
 from mlperf_predict.report import verdict, wording
-from mlperf_predict.report.explanation import effects_notes, exponent_table, kept_law
+from mlperf_predict.report.explanation import effects_notes, exponent_table, written_law
 from mlperf_predict.report.explorer import Explorer
 from mlperf_predict.report.figures import accuracy, along_inputs, region_shares
 from mlperf_predict.report.figures.chart import Chart, house_style, known_format
@@ -147,7 +147,7 @@ class Report:
             scripts=_scripts() if explorer else {},
             effects_notes=effects_notes(self.effects),
             exponents=exponent_table(run, self.effects),
-            law=kept_law(run),
+            law=written_law(run, score_law(run)),
             coefficients=coefficient_rows(run, ""),
         )
 
