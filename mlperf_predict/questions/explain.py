@@ -56,13 +56,9 @@ class ScoredLaw:
     is_of_a_group: bool  # the one that `hotspots` shows
 
     @property
-    def fits(self) -> bool:
-        near = min(_NEAR_THE_PREDICTOR * self.predictor_error_percent, _WORST_ERROR)
-        return self.error_percent <= max(_GOOD_ERROR, near)
-
-    @property
     def is_shown(self) -> bool:
-        return self.fits or self.is_of_a_group
+        near = min(_NEAR_THE_PREDICTOR * self.predictor_error_percent, _WORST_ERROR)
+        return self.is_of_a_group or self.error_percent <= max(_GOOD_ERROR, near)
 
 
 @dataclass(frozen=True)

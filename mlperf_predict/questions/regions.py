@@ -110,9 +110,9 @@ class Regions:
         """The point asked about, moved to that value of the axis."""
         return self.asked if scale == self.scale else self.moved(self.asked, {self.axis: scale})
 
-    def rows(self, points: pd.DataFrame) -> pd.DataFrame:
-        """A row for each point and region."""
-        own = self._own.drop(columns=list(self.at), errors="ignore")
+    def rows(self, points: pd.DataFrame, as_measured: bool = False) -> pd.DataFrame:
+        """A row for each point and region. The user's values replace a region's own, unless `as_measured`."""
+        own = self._own.drop(columns=[] if as_measured else list(self.at), errors="ignore")
         rows = points.drop(columns=list(own)).merge(own.reset_index(), how="cross")
         return self.application.without_results(rows, self.model)
 
@@ -153,9 +153,7 @@ class Regions:
     @cached_property
     def measured(self) -> pd.Series:
         """At `base`; zero for a region that is absent there."""
-        own = self._own.reset_index()
-        rows = pd.DataFrame([self.base]).drop(columns=list(self._own)).merge(own, how="cross")
-        medians = self.model.measured(self.application.without_results(rows, self.model))
+        medians = self.model.measured(self.rows(pd.DataFrame([self.base]), as_measured=True))
         return pd.Series(np.nan_to_num(medians), self.names)
 
     @cached_property

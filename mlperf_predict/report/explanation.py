@@ -135,10 +135,10 @@ def _findings(run: TrainedRun, explanation: Explanation) -> Iterator[tuple[str, 
         if swing is not None:
             yield _swing_name(run).replace(" / ", "_over_"), label, swing
     for along in explanation.effects.exponents:
-        yield "exponent", along.input, _rounded(along.typical)
+        yield "exponent", along.input, float(f"{along.typical:z.2f}")
         for stretch in along.stretches:
             about = f"{along.input} from {format_cell(stretch.start)} to {format_cell(stretch.end)}"
-            yield "local_exponent", about, _rounded(stretch.exponent)
+            yield "local_exponent", about, float(f"{stretch.exponent:z.2f}")
     scored = explanation.law
     if scored.is_shown:
         yield from (("law", name, write(scored.law)) for name, write in _NOTATIONS.items())
@@ -146,7 +146,3 @@ def _findings(run: TrainedRun, explanation: Explanation) -> Iterator[tuple[str, 
         yield "law", "text", "No short law fits."
     yield "error_percent", "law", round(scored.error_percent, 3)
     yield "error_percent", "predictor", round(scored.predictor_error_percent, 3)
-
-
-def _rounded(exponent: float) -> float:
-    return round(exponent, 2) + 0.0  # no negative zero
