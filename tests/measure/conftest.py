@@ -120,6 +120,13 @@ def bench(tmp_path, monkeypatch, capsys):
         collector.stop()
 
 
+@pytest.fixture(autouse=True)
+def quick_open_mpi(monkeypatch):
+    """It need not look for fast networks, nor pause before it ends the ranks of a failed job."""
+    monkeypatch.setenv("OMPI_MCA_pml", "ob1")
+    monkeypatch.setenv("OMPI_MCA_odls_base_sigkill_timeout", "0")
+
+
 @pytest.fixture
 def mpi4py_program():
     """It counts its world in a file, and so tells the collector nothing."""

@@ -52,11 +52,11 @@ def test_a_changed_template_is_noticed(bench):
 
 @pytest.mark.skipif(not MPICH.exists(), reason="the mpi extra is not installed")
 def test_steps_run_once_and_untimed_round_all_the_ranks(bench):
-    steps = {"before": ["./prog before", "sleep 1"], "after": [["./prog", "after {processors}"]]}
+    steps = {"before": ["./prog before", "./prog ready"], "after": [["./prog", "after {processors}"]]}
     script = 'echo "$1" >> calls; [ "$1" = rank ] || echo \'{"time": 99}\''
     bench.study(script, command="./prog rank", space={"processors": [2]}, repetitions=1, **steps)
     assert bench.collect().status == 0
-    assert bench.lines("calls") == ["before", "rank", "rank", "after 2"]
+    assert bench.lines("calls") == ["before", "ready", "rank", "rank", "after 2"]
     assert float(bench.rows()[0]["time"]) < 99
 
 

@@ -10,7 +10,7 @@ from mlperf_predict.measure.execution import execute
 from mlperf_predict.measure.job import Job
 
 PROGRAMS = Path(__file__).with_name("programs")
-OPEN_MPI_OPTIONS = ["--allow-run-as-root", "--oversubscribe", "--mca", "mtl", "^ofi,psm,psm2"]
+OPEN_MPI_OPTIONS = ["--allow-run-as-root", "--oversubscribe"]
 
 
 class Mpi:
