@@ -184,11 +184,8 @@ def _numbers(
     # In an input a bare `m` or `d` is no time, and in memory a bare `M` is a unit.
     if not quantity and any(seconds_per(unit) and (is_result or unit not in ("m", "d")) for unit in stated):
         return _times(table, name, cells, numbers, units, seconds_per(settings.unit or table.unit or ""))
-    own = [
-        unit
-        for unit in stated
-        if is_unit(unit) or (quantity and quantity.kind == "memory" and bytes_in(unit))
-    ]
+    is_memory = quantity is not None and quantity.kind == "memory"
+    own = [unit for unit in stated if is_unit(unit) or (is_memory and bytes_in(unit))]
     own = own or [unit for unit in stated if len(stated) == 1 and unit and not bytes_in(unit)]
     if is_result and own:
         table.units[name] = usual = max(sorted(own), key=stated.__getitem__)
@@ -225,9 +222,8 @@ def _multiples(table: FileTable, name: str, numbers: np.ndarray, units: list[str
     """What each cell's unit multiplies by, in the header's unit if it has one."""
     written = numbers[numbers > 0]
     # 64K and 512K count in 1024s, 10K and 500K in 1000s; beside KiB, MB is meant strictly.
-    binary = says(name, vocabulary("bytes byte message msg memory mem buffer")) or (
-        not (written % 5 == 0).any() and ((written % 2 == 0).any() or "size" in words(name))
-    )
+    is_doubled = not (written % 5 == 0).any() and ((written % 2 == 0).any() or "size" in words(name))
+    binary = is_doubled or says(name, vocabulary("bytes byte message msg memory mem buffer"))
     strict = {"kB", *(("KB", "MB", "GB", "TB") if any("i" in unit for unit in units) else ())}
     factors = {unit: multiple(unit, binary and unit not in strict) or nan for unit in units}
     if unit := next((unit for unit in factors if re.fullmatch(r"(?i)[kmgt]b?", unit)), None):
@@ -282,9 +278,7 @@ def _marks(text: pd.Series) -> set[str]:
     sample = pd.concat([text.iloc[:_SAMPLE], text.iloc[_SAMPLE :: len(text) // _SAMPLE + 1]]).dropna()
     # Long runs of digits are all alike here, so few cells are left to look at.
     cells = {re.sub(r"\d{4,}", "1111", cell) for cell in sample.tolist() if "." in cell or "," in cell}
-    fitting = (
-        [mark for mark in ".," if isfinite(parse(cell, mark)[0])] for cell in cells if looks_numeric(cell)
-    )
+    fitting = ([m for m in ".," if isfinite(parse(cell, m)[0])] for cell in filter(looks_numeric, cells))
     return {marks[0] for marks in fitting if len(marks) == 1}
 
 

@@ -42,16 +42,17 @@ class FileTable:
     unit: str | None = None  # of times that state none
     units: dict[str, str] = field(default_factory=dict)  # column: its unit; "" for a count
     titles: list[str] = field(default_factory=list)  # what stands above a sheet's table
-    details: list[str] = field(default_factory=list)  # inputs that count only if they vary
+    details: set[str] = field(default_factory=set)  # inputs that count only if they vary
     given: list[str] = field(default_factory=list)  # inputs from paths and settings
     memory: str | None = None  # the column of a job history that holds the peak memory
     by: str | None = None  # the input that names a profile's regions
-    metadata: list[str] = field(default_factory=list)  # a profile's inputs, of which few may matter
+    metadata: set[str] = field(default_factory=set)  # a profile's inputs, of which few may matter
     absent: dict[str, float] = field(default_factory=dict)  # input: its value in rows that have no such thing
     left_out: dict[str, str] = field(default_factory=dict)  # column: why it is no input
     skipped: list[tuple[Any, str]] = field(default_factory=list)  # a row's index, and the reason
     notes: list[str] = field(default_factory=list)
     delimiter: str = ""  # a hint at the decimal mark
+    code_page: str = ""  # if it was guessed, so that names may be garbled
     provenance: Provenance = field(default_factory=Provenance)
     quantity: Quantity = field(default_factory=Quantity)
 

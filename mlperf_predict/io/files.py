@@ -26,14 +26,10 @@ class File:
     frame: pd.DataFrame | None = field(default=None, compare=False)  # the content, if Python handed it over
 
 
-def name_of(path: object) -> str:
-    return "The DataFrame" if isinstance(path, pd.DataFrame) else str(path)
-
-
 def find_files(path: object) -> list[File]:
     """Each file once, in natural order within a folder or glob."""
     if isinstance(path, pd.DataFrame):
-        return [File(Path(name_of(path)), named=True, frame=path)]
+        return [File(Path("The DataFrame"), named=True, frame=path)]
     paths = [path] if isinstance(path, str | os.PathLike) else path
     if not isinstance(paths, list | tuple) or not paths:
         raise UserError("No measurements were named. Set data.path to a file, a folder or a glob.")
@@ -69,9 +65,7 @@ def _inside(path: Path, inputs: dict[str, str]) -> Iterator[File]:
     if path.is_file():
         yield File(path, named=False, inputs=inputs)
     for folder, folders, names in os.walk(path):
-        folders[:] = [
-            name for name in folders if name[0] != "." and not _belongs_to_a_table(Path(folder, name))
-        ]
+        folders[:] = [sub for sub in folders if sub[0] != "." and not _belongs_to_a_table(Path(folder, sub))]
         for name in names:
             if not name.startswith((".", "~$")) and Path(folder, name).is_file():
                 yield from _inside(Path(folder, name), inputs)

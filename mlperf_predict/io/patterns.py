@@ -10,11 +10,12 @@ import numpy as np
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.cells import duration, parse
+from mlperf_predict.io.columns.target import rank_of
 from mlperf_predict.io.file_table import FileTable, Record, frame_of
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.source import MAX_RECORDS, NoMeasurementsError, Source, check_size
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.names import is_timing, match
+from mlperf_predict.table.names import match
 
 
 class Match(NamedTuple):
@@ -96,7 +97,7 @@ def _last_readings(
 ) -> list[tuple[int, Record]]:
     """A clock that is printed at every step rises while the other groups stay the same."""
     columns = list(dict.fromkeys(name for _, row in rows for name in row))
-    if not (clocks := [*filter(None, [match(settings.target, columns)]), *filter(is_timing, columns)]):
+    if not (clocks := [*filter(None, [match(settings.target, columns)]), *filter(rank_of, columns)]):
         return rows
     cells = (row.get(clocks[0], "") for _, row in rows)
     times = np.array([duration(cell, "", Fraction(1)) or parse(cell)[0] for cell in cells])
@@ -104,7 +105,7 @@ def _last_readings(
     starts = [at for at in range(1, len(rows)) if others[at] != others[at - 1] or times[at] < times[at - 1]]
     launches = np.split(times, starts)
     # Repetitions seldom rise so far, or so many times in a row.
-    rising = [run for run in launches if len(set(run)) > 7 or (len(run) > 2 and run[-1] > 1.3 * run[0])]
+    rising = [run for run in launches if len(set(run)) > 7 or run[-1] > 1.3 * run[0]]
     if settings.matches is None and 2 * sum(map(len, rising)) <= len(rows):
         return rows
     # Only this is firm: under each of several headings, it counts up from zero in even steps.

@@ -88,9 +88,8 @@ def load_measurements(
         table.target, written = named and require(named, table.frame, "target"), table.frame
         type_cells(table, settings)
         # Rows that hold other quantities must go before the target's unit is settled.
-        wanted = _matching_rows(
-            table, {key: v for key, v in settings.where.items() if match(key, written)}, False
-        )
+        where = {key: value for key, value in settings.where.items() if match(key, written)}
+        wanted = _matching_rows(table, where, must_exist=False)
         if wanted.any():
             table.frame, written = table.frame[wanted], written[wanted]
         take_target(table, written, settings)
@@ -168,9 +167,8 @@ def read_points(settings: ReadSettings, like: pd.DataFrame | None = None) -> pd.
         type_cells(table, settings)
         table.frame = table.frame.fillna(table.absent)
 
-    return _with_whole_numbers(
-        _read_files(settings, prepare).frame.drop(columns=[FILE, OUTCOME], errors="ignore")
-    )
+    frame = _read_files(settings, prepare).frame
+    return _with_whole_numbers(frame.drop(columns=[FILE, OUTCOME], errors="ignore"))
 
 
 def read_cells(path: str | os.PathLike[str]) -> pd.DataFrame:
@@ -209,7 +207,7 @@ def _read_files(settings: ReadSettings, prepare: Callable[[FileTable], None]) ->
     whole = _merge([(file, table) for file, table in tables if file not in errors], settings)
     whole.skipped[:0] = [((str(file.path), 0), str(cause)) for file, cause in errors.items()]
     _require_rows(whole, settings)
-    whole.frame = whole.frame[_matching_rows(whole, settings.where, True)]
+    whole.frame = whole.frame[_matching_rows(whole, settings.where, must_exist=True)]
     return whole
 
 
@@ -241,12 +239,8 @@ def _merge(tables: list[tuple[File, FileTable]], settings: ReadSettings) -> File
                 table.frame[name] = stated.astype(object).where(stated.notna(), values[at]).infer_objects()
             elif (stated != values[at]).any():
                 notes.append(f"Where a file states its own {name}, that is kept.")
-        for attribute in ("inputs", "details", "metadata"):
-            setattr(
-                whole,
-                attribute,
-                [*dict.fromkeys([*(getattr(whole, attribute) or []), *(getattr(table, attribute) or [])])],
-            )
+        whole.inputs = [*dict.fromkeys((whole.inputs or []) + (table.inputs or []))]
+        whole.details, whole.metadata = whole.details | table.details, whole.metadata | table.metadata
         whole.absent, whole.by = whole.absent | table.absent, whole.by or table.by
         whole.left_out = whole.left_out | table.left_out | {str(table.target): "the target of another file"}
     frame = pd.concat([table.frame for _, table in tables], keys=[str(file.path) for file, _ in tables])
@@ -303,9 +297,8 @@ def _follow_example(table: FileTable, example: pd.DataFrame) -> None:
         if known.dtype.kind not in "biuf":
             usual = {str(cell).casefold(): cell for cell in known} | {cell: cell for cell in known}
             cells = [unguard(as_text(cell)) or NO_CATEGORY for cell in distinct]
-            table.frame[name] = pd.Categorical(
-                [usual.get(cell, usual.get(cell.casefold(), cell)) for cell in cells]
-            )[codes]
+            cells = [usual.get(cell, usual.get(cell.casefold(), cell)) for cell in cells]
+            table.frame[name] = pd.Categorical(cells)[codes]
         elif all(dimensions(as_text(cell)) for cell in distinct):
             table.frame[name] = np.array([read_number(cell, known) for cell in distinct])[codes]
 
@@ -319,9 +312,7 @@ def _waited_for_a_core(table: FileTable, finished: pd.Series, settings: ReadSett
     is_wall = table.quantity.kind in ("time", "rate") and not (is_part or is_link)
     if settings.oversubscribed or not is_wall or "oversubscribed" not in table.frame:
         return finished & False
-    crowded = (
-        finished & table.frame["oversubscribed"].astype(str).str.casefold().isin(["true", "1.0"]).to_numpy()
-    )
+    crowded = finished & table.frame["oversubscribed"].astype(str).isin(["True", "true", "1.0"]).to_numpy()
     remedy = "To use their times all the same, set data.oversubscribed=true."
     if crowded.any() and (crowded == finished).all():
         raise UserError(f"All runs waited for a core: they are marked oversubscribed. {remedy}")
@@ -332,6 +323,7 @@ def _waited_for_a_core(table: FileTable, finished: pd.Series, settings: ReadSett
 
 def _with_whole_numbers(frame: pd.DataFrame, times: Iterable[str] = ()) -> pd.DataFrame:
     """Rows numbered from zero, and counts as integers."""
-    numbers = frame.drop(columns=[TIME, *times], errors="ignore").select_dtypes(float)
-    whole = numbers.columns[((numbers == numbers.round()) & (numbers.abs() < 2**53)).all()]
-    return frame.reset_index(drop=True).astype(dict.fromkeys(whole, "int64"))
+    numbers = {n: frame[n].to_numpy() for n in frame if frame[n].dtype.kind == "f"}
+    whole = {name for name, own in numbers.items() if ((own == own.round()) & (abs(own) < 2**53)).all()}
+    counts = {name: numbers[name].astype("int64") for name in whole - {TIME, *times}}
+    return frame.reset_index(drop=True).assign(**counts)

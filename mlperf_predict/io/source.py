@@ -19,7 +19,9 @@ from mlperf_predict.errors import UserError
 MAX_BYTES = 2**29
 MAX_TEXT_BYTES = 2**27
 MAX_ROWS = 2_000_000
-MAX_RECORDS = 500_000  # of JSON and tools, which take far more memory each than the rows of a sheet
+# JSON and the output of tools take far more memory than the rows of a sheet.
+MAX_RECORD_BYTES = 2**26
+MAX_RECORDS = 500_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 20_000_000
 MAX_NESTING = 50
@@ -40,7 +42,7 @@ class Source:
     """Messages raised while reading it need not name the file: the caller adds that."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self.path = path
+        self.path, self.code_page = path, ""  # which is named only if it was guessed
         try:
             self._encodings = [codecs.lookup(encoding).name] if encoding else _ENCODINGS
             check_bytes(path.stat().st_size, MAX_BYTES)
@@ -66,6 +68,7 @@ class Source:
             raise NoMeasurementsError(
                 "no text, workbook or Parquet. If it is text, name its code page, as in data.encoding=gbk."
             )
+        self.code_page = found.encoding if found.encoding.startswith("cp") and self._encodings[1:] else ""
         text = str(found).replace("\0", "").replace("\ufeff", "")
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         check_size(text.count("\n") - 1, 1)
@@ -83,6 +86,7 @@ class Source:
         """The JSON value that the file holds, perhaps among other output; None if it holds no single one."""
         if not (found := _JSON_START.search(self.text, 0, 100_000)):
             return None
+        check_bytes(len(self.content), MAX_RECORD_BYTES)
         value, rest = parse_json(self.text[found.start() :].lstrip())
         return None if re.search(r"(?m)^ *[{\[,]", rest) else value
 

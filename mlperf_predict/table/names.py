@@ -33,7 +33,7 @@ SPREAD_WORDS = vocabulary(
 STATISTIC_WORDS = AVERAGE_WORDS | SPREAD_WORDS
 REPETITION_WORDS = vocabulary(
     "run rep repetition repeat replicate trial try attempt sample iter iteration measurement test exp "
-    "experiment execution exec round r lauf messung wiederholung essai ejecución prueba"
+    "experiment execution exec round r lauf versuch messung wiederholung essai ejecución prueba"
 )
 SIZE_WORDS = vocabulary(
     "size sizes batch block chunk tile nx ny nz grid mesh cells dofs elements atoms particles bodies points "
@@ -96,11 +96,11 @@ def says(name: str, known: frozenset[str]) -> bool:
     return not known.isdisjoint(words(name))
 
 
+@lru_cache(maxsize=4096)  # these are asked of every key of every record
 def time_unit(name: str) -> Fraction | None:
     """The seconds in the unit of time that a name states, as in `Time (ms)`, `t[usec]` or `solve_s`."""
-    if rate_unit(name) or re.search(
-        r"(?i)(thread|node|core|cpu|gpu|rank|task|proc\w*|byte)\(s\)|\w:\w", name
-    ):
+    is_plural = re.search(r"(?i)(thread|node|core|cpu|gpu|rank|task|proc\w*|byte)\(s\)", name)
+    if is_plural or rate_unit(name) or re.search(r"\w:\w", name):
         return None
     # A leading S is a speed-up, as in S(p).
     text = _spelt_out(re.sub(r"\w+ ?=|^S(?![A-Za-z]| ?/|[ _]per)|^s(?:_p| ?\(.*)?$", "", name))
@@ -127,7 +127,7 @@ def rate_unit(name: str) -> str | None:
     return None
 
 
-@lru_cache(maxsize=4096)  # it is asked of every key of every record
+@lru_cache(maxsize=4096)
 def is_timing(name: str) -> bool:
     """Whether the name is that of a measured time."""
     text = _spelt_out(name)

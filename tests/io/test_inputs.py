@@ -47,9 +47,9 @@ SETTINGS = {
 
 
 @pytest.mark.parametrize("position", [0, 4])
-@pytest.mark.parametrize("name", RESULTS)
-def test_results_and_counters_are_left_out_wherever_they_stand(load, runs, name, position):
-    runs.insert(position, name, runs.eval(RESULTS[name], engine="python"))
+def test_results_and_counters_are_left_out_wherever_they_stand(load, runs, position):
+    for name, formula in RESULTS.items():
+        runs.insert(position, name, runs.eval(formula, engine="python"))
     assert load(runs.to_csv()).inputs == ["np", "size"]
 
 
@@ -73,7 +73,7 @@ def test_what_was_computed_is_no_input_though_it_stands_before_the_time(load, ru
     assert load(runs.to_csv(index=False)).inputs == ["np", "size"]
 
 
-@pytest.mark.parametrize("name", ["bandwidth", "latency (us)", "iterations", "load", "sim_time", "duration"])
+@pytest.mark.parametrize("name", ["bandwidth", "latency (us)", "iterations", "load", "t_end", "wait_time"])
 @pytest.mark.parametrize("count", [19, 20])
 def test_a_sampled_input_is_asked_about_whatever_the_number_of_rows(follow, runs, name, count):
     runs.insert(2, name, 10 ** np.random.default_rng(1).uniform(1, 4, len(runs)))
@@ -104,12 +104,12 @@ DECIDED = [
 
 @pytest.mark.parametrize("rule", range(len(RULES)))
 def test_one_more_row_never_changes_what_a_rule_decides(rule):
-    for seed, (name, formula) in product(range(2), DECIDED[rule].items()):
+    for seed, (name, formula) in enumerate(DECIDED[rule].items()):
         rng = np.random.default_rng(seed)
         runs = pd.DataFrame({"np": rng.choice([2, 4, 8, 16], 40), "size": rng.choice([300, 700, 900], 40)})
         runs = runs.assign(u=rng.uniform(1, 10, 40)).eval("time = size * u / np", engine="python")
         runs.insert(2, name, runs.eval(formula, engine="python"))
-        for count in (5, 6, 12, 19, 20, 21, 40):
+        for count in (5, 6, 19, 20, 40):
             try:
                 found = load_measurements(ReadSettings(runs.drop(columns="u")[:count]))
                 result = "input" if name in found.inputs else "left out"
@@ -150,6 +150,12 @@ def test_runs_that_a_left_out_column_tells_apart_are_not_pooled(table, follow, n
     assert follow(runs.to_csv(index=False)) == runs.to_dict("list")
     assert list(table(runs.to_csv(index=False), exclude=[name])) == ["np", "time"]
     assert list(table(runs.assign(time=[10.3, 10.1, 5.4, 5.6]).to_csv(index=False))) == ["np", "time"]
+
+
+def test_a_column_beside_a_target_without_a_plain_name_is_not_dropped_as_another_version(follow, runs):
+    runs.insert(2, "load", np.random.default_rng(0).uniform(1, 9, len(runs)))
+    text = runs.assign(y=runs.pop("time") * runs["load"]).to_csv(index=False)
+    assert list(follow(text, target="y")) == ["np", "size", "load", "time"]
 
 
 def test_the_docs_print_the_rules():

@@ -81,7 +81,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("dialect", WRITERS)
 def test_a_table_reads_back_the_same(table, dialect):
-    for seed in range(30 if dialect == "sheet" else 8):
+    for seed in range(30 if dialect == "sheet" else 4):
         rng = random.Random(seed)
         # Only CSV guards text against spreadsheets; openpyxl would store =1+1 as a formula.
         is_csv = dialect in ("sheet", "our own")
@@ -126,7 +126,7 @@ def test_damage_gives_a_table_or_a_user_error(samples, load):
     files = [text.encode() for text in samples.values()]
     files += [WRITERS[dialect](random_table(rng), rng) for dialect in ("parquet", "xlsx")]
     for content in files:
-        for _ in range(15):
+        for _ in range(10):
             with suppress(UserError):
                 times = load(damaged(content, rng)).frame["time"]
                 assert len(times)

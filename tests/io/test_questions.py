@@ -1,5 +1,8 @@
 """A file that can be read in two ways is refused, and the advice leads to the right table."""
 
+import io
+import zipfile
+
 import pytest
 
 from mlperf_predict import UserError
@@ -38,6 +41,16 @@ def test_a_sum_without_a_known_label_is_no_run(table, follow, total):
     assert follow(text) == {"np": [1, 2, 4, 8], "time": [40.2, 20.9, 11.3, 6.1]}
 
 
+def test_a_grand_total_goes_with_the_totals_of_its_blocks(follow):
+    block = "{0},1,40.5\n{0},2,21.5\n{0},4,11.5\n,7,73.5\n"
+    found = follow("app,np,time\n" + block.format("cg") + block.format("ft") + ",14,147\n")
+    assert found["time"] == [40.5, 21.5, 11.5] * 2
+
+
+def test_a_garbled_header_asks_for_its_code_page(follow):
+    assert follow("进程数,时间(毫秒)\n1,5281\n2,2767\n".encode("gbk"))["time"] == [5.281, 2.767]
+
+
 def test_a_run_that_happens_to_be_a_sum_can_be_kept(table):
     assert len(table("n,time\n1,1\n2,2\n3,3\n6,6\n", totals="keep")["time"]) == 4
 
@@ -51,7 +64,7 @@ def test_a_running_clock_counts_once_per_launch(table, follow):
     assert len(table(log((2, [10.1, 10.2, 10.4, 10.5])), pattern=CLOCK)["time"]) == 4
     for times in ([10, 21, 30, 41], range(1000, 1090, 10)):  # nothing shows where a launch ends
         assert follow(log((2, times)), pattern=CLOCK)["time"] == [times[-1]]
-    assert follow(steady, pattern=CLOCK[1])["time"] == [41, 42, 21]
+    assert follow(steady, pattern=r"clock (?P<wall>\S+)")["time"] == [41, 42, 21]
     assert follow(log((2, [1, 4, 16, 64])), pattern=CLOCK)["time"] == [64]
     assert len(table(log((2, [1, 4, 16, 64])), pattern=CLOCK, matches="all")["time"]) == 4
 
@@ -97,6 +110,14 @@ def test_html_and_aligned_tables_in_a_document(table, text):
 def test_too_many_rows_are_refused_before_they_are_parsed(load):
     with pytest.raises(UserError, match="beyond the limits"):
         load("n,time\n" + "1,2\n" * (source.MAX_ROWS + 1))
+
+
+def test_a_small_spreadsheet_that_repeats_a_cell_beyond_the_limits_is_refused(load):
+    cell = '<table:table-cell table:number-columns-repeated="95" office:value-type="float" office:value="1"/>'
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("content.xml", f'<table:table-row table:number-rows-repeated="1000000">{cell}')
+    with pytest.raises(UserError, match="beyond the limits"):
+        load(file.getvalue())
 
 
 @pytest.mark.parametrize("name", ["node_list", "NodeList", "hosts", "hostname", "node", "slurm_nodelist"])

@@ -174,3 +174,10 @@ def test_parquet_durations_and_indexes_are_read(table):
 
 def test_nested_records_and_lists_of_times_are_flattened(samples, table):
     assert table(samples["records"]) == {"nodes": [1, 1, 2], "job.size": [5, 5, 5], "time": [2, 2.5, 1]}
+
+
+@pytest.mark.parametrize("comment", ["# by hand", "// one\n\n// two", "/* one,\n two */"])
+@pytest.mark.parametrize("layout", ["[\n%s\n]", '{\n"results": [%s]}', "%s"])
+def test_comments_above_json_are_passed_over(table, comment, layout):
+    records = '{"np": 1, "time": 4},\n{"np": 2, "time": 2.5}'
+    assert table(f"{comment}\n{layout % records}\n") == CLEAN

@@ -158,26 +158,25 @@ def test_a_compressed_file_reads_as_its_content_within_the_limit(table, monkeypa
 
 @pytest.mark.parametrize(
     ("name", "encoding"),
-    [("Кластер", "utf-16"), ("size", "utf-16-le"), ("集群", "utf-8"), ("é", "utf-8")]
+    [("Кластер", "utf-16"), ("Кластер", "utf-16-le"), ("集群", "utf-8"), ("é", "utf-8")]
     + [(name, "cp1251") for name in ("Кластер", "узлы", "потоки")]
     + [(name, "cp1252") for name in ("Größe", "café", "tamaño", "núcleos", "nœuds", "execução")],
 )
-@pytest.mark.parametrize("rows", [400])
-def test_one_word_above_the_figures_is_enough_to_show_the_encoding(table, name, encoding, rows):
-    rng = random.Random(rows)
+def test_one_word_above_the_figures_is_enough_to_show_the_encoding(table, name, encoding):
+    rng = random.Random(400)
     figures = "".join(
-        f"{rng.randint(1, 9)}00;{2 ** rng.randint(0, 6)};{rng.uniform(1, 50):.2f}\n" for _ in range(rows)
+        f"{rng.randint(1, 9)}00;{2 ** rng.randint(0, 6)};{rng.uniform(1, 50):.2f}\n" for _ in range(400)
     )
     assert next(iter(table(f"{name} n;nodes;time\n{figures}".encode(encoding)))) == f"{name} n"
 
 
 @pytest.mark.parametrize(
     ("name", "encoding"),
-    [(name, "cp1252") for name in ("Größe", "café", "São Paulo", "nœuds", "Århus", "tamaño")],
+    [("Ломоносов", "cp1251"), ("║ a ║", "utf-8"), ("2 ± 1", "utf-8")]
+    + [(name, "cp1252") for name in ("Größe", "café", "São Paulo", "nœuds", "Århus", "tamaño")],
 )
-@pytest.mark.parametrize("rows", [3])
-def test_one_label_is_enough_to_show_the_encoding(table, name, encoding, rows):
-    text = f"machine,solver,nodes,time\n{name},gmres,1,3.5\n" + "local,gmres,2,2.5\n" * rows
+def test_one_label_is_enough_to_show_the_encoding(table, name, encoding):
+    text = f"machine,solver,nodes,time\n{name},gmres,1,3.5\n" + "local,gmres,2,2.5\n" * 3
     assert table(text.encode(encoding))["machine"][0] == name
 
 

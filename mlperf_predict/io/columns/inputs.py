@@ -84,9 +84,7 @@ def _ask(frame: pd.DataFrame, inputs: list[str], unclear: list[str], left_out: l
         return
     lines = ["It is unclear which columns are inputs."]
     if unclear:
-        lines.append(
-            f"  {', '.join(unclear)} may have been chosen before the runs, or have come out of them."
-        )
+        lines.append(f"  {', '.join(unclear)} may have been chosen before the runs, or come out of them.")
     if telling:
         lines.append(f"  Repetitions differ far more than noise, and {telling[0]} tells them apart.")
     if telling == [FILE]:
@@ -111,11 +109,8 @@ def _drives_the_target(name: str, frame: pd.DataFrame, inputs: list[str]) -> boo
     before, after = _scatter(TIME, frame, inputs), _scatter(TIME, frame, [*inputs, name])
     if frame[name].dtype.kind != "f":
         return _tells_runs_apart(name, frame, inputs) or after < 0.3 * before > 0.06
-    return (
-        before > 0.2
-        and after < 0.8 * before
-        and _scatter(name, frame, inputs) > _scatter(name, frame, []) / 2
-    )
+    is_free = _scatter(name, frame, inputs) > _scatter(name, frame, []) / 2
+    return is_free and before > 0.2 and after < 0.8 * before
 
 
 def _scatter(name: str, frame: pd.DataFrame, inputs: list[str]) -> float:
@@ -123,47 +118,30 @@ def _scatter(name: str, frame: pd.DataFrame, inputs: list[str]) -> float:
     numbers = frame[[name, *inputs]].select_dtypes(float)
     frame = frame[np.isfinite(numbers).all(axis=1) & (frame[name] > 0)]
     terms = [log_scale(frame[each].to_numpy()) for each in inputs if each in numbers and len(frame)]
-    labels = [
-        pd.get_dummies(frame[each]) for each in inputs if each not in numbers and frame[each].nunique() <= 50
-    ]
+    labels = [pd.get_dummies(frame[n]) for n in inputs if n not in numbers and frame[n].nunique() <= 50]
     design, logs = np.column_stack([np.ones(len(frame)), *terms, *labels]), np.log(frame[name].to_numpy())
     weights, _, rank, _ = np.linalg.lstsq(design, logs)
-    return (
-        float(np.linalg.norm(logs - design @ weights) / np.sqrt(len(logs) - rank))
-        if len(logs) > rank
-        else np.inf
-    )
+    squares = np.sum((logs - design @ weights) ** 2)
+    return float(np.sqrt(squares / (len(logs) - rank))) if len(logs) > rank else np.inf
 
 
 def _tells_runs_apart(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
     """Whether runs that would be repetitions differ by this column far more than they do within it."""
     column = frame[name]
     is_repetition = says(name, _REPETITIONS) and not re.search(r"\d[^\d.]+\d", str(column.iloc[0]))
-    is_named = name in (FILE, SECTION) or _has_levels(
-        column
-    )  # a number that goes with the time names no case
-    if (
-        column.nunique() < 2
-        or is_repetition
-        or is_timestamp(column)
-        or (column.dtype.kind == "f" and not is_named)
-    ):
+    is_named = name in (FILE, SECTION) or 2 * column.nunique() <= column.count()
+    is_result = column.dtype.kind == "f" and not is_named  # which goes with the time, and names no case
+    if column.nunique() < 2 or is_repetition or is_result or is_timestamp(column):
         return False
 
     def usual_range(groups: "pd.core.groupby.SeriesGroupBy") -> float:
         ranges = groups.quantile(0.9, interpolation="higher") - groups.quantile(0.1, interpolation="lower")
         return float(np.nan_to_num(ranges[groups.count() > 1].quantile(0.5, interpolation="higher")))
 
-    cases = np.log(frame[TIME].where(frame[TIME] > 0)).groupby(
-        [groups_of(frame, inputs), column.factorize()[0]]
-    )
-    return usual_range(cases.median().groupby(level=0)) > max(
-        np.log(1.5 if is_named else 2), 3 * usual_range(cases)
-    )
-
-
-def _has_levels(column: pd.Series) -> bool:
-    return bool(2 * column.nunique() <= column.count())
+    logs = np.log(frame[TIME].where(frame[TIME] > 0))
+    cases = logs.groupby([groups_of(frame, inputs), column.factorize()[0]])
+    between = usual_range(cases.median().groupby(level=0))
+    return between > max(np.log(1.5 if is_named else 2), 3 * usual_range(cases))
 
 
 def _without_idle(table: FileTable, stated: list[str]) -> list[str]:
@@ -171,6 +149,7 @@ def _without_idle(table: FileTable, stated: list[str]) -> list[str]:
     kept, frame = list[str](), table.frame
     for name in stated:
         column, is_metadata = frame[name], name in table.metadata
+        is_count = column.dtype.kind == "f" and not (column % 1).any()
         if name in table.given or not (is_metadata or name in table.details):
             kept.append(name)
         elif column.nunique(dropna=False) == 1:
@@ -179,15 +158,11 @@ def _without_idle(table: FileTable, stated: list[str]) -> list[str]:
             table.left_out[name] = f"follows from {', '.join(kept)}"
         elif is_metadata and (column.isna() | (column == "")).any():
             table.left_out[name] = "not stated by every run"
-        elif is_metadata and kept and column.nunique() == frame[FILE].nunique() > 3 and not _is_whole(column):
+        elif is_metadata and kept and column.nunique() == frame[FILE].nunique() > 3 and not is_count:
             table.left_out[name] = "differs in every run, as a result or an identifier does"
         else:
             kept.append(name)
     return kept
-
-
-def _is_whole(column: pd.Series) -> bool:
-    return column.dtype.kind == "f" and not (column % 1).any()
 
 
 def _close_gaps(table: FileTable, name: str, inputs: list[str], is_named: bool) -> bool:

@@ -7,8 +7,9 @@ so one more run of the same study never turns an input into a column that is lef
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import permutations, product
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ _DATE = re.compile(
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}"
     r"|(?:[A-Z][a-z]{2},? )?[A-Z][a-z]{2,8} +\d\d?,? (?:\d{4}|\d\d:\d\d)|\d\d[-/.]\d\d(?=[ _T]\d\d:\d\d))"
-    r"(?:[T _,:].*)?|(\d\d?:)?\d\d:\d\d( ?[AP]M)?|\d{4,8}[-_T]\d{4}(?:\d\d)?"
+    r"(?:[T _,:].*)?|(\d\d?:)?\d\d[:h]\d\d( ?[AP]M)?|\d{4,8}[-_T]\d{4}(?:\d\d)?"
     r"|20[0-3]\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?\.0"
 )
 _HOSTS = re.compile(r"(.* )?(hosts?( ?(names?|list|file))?|nodes? ?(names?|list))")
@@ -33,15 +34,16 @@ _COUNTER_WORDS = vocabulary(
     "run rep repetition repeat replicate attempt row index idx id uuid seed pid jobid"
 )
 _MAYBE_COUNTER_WORDS = names.REPETITION_WORDS | vocabulary("trials runs reps repetitions i")
-_FILE_WORDS = vocabulary("log logfile output hash id dir folder directory")
+_FILE_WORDS = vocabulary("log logfile output hash id uuid dir folder directory run file name")
+_FILE = r"\.(log|out|err)$|^[\da-f-]{7,}$|^/|/$"  # a log, a hash or a folder
 _LABEL_WORDS = _COUNTER_WORDS | vocabulary("name label tag case job config file filename path")
 _SUMMARY_WORDS = names.STATISTIC_WORDS | vocabulary("min max minimum maximum best worst user sys system real")
 # Whatever their place, these came out of a run. The last are `collect`'s, in a table without its record.
 _RESULT = re.compile(
     r"(.* )?((max)?rss|(vm)?hwm|checksum|imbalance|misses|ipc|utili[sz]ation|oversubscribed)( .*)?"
-    r"|(t )?(serial|sequential|seq|secuencial|s[eé]quentiel|seriell|baseline)|t ?(n )?[1s]|t (?!max)\w\w+"
-    r"|[mgt]flops|(nodes|partition) used|starter|shared nodes|stopped after|profiled .*"
-    r"|mpi (path|node bytes|typical) .*"
+    r"|(t )?(serial|sequential|seq|secuencial|s[eé]quentiel|seriell|baseline)|t ?(n )?[1s]"
+    r"|t (?!max|end|final|stop|sim)\w\w+|[mgt]flops|(nodes|partition) used|starter|shared nodes|stopped after"
+    r"|profiled .*|mpi (path|node bytes|typical) .*"
 )
 _PARAMETER_WORDS = names.SIZE_WORDS | vocabulary(
     "steps timesteps trials degree order level density sparsity tolerance tol alpha beta gamma theta lambda "
@@ -50,7 +52,8 @@ _PARAMETER_WORDS = names.SIZE_WORDS | vocabulary(
 _SPAN_WORDS = names.LATENCY_WORDS | vocabulary("end final stop sim simulation duration")
 # Results in one table, and settings in the next.
 _EITHER_WORDS = vocabulary(
-    "bandwidth bw speed rate ratio flops peak iterations iteration iters iter niter niters its nits restarts"
+    "bandwidth bw speed rate ratio flops peak iterations iteration iters iter niter niters its nits "
+    "restarts newton"
 )
 _RESULT_WORDS = (names.STATISTIC_WORDS | names.MEMORY_WORDS) | vocabulary(
     "gflops mflops tflops gflop mflop gops mops mlups mips gbs mbs algbw busbw throughput perf performance "
@@ -59,6 +62,7 @@ _RESULT_WORDS = (names.STATISTIC_WORDS | names.MEMORY_WORDS) | vocabulary(
 )
 
 
+@lru_cache(maxsize=4096)
 def is_count(name: str) -> bool:
     """Whether it is named as a number of processes, threads, nodes, GPUs or bytes."""
     roles = guess_roles([name])
@@ -91,7 +95,8 @@ def is_round(column: pd.Series, strictly: bool = True) -> bool:
         if strictly:
             return value not in (3, 6, 7, 9) and bool(re.fullmatch(r"\d|[127]5|125", digits))
         # Whole numbers with small factors alone, such as 1458 and 13824, are sizes of grids.
-        return len(digits) <= 2 or (value % 1 == 0 and (value % 8 == 0 or 210**20 % int(value) == 0))
+        is_smooth = value % 1 == 0 and (value < 13 or value % 8 == 0 or 210**20 % int(value) == 0)
+        return is_smooth or (len(digits) <= 2 and not (value % 1 == 0 and gcd(int(value), 30) == 1))
 
     return all(is_chosen(abs(value)) for value in column.unique()[:200] if np.isfinite(value))
 
@@ -136,7 +141,7 @@ class Column:
             stem = re.fullmatch(r"(\D*?)[ _#-]*\d+", self.first.casefold())
             is_numbered = stem and (is_counter or stem[1] in _COUNTER_WORDS | {"trial", "job", "lauf"})
             is_host = self.words <= {"node", "nodes"} and re.search(r"[a-z][-\[]?\d", self.first)
-            is_file = parts & _FILE_WORDS and parts <= _FILE_WORDS | {"file", "run"} and self.values.is_unique
+            is_file = set() < parts <= _FILE_WORDS and re.search(_FILE, self.first)
             return bool(is_remark(self.name) or is_host or is_file or is_numbered)
         if parts and parts <= _MAYBE_COUNTER_WORDS:  # a `repeat` of 100 and 500 says how much work a run does
             is_counted = (np.diff(np.unique([0, *self.values.dropna()])) == 1).all()
@@ -168,9 +173,9 @@ class Column:
     def is_computed(self) -> bool:
         if self.is_text or is_count(self.name) or self.values.nunique() < 2:
             return False
-        rows = self.frame.select_dtypes(float).dropna(subset=self.name).iloc[:1000]
-        names = {*rows.loc[:, : self.name].columns[-9:-1], *filter(is_count, rows)} - {self.target}
-        usable = [name for name in rows if name in names and 0 < rows[name].min() < rows[name].max()]
+        rows = self.frame.loc[self.values.dropna().index[:500]].select_dtypes(float)
+        near = {*rows.loc[:, : self.name].columns[-9:-1], *filter(is_count, rows)} - {self.target}
+        usable = [name for name in rows.columns if name in near and 0 < rows[name].min() < rows[name].max()]
         own = rows[self.name].to_numpy()
         sources = rows[[name for name in usable if not is_timing(name) and (rows[name] != own).any()]]
         return self._is_a_formula(own, sources) or self._follows_the_target(rows, sources)
@@ -189,8 +194,8 @@ class Column:
         """The target rounded, one of its two parts, a ratio such as size / time, or another version."""
         own, time = rows[self.name].to_numpy(), rows[TIME].to_numpy()
         others = rows.drop(columns=[self.name, self.target, TIME], errors="ignore").to_numpy().T
-        is_rounded = self.is_trailing and (abs(own - time) < min(1, own.max() / 10)).all()
-        if is_rounded or np.isclose(own + others, time, 1e-3, 0).all(axis=1).any():
+        is_rounded = not (own % 1).any() and (abs(own - time) < min(1, own.max() / 10)).all()
+        if (is_rounded and self.is_trailing) or np.isclose(own + others, time, 1e-3, 0).all(axis=1).any():
             return True
         if self.is_parameter or self.is_round() or own.min() <= 0:
             return False
@@ -208,14 +213,15 @@ class Column:
         is_hardware = HARDWARE.keys() & guess_roles([self.name]) and not re.match("band|lat", self.name)
         is_first = self.name == self.frame.columns[0] and not (self.is_doubtful or self.may_number_rows())
         is_ahead = (is_symbol or is_hardware or is_first) and not self.is_trailing
-        return not self.is_text and bool(is_count(self.name) or self.is_parameter or is_ahead)
+        is_parameter = self.is_parameter and (self.words & names.SIZE_WORDS or not self.is_trailing)
+        return not self.is_text and bool(is_count(self.name) or is_parameter or is_ahead)
 
     def may_be_a_cause(self) -> bool:
         """Whether a rule may have left it out wrongly, though no repetitions would show that."""
         if self.is_text:
             return self.name.casefold() in ("host", "hostname") and not self.values.is_unique
         is_version = not (self.is_timed or self.is_doubtful or self.records_the_run())
-        is_part = (self.values <= self.frame[TIME]).all() and not self.is_round()
+        is_part = sum(map(is_timing, {*self.frame} - {self.target, TIME})) > 1 and not self.is_round()
         return is_version or (is_timing(self.name) and not (self.is_trailing or is_part))
 
     def may_number_rows(self) -> bool:
@@ -232,7 +238,8 @@ class Column:
         if self.is_round() or self.values.nunique() < 2:
             return True
         numbers = self.frame.select_dtypes(float).columns.difference([self.name, self.target, TIME])
-        others = [*{*self.inputs, *(name for name in numbers if is_round(self.frame[name]))} - {self.name}]
+        chosen = [name for name in numbers[:30] if is_round(self.frame[name])]
+        others = [*{*self.inputs, *chosen} - {self.name}]
         # Each machine or case has its own value, as it has its own bandwidth or number of unknowns.
         labels = [name for name in others if name not in numbers and not self.frame[name].is_unique]
         is_property = not self.is_doubtful or HARDWARE.keys() & guess_roles([self.name])

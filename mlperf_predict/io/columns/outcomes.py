@@ -34,7 +34,7 @@ _COLUMNS = {
 # These are as often settings or other results, unless a value says otherwise.
 _DOUBTFUL = {"(job ?)?state|result": "false$", "timeout|error": "(true|yes)$"}
 _CHECKS = "check|validation|verification|equal|identical"  # settings, if they stand before the target
-_OF_TOOLS = ("status", "exit", "exit_code", "exit_status")
+_OF_TOOLS = {"status", "exit", "exit_code", "exit_status"}
 
 
 def mark_outcomes(table: FileTable, written: pd.DataFrame) -> None:
@@ -47,9 +47,7 @@ def mark_outcomes(table: FileTable, written: pd.DataFrame) -> None:
         failed = next((values for each, values in known.items() if re.fullmatch(each, key)), None)
         if name == table.target and column.dtype == TEXT:
             column, failed = column.mask(column.between("0", ":").fillna(False), ""), "(?!)"
-        elif name == table.target or (
-            table.inputs is not None and name not in {*_OF_TOOLS} - {*table.inputs}
-        ):
+        elif name == table.target or (table.inputs is not None and name not in _OF_TOOLS - {*table.inputs}):
             continue
         if not failed:
             continue
@@ -77,9 +75,7 @@ def _outcome(name: str, cell: str, failed: str) -> str:
 
 def were_not_run(outcomes: pd.Series) -> pd.Series:
     """The runs that someone else ended, or that never began."""
-    return outcomes.isin(
-        [why for why in outcomes.unique() if re.search(f"(?i) is ({_NOT_RUN})|^(is)?.?cancel", why)]
-    )
+    return outcomes.str.contains(f"(?i) is (?:{_NOT_RUN})|^(?:is)?.?cancel")
 
 
 _COMMIT = re.compile(r"(git)?(commit|revision|sha|changeset)(id|hash|sha)?|git(hash|rev)")

@@ -25,6 +25,7 @@ Rank = IntEnum("Rank", "BARE WHOLE_RUN LATENCY MEAN MEDIAN PART EXTREME LETTER C
 _WHOLE_RUN_WORDS = vocabulary(
     "total overall wall clock real run exec execution taken measured in of to solution t"
 )
+_MOMENT_WORDS = vocabulary("start end submit begin finish date")
 _DEVICE_WORDS = vocabulary("gpu cuda hip opencl ocl sycl openacc metal vulkan fpga tpu npu device")
 # No run took that long: `ideal time`, `time (%)`, `node-hours`, `steps per time`, `queue_time`.
 _NO_RUN_TIME = re.compile(
@@ -36,6 +37,7 @@ _ACROSS = "If each is one version or one repetition, set data.across=version or 
 _ASK_FOR_UNIT = (
     "Give the unit: data.unit=s for seconds, or ms, us, ns, min, h, or such as data.unit=ops/s for a rate."
 )
+_GARBLED = "If a name is garbled, give the code page, as in data.encoding=gbk or shift_jis. "
 _RATE_GROWTH = 0.6  # few times grow so fast with the processes, and few rates more slowly
 # What may stand in brackets after a time without being its unit.
 _QUALIFIERS = names.STATISTIC_WORDS | vocabulary(
@@ -85,12 +87,18 @@ def _choose_time(table: FileTable, written: pd.DataFrame) -> str:
     # Of two with the same rank, such as `solve_avg` and `solve_last`, the mean wins.
     merit = {name: (rank, not says(name, AVERAGE_WORDS - {"median"})) for name, rank in ranks.items()}
     best = min(merit, key=merit.__getitem__, default="")
-    _refuse_repetitions(frame, best if is_plain_time(best) else next(iter(measured), best))
+    # `time`, `time.1` and `time_b` may be repetitions, as may any columns if none is named as a time.
+    stems = {name: re.sub(r"[ _][a-zA-Z]$|\W*\d+$", "", name) for name in frame}
+    alike = [n for n in frame if (stems[n] in (stems[best], "unnamed") if best else n in measured)]
+    alike = [name for name in alike if np.allclose(frame[name], frame[best or alike[0]], 0.3, 0)]
+    if len(alike) > 1:
+        advice = f"if {', '.join(alike)} are repetitions, set data.across=repetition."
+        raise (UserError if best else NoMeasurementsError)(f"{advice} {_choices(alike)}")
     if not best:
         raise NoMeasurementsError(
             f"none of its columns ({', '.join(list(table.frame)[:20])}) is a time, by name and content. "
+            + _GARBLED * bool(table.code_page)
             + _choices(measured or list(frame)[1:])
-            + " If the names are garbled, set data.encoding." * (not "".join(table.frame).isascii())
             + f" {_ACROSS}" * (frame.shape[1] > 2)
             + " If the file is a program's log, set data.pattern."
         )
@@ -110,15 +118,6 @@ def _choose_time(table: FileTable, written: pd.DataFrame) -> str:
     return best
 
 
-def _refuse_repetitions(frame: pd.DataFrame, first: str) -> None:
-    """`time`, `time.1` and `time_b` may be repetitions, as may columns without a name."""
-    stems = {name: re.sub(r"[ _][a-zA-Z]$|\W*\d+$", "", name) for name in frame}
-    namesakes = [name for name in frame if first in frame and stems[name] in (stems[first], "unnamed")]
-    if len(alike := [name for name in namesakes if np.allclose(frame[name], frame[first], 0.3, 0)]) > 1:
-        advice = f"if {', '.join(alike)} are repetitions, set data.across=repetition."
-        raise UserError(f"{advice} {_choices(alike)}")
-
-
 def _rank_by_unit(name: str, table: FileTable) -> Rank | None:
     """By the unit of its cells, or for `value`, by that in a column `unit`."""
     has_units = name.casefold() in ("value", "score", "result") and names.match("unit", table.frame)
@@ -134,9 +133,7 @@ def _looks_measured(column: pd.Series) -> bool:
     if is_chosen or names.is_speedup(name) or _NO_RUN_TIME.search(" ".join(words(name))):
         return False
     if column.dtype.kind != "f":
-        return units.is_unit(parse(first)[1]) and not says(
-            name, vocabulary("start end submit begin finish date")
-        )
+        return units.is_unit(parse(first)[1]) and not says(name, _MOMENT_WORDS)
     is_uneven = not is_round(column, strictly=bool((column % 1).any()))
     return bool(is_uneven or rank_of(name) or quantity_named(name)) and not is_timestamp(column)
 
@@ -156,31 +153,20 @@ def _doubt(frame: pd.DataFrame, name: str, rivals: list[str], first: str) -> str
         return None
     if first.count(":") == 2 and rank_of(name) == Rank.BARE and 6 * 3600 < values.median() < 86400:
         return "it may be the time of day"
+    may_be_speedup = values.iloc[0] == 1 or not says(name, names.TIMING_WORDS)
+    may_be_part = rank_of(name) in (Rank.PART, Rank.EXTREME)
     for other in frame.columns.intersection(rivals):
-        product = (frame[name] * frame[other]).dropna()
-        if (
-            np.ptp(product) < 0.02 * product.mean()
-            and values.iloc[0] * 1.5 < values.max()
-            and (values.iloc[0] == 1 or not says(name, names.TIMING_WORDS))
-        ):
+        product, is_longer = (frame[name] * frame[other]).dropna(), (frame[other] > frame[name]).all()
+        if may_be_speedup and np.ptp(product) < 0.02 * product.mean() and values.iloc[0] * 1.5 < values.max():
             return f"it rises as the reciprocal of {other!r}, like a speed-up"
-        if (
-            rank_of(name) in (Rank.PART, Rank.EXTREME)
-            and not rank_of(other)
-            and (frame[other] > frame[name]).all()
-            and _correlation(frame, name, other) > 0.5
-        ):
+        if may_be_part and is_longer and not rank_of(other) and _correlation(frame, name, other) > 0.5:
             return f"it may be only a part of {other!r}"
     # A coarse clock also gives round values, so the plainer the name, the more it takes.
     is_limit = values.nunique() == 1 or (values * float(names.time_unit(name) or 1) % 300 == 0).all()
-    is_chosen = is_round(values) or (values % 5 == 0).all()
     timings = [each for each in frame.columns.intersection(rivals) if rank_of(each)]
     has_rival = any(is_plain_time(each) or _correlation(frame, name, each) < 0.5 for each in timings)
-    return (
-        "its values look chosen"
-        if is_limit or (is_chosen and (has_rival or not is_plain_time(name)))
-        else None
-    )
+    is_chosen = (is_round(values) or (values % 5 == 0).all()) and (has_rival or not is_plain_time(name))
+    return "its values look chosen" if is_limit or is_chosen else None
 
 
 def _correlation(frame: pd.DataFrame, first: str, second: str) -> float:
@@ -222,9 +208,7 @@ def take_target(table: FileTable, written: pd.DataFrame, settings: ReadSettings)
     noun, outcomes = "the time" if seconds else table.target, table.frame[OUTCOME]
     unusable = ((~np.isfinite(values) & (outcomes == "")) | were_not_run(outcomes)).to_numpy()
     cells = (as_text(cell)[:40] for cell in written[name][unusable])
-    faults = (
-        f"{noun} {cell!r} is not a number of its unit" if cell else f"{noun} is empty" for cell in cells
-    )
+    faults = (f"{noun} {cell!r} is not a number" if cell else f"{noun} is empty" for cell in cells)
     table.skip(unusable, (why or fault for why, fault in zip(outcomes[unusable], faults, strict=True)))
 
 
@@ -266,11 +250,9 @@ def _unit(table: FileTable, written: pd.Series, settings: ReadSettings, of_rows:
             table.notes.append(f"{name!r} states its own unit, so data.unit is not applied to it.")
         return stated
     if settings.unit:
-        return (
-            units.spelling_of(units.seconds_in(settings.unit))
-            if is_timed and "/" not in settings.unit
-            else settings.unit
-        )
+        if is_timed and "/" not in settings.unit:
+            units.seconds_in(settings.unit)  # which refuses any other unit
+        return settings.unit
     in_title = None if is_timing(name) else names.other_unit(table.titles)
     if quantity := quantity_named(name):
         if quantity.kind == "memory" and not in_title:
@@ -305,8 +287,7 @@ def _unreadable_unit(table: FileTable, written: pd.Series, stated: str | None) -
     is_odd = re.search(_SCALED, name) or (any(signs) and not names.time_unit(name))
     if name in table.units or quantity_named(name) or not is_odd:
         return None
-    garbled = " If its name is garbled, give the code page, as in data.encoding=gbk."
-    return f"it may not be seconds. {_ASK_FOR_UNIT}{garbled * bool(foreign)}"
+    return f"it may not be seconds. {_GARBLED * bool(table.code_page)}{_ASK_FOR_UNIT}"
 
 
 def _require_plausible(table: FileTable, in_title: str | None) -> None:

@@ -95,11 +95,8 @@ def _arguments(name: str) -> Record:
             arguments[f"arg_{key}" if key in arguments else key] = float(found[2]) * (bytes_in(found[3]) or 1)
         else:
             family += f"/{part}"
-    return {
-        "benchmark": family,
-        PARAMETERS: arguments,
-        "clock": "manual" if "manual_time" in parts else "real",
-    }
+    clock = "manual" if "manual_time" in parts else "real"
+    return {"benchmark": family, PARAMETERS: arguments, "clock": clock}
 
 
 def _results(entry: Record, arguments: Record) -> Record:

@@ -53,7 +53,7 @@ def _hyperfine_markdown(output: Output) -> Records:
     """Only the commands hold the parameters, and the header states the unit."""
     for line, cells in output.sheet():
         run = cells | split_command(cells["command"])
-        output.table.details += run[PARAMETERS].keys() - output.table.details
+        output.table.details.update(run[PARAMETERS])
         yield line, run
 
 
@@ -195,9 +195,7 @@ def _pytest_console(output: Output) -> Records:
         elif names:
             bare = re.sub(r" \((?:>?[\d.]+|inf)\)|\*\*|`", "", text.replace("|", " "))
             test, *cells = bare.strip().rsplit(maxsplit=len(names)) or [""]
-            times = {
-                name: parse(cell, ".")[0] for name, cell in zip(names, cells, strict=False) if name in _TIMES
-            }
+            times = {n: parse(cell, ".")[0] for n, cell in zip(names, cells, strict=False) if n in _TIMES}
             if len(cells) == len(names) and times and all(time >= 0 for time in times.values()):
                 runs.append((line, test, group, {name: scale(time, unit) for name, time in times.items()}))
             elif set(bare) - set("-: "):

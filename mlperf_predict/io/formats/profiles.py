@@ -56,7 +56,7 @@ def _regions(output: Output, metrics: dict[str, _Metric], ranks: int, metadata: 
     stated = folder_parameters(output.source.path)
     stated |= {name: value for name, value in {"p": ranks, **metadata}.items() if name not in stated}
     stated = {name: value for name, value in stated.items() if name not in (REGION, *table.units)}
-    table.inputs, table.metadata, table.by = [*stated, REGION], list(stated), REGION
+    table.inputs, table.metadata, table.by = [*stated, REGION], set(stated), REGION
     table.target = TIME if TIME in metrics else next(iter(metrics))
     table.left_out = dict.fromkeys(table.units, "another metric; data.target chooses it")
     return enumerate((stated | {REGION: SEPARATOR.join(path)} | row for path, row in rows.items()), start=1)
@@ -139,9 +139,8 @@ def _check_unpacked_size(path: Path) -> None:
             check_bytes(size := size + member.size, MAX_BYTES)
             content = file.read() if (file := archive.extractfile(member)) else b""
             if content.startswith(b"ZCUBEX.DATA"):  # then the number of streams, and 24 bytes on each
-                content = content[
-                    19 + 24 * min(struct.unpack(order, content[11:19])[0] for order in ("<Q", ">Q")) :
-                ]
+                streams = min(int.from_bytes(content[11:19], "little"), int.from_bytes(content[11:19], "big"))
+                content = content[19 + 24 * streams :]
             elif not content.startswith(b"\x1f\x8b"):
                 continue
             stream = zlib.decompressobj(wbits=47)  # which takes either header
@@ -151,7 +150,7 @@ def _check_unpacked_size(path: Path) -> None:
                     piece, stream = stream.unused_data, zlib.decompressobj(wbits=47) if stream.eof else stream
 
 
-CUBE = Tool("CUBE", {_is_cube: _from_cube}, labels=REGION)
+CUBE = Tool("CUBE", {_is_cube: _from_cube}, labels=REGION, most_bytes=MAX_BYTES)
 
 _JSON_SPLIT = ("data", "columns", "column_metadata", "nodes")  # its other keys are metadata
 _ADDITIVE = {"sum", "avg", "scale", "inclusive", "iscale", "inclusive_scale"}
@@ -194,10 +193,8 @@ def _from_cali(output: Output) -> Records:
 def _from_json_split(output: Output) -> Records:
     if (document := output.source.document) is None:
         raise ValueError("the JSON is cut short or damaged")
-    columns, paths = (
-        dict(zip(document["columns"], document["column_metadata"], strict=True)),
-        list[CallPath](),
-    )
+    columns = dict(zip(document["columns"], document["column_metadata"], strict=True))
+    paths: list[CallPath] = []
     for node in document["nodes"]:  # a parent comes before its children
         paths.append(_deeper(paths[int(node["parent"])] if "parent" in node else (), node["label"].strip()))
     tree = "path" if "path" in columns else "source.function#callpath.address"
@@ -205,9 +202,8 @@ def _from_json_split(output: Output) -> Records:
     for record in records:
         record["path"] = None if record[tree] is None else paths[int(record[tree])]
     units = {name: about.get("attribute.unit") for name, about in columns.items() if about["is_value"]}
-    return _caliper(
-        output, records, units, {key: document[key] for key in document if key not in _JSON_SPLIT}
-    )
+    metadata = {key: value for key, value in document.items() if key not in _JSON_SPLIT}
+    return _caliper(output, records, units, metadata)
 
 
 def _caliper(output: Output, records: list[Record], units: Record, metadata: Record) -> Records:
@@ -226,23 +222,19 @@ def _caliper(output: Output, records: list[Record], units: Record, metadata: Rec
     ):
         *steps, measured = column.split("#")
         name = TIME if _TIMER.fullmatch(measured) else re.sub(r"^(rc|region)\.count$", "visits", measured)
-        if (
-            (name := name.replace(".", "_")) in metrics
-            or set(steps) - _ADDITIVE
-            or _NO_METRIC.fullmatch(measured)
-        ):
+        name = name.replace(".", "_")
+        if name in metrics or set(steps) - _ADDITIVE or _NO_METRIC.fullmatch(measured):
             continue
         factor = float(seconds_in(units[column] or _time_unit(column, output))) if name == TIME else 1.0
-        if is_average := column.startswith("avg#"):
+        if column.startswith("avg#"):
             output.note(f"{column} is over the ranks that entered a region, so it may be too high.")
+        else:
+            factor /= present
         values = defaultdict[CallPath, float](float)
         for record in (each for each in records if each.get("path") and each.get(column) is not None):
-            values[tuple(map(str, record["path"]))] += (
-                float(record[column]) * factor / (1 if is_average else present)
-            )
-        metrics[name] = _Metric(
-            values, "s" if name == TIME else units[column] or "", bool(_INCLUSIVE.search(column))
-        )
+            values[tuple(map(str, record["path"]))] += float(record[column]) * factor
+        unit = "s" if name == TIME else units[column] or ""
+        metrics[name] = _Metric(values, unit, bool(_INCLUSIVE.search(column)))
     # What a user sets, such as a size, is preferred to what follows from it, such as a number of hosts.
     stated = {
         name: float(value) if is_number(str(value)) else str(value)
@@ -256,17 +248,10 @@ def _count_ranks(records: list[Record], columns: list[str], metadata: Record) ->
     """How many ranks the file's values are summed over, and how many the run had."""
     present = len({record.get("mpi.rank") for record in records} - {None})
     # Some region was entered by every rank, and there the sum over the average is their number.
-    pairs = [
-        ("sum" + name[3:], name)
-        for name in columns
-        if name.startswith("avg#") and "sum" + name[3:] in columns
-    ]
-    implied = [
-        float(row[a]) / float(row[b]) for a, b in pairs for row in records if float(row.get(b) or 0) > 1e-2
-    ]
-    ranks = int(metadata.get("mpi.world.size") or metadata.get("jobsize") or present) or round(
-        max([1, *implied])
-    )
+    sums = {name: "sum" + name[3:] for name in columns if name[:4] == "avg#" and "sum" + name[3:] in columns}
+    pairs = ((float(row.get(sums[n]) or 0), float(row.get(n) or 0)) for n in sums for row in records)
+    implied = max((round(total / mean) for total, mean in pairs if mean > 1e-2), default=1)
+    ranks = int(metadata.get("mpi.world.size") or metadata.get("jobsize") or present or implied)
     return present or ranks, ranks
 
 

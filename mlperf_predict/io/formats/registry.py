@@ -46,6 +46,9 @@ def read_file(file: File, settings: ReadSettings, follow_record: bool = True) ->
         return [read_by_pattern(source, settings)]
     found = (list(filter(None, (read(source, settings) for read in group))) for group in READERS)
     tables = next(filter(None, found))
+    if source.code_page:
+        tables[0].code_page = source.code_page
+        tables[0].notes.append(f"The text is read as {source.code_page}. Otherwise set data.encoding.")
     if provenance:
         _follow_record(tables[0], provenance)
     return tables

@@ -1,13 +1,13 @@
 """airspeed velocity and Criterion.rs, which write a folder with a file per commit or per benchmark."""
 
 import re
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 
 from mlperf_predict.io.file_table import OUTCOME, Record, Records
 from mlperf_predict.io.files import File
 from mlperf_predict.io.formats.tool import PARAMETERS, Output, Tool, header
-from mlperf_predict.io.source import Source
+from mlperf_predict.io.source import MAX_RECORDS, Source
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.provenance import Provenance
 from mlperf_predict.table.units import seconds_in
@@ -46,7 +46,7 @@ def _asv_results(output: Output) -> Records:
         elif version and known.get("version", version) != version:
             output.skip(number, f"{benchmark} has been rewritten since")
         else:
-            points = list(product(*entry.get("params") or []))
+            points = list(islice(product(*entry.get("params") or []), MAX_RECORDS + 1))
             times = entry["result"] if isinstance(entry["result"], list) else [entry["result"]] * len(points)
             names = dict(enumerate(known.get("param_names", [])))
             for time, point in zip(times, points, strict=True):

@@ -14,7 +14,7 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.io.cells import parse
 from mlperf_predict.io.file_table import OUT_OF_MEMORY, OUTCOME, TIMED_OUT, Record, Records
 from mlperf_predict.io.formats.tool import Output, Tool
-from mlperf_predict.io.source import MAX_RECORDS, Source, check_size
+from mlperf_predict.io.source import MAX_RECORDS, MAX_TEXT_BYTES, Source, check_size
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.names import match, vocabulary
 
@@ -58,9 +58,8 @@ def _header(source: Source) -> tuple[int, list[str], str] | None:
             names = [_field_name(name) for name in _split(text, delimiter)]
             known, has_bars = _FIELDS.intersection(names), delimiter == "|"
             is_slurms = "elapsed" in known and known & {"ncpus", "alloccpus", "nnodes", "alloctres"}
-            if len(known) > 1 and (
-                known & {"jobid", "jobidraw"} or (has_bars and ("jobname" in known or is_slurms))
-            ):
+            has_id = known & {"jobid", "jobidraw"} or (has_bars and ("jobname" in known or is_slurms))
+            if len(known) > 1 and has_id:
                 # A table of the user's own may well have a JobID and a State; it has few of the other fields.
                 is_as_printed = has_bars and re.match(r"[^_]*(JobID|JobName|Elapsed\b)[^_]*$", text)
                 if is_as_printed or len(known) >= 0.8 * len(names) or _SCRIPT_STEP.search(source.head):
@@ -178,11 +177,8 @@ def _run(record: Record, kind: str) -> Record:
     if models := dict(re.findall(r"gpu:([^,=:]+)[=:](\d{1,9})", resources or generic)):
         run |= {"gpus": run.get("gpus", sum(map(int, models.values()))), "gpu_type": "+".join(sorted(models))}
     # A peak that was cut short is unknown, and then so is its job's.
-    run |= {
-        name: _amount(record[key]) / 2**20
-        for key, name in _PEAKS.items()
-        if record.get(key, "0") not in ("", "0")
-    }
+    peaks = {name: record.get(field, "") for field, name in _PEAKS.items()}
+    run |= {name: _amount(text) / 2**20 for name, text in peaks.items() if text not in ("", "0")}
     if "consumedenergy" in record:
         run["consumedenergy"] = _amount(record["consumedenergy"], base=1000)
     state, code = record.get("state", "COMPLETED").upper().partition(" ")[0], record.get("exitcode", "0:0")
@@ -201,9 +197,8 @@ def _elapsed(record: Record) -> float:
     if text := record.get("elapsedraw") or record.get("elapsed"):
         return parse(text, ".")[0] if ":" in text or text.isdecimal() else nan
     with suppress(KeyError, TypeError, ValueError):
-        return (
-            datetime.fromisoformat(record["end"]) - datetime.fromisoformat(record["start"])
-        ).total_seconds()
+        start, end = (datetime.fromisoformat(record[field]) for field in ("start", "end"))
+        return (end - start).total_seconds()
     return nan
 
 
@@ -251,4 +246,5 @@ SACCT = Tool(
     units=_UNITS,
     absent={"gpus": 0.0, "tasks": 1.0, "ppn": 1.0},  # a script without srun is one task
     memory="MaxRSS",
+    most_bytes=MAX_TEXT_BYTES,
 )

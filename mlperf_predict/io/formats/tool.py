@@ -13,7 +13,7 @@ from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.sheets.layout import skip_summaries
 from mlperf_predict.io.sheets.text import read_text
 from mlperf_predict.io.sheets.typed import read_json
-from mlperf_predict.io.source import MAX_RECORDS, Source, check_size
+from mlperf_predict.io.source import MAX_RECORD_BYTES, MAX_RECORDS, Source, check_bytes, check_size
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.names import match, time_unit, words
 from mlperf_predict.table.units import scale
@@ -49,14 +49,8 @@ class Output:
             skip_summaries(sheet, self.settings)
         self.table.skipped, self.table.delimiter = sheet.skipped, sheet.delimiter
         if not keep_case:  # which the user's parameters do in any case, as in `Param: N`
-            sheet.frame.columns = sheet.frame.columns.str.replace(
-                r"^[^:_]+", lambda m: m[0].lower(), regex=True
-            )
-        typed = {
-            name: read_column(sheet, name, self.settings)
-            for name in sheet.frame
-            if re.fullmatch(numbers, name)
-        }
+            sheet.frame.columns = [re.sub(r"^[^:_]+", lambda m: m[0].lower(), name) for name in sheet.frame]
+        typed = {n: read_column(sheet, n, self.settings) for n in sheet.frame if re.fullmatch(numbers, n)}
         return zip(sheet.frame.index, sheet.frame.assign(**typed).to_dict("records"), strict=True)
 
 
@@ -72,10 +66,12 @@ class Tool:
     absent: dict[str, float] = field(default_factory=dict)  # for a parameter or an input with a *, 0
     notes: dict[str, str] = field(default_factory=dict)  # column: what to say of the default target
     memory: str | None = None  # the column of a job history that holds the peak memory
+    most_bytes: int = MAX_RECORD_BYTES
 
     def __call__(self, source: Source, settings: ReadSettings) -> FileTable | None:
         if not (parse := next((parse for fits, parse in self.forms.items() if fits(source)), None)):
             return None
+        check_bytes(len(source.content), self.most_bytes)
         # A parser may walk the file as its tool writes it: any other shape gets this one answer.
         try:
             return self.table(output := Output(source, settings), parse(output))
@@ -97,11 +93,9 @@ class Tool:
         table.frame = frame_of(((line, flatten(run)) for line, run in runs), self.labels.split())
         names = {word: [*given] if PARAMETERS in word else [word.rstrip("*")] for word in self.inputs.split()}
         table.inputs = [name for word in names for name in names[word]] + (table.inputs or [])
-        table.details += [name for word in names for name in names[word] if word.endswith("*")]
+        table.details |= {name for word in names for name in names[word] if word.endswith("*")}
         table.absent = dict.fromkeys([*given, *table.details], 0.0) | self.absent
-        table.target = next(
-            filter(None, [table.target, *(match(n, table.frame) for n in self.targets)]), None
-        )
+        table.target = table.target or next(filter(None, (match(n, table.frame) for n in self.targets)), None)
         table.unit, table.units = self.unit, self.units | table.units
         table.memory = match(self.memory, table.frame)
         if not output.settings.target:

@@ -59,9 +59,8 @@ def _is_trace(source: Source) -> bool:
 def _nextflow(output: Output) -> Records:
     """A raw trace has milliseconds and bytes; a formatted one has `1h 2m 3s` and `1.5 GB`."""
     for line, cells in output.sheet():
-        run: Record = {
-            "time_limit" if name == "time" else name: cell for name, cell in cells.items() if cell != "-"
-        }
+        run: Record = {name: cell for name, cell in cells.items() if cell != "-"}
+        run |= {"time_limit": run.pop("time")} if "time" in run else {}
         # A task's name is that of its process, and then its tag in brackets.
         run["process"] = re.sub(r" \(.*\)$", "", run.get("process") or run.get("name", ""))
         for name in _SIZES.intersection(run):

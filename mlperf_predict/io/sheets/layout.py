@@ -23,13 +23,14 @@ _SUMMARY = re.compile(
     r"(?i)(?:[\w .-]{1,30} )?(?:(?P<plain>(?:sub-?)?total[es]?|gesamt|summe|итого|всего|[合总]计|speed.?ups?"
     r"|efficiency|geo.?mean|std\.? ?dev|deviation)|sum|mean|average|avg|median|min(?:imum)?|max(?:imum)?|best"
     r"|worst|overall|all|std|sd|m[eé]dia|promedio|moyenne|mittel(?:wert)?|среднее|平均值?|durchschnitt"
-    r"|s[ou]mm?[ae])(?: ?[(\[].{0,30}| \w+ ?\w*)?[.:]?"
+    r"|s[ou]mm?[ae]|[\u03a3\u2211])(?: ?[(\[].{0,30}| \w+ ?\w*)?[.:]?"
 )
 _BASELINE = re.compile(
     r"(?i)(?!\d).*\b(s[eé]q\w*|sec(uencial)?|seri(al|ell?|e)|посл\w*|串行|single|base(line)?|ref(erence)?|cpu"
     r"|naive|orig(inal)?|scalar|(no|without).(mpi|o(pen)?mp))\b"
 )
 _DITTO = ("", '"', "''", "\u3003", "\u201d", "^", "ditto")
+_FIGURES = (np.sum, np.mean, np.median, np.min, np.max)
 _MOST_ROWS = 10_000  # longer tables are written by programs
 
 _REPETITION = "repetition"
@@ -39,6 +40,7 @@ _FILLER = names.TIME_WORDS.union(
 _NUMBER = r"\d+(?:,\d{3})*(?:[.,]\d+)?(?: ?[KMG]i?B?\b)?"
 # `1 thread` stands beside `2 threads`, and `1st run` beside `2nd run`.
 _INFLECTION = r"^(st|nd|rd|th)\b|(?<=[a-z]{3})(?<!s)e?s\b|(?<=ss)es\b|(?<=[a-z]{2})e\b"
+_COUNTED = names.REPETITION_WORDS | {"n", "size"}
 _PERCENTILES = {"25", "50", "75", "90", "95", "99", "99.9"}
 
 Series = dict[str, str]  # each column of times, and the value of the input that it stands for
@@ -68,31 +70,32 @@ def _totals(frame: pd.DataFrame, settings: ReadSettings) -> np.ndarray:
     summaries = {label: found for label in seen if (found := _SUMMARY.fullmatch(label[:99]))}
     is_run = ~frame.iloc[:, ~is_number].isin(list(summaries)).any(axis=1).to_numpy()
     has_gap = ((cells == "") & (2 * (cells[is_run] != "").sum(axis=0) > is_run.sum())).any(axis=1)
-    sums = np.nancumsum(np.vstack([numbers[:1] * 0, numbers]), axis=0)
     totals, starts = np.zeros(len(cells), bool), [0]
+    sums = np.zeros((2, numbers.shape[1]))  # of the runs since the last total, and of all runs
     for at in np.flatnonzero(np.isfinite(numbers).any(axis=1)):
         row, last = numbers[at], np.flatnonzero(np.isfinite(numbers[at]))[-1]
+        is_sum = (np.abs(sums - row) < (5e-4 if has_gap[at] else 1e-6) * row)[int(at == starts[-1])]
         if not is_run[at]:
             # `sum` may also be an operation that was timed, and `total` one phase of each run.
             found = next(summaries[label] for label in labels[at] if label in summaries)
             is_phase = seen[found[0]] > 1 and (numbers[at - 1] == row).any()
             blocks = [numbers[start:at, last][is_run[start:at]] for start in {0, *starts[-2:]}]
-            figures = [
-                f(each) for each in blocks if len(each) > 1 for f in (np.sum, np.mean, np.median, min, max)
-            ]
+            figures = [figure(block) for block in blocks if len(block) > 1 for figure in _FIGURES]
             sums_up = found["plain"] or np.isclose(row[last], figures, rtol=0.005, atol=0).any()
             totals[at] = has_gap[at] or (sums_up and not is_phase)
-        elif (is_sum := np.abs(sums[at] - sums[starts[-1]] - row) < 1e-6 * row)[last]:
+        elif is_sum[last]:
             # A run may be such a sum by chance, so something else must set the row apart.
             has_own_label = any(seen[label] == 1 for label in labels[at])
             is_all_sums = (is_sum | (row == 0) | (row == numbers[at - 1])).all()
             is_apart = has_gap[at] or (has_own_label and is_sum.sum() > 1)
-            totals[at] = at - starts[-1] > 2 - is_apart and (is_apart or has_own_label or is_all_sums)
+            is_long = at == starts[-1] or at - starts[-1] > 2 - is_apart
+            totals[at] = is_long and (is_apart or has_own_label or is_all_sums)
             if totals[at] and settings.totals is None:
                 raise UserError(
                     f"line {frame.index[at]} equals the sum of the rows above it. If it is a total, "
                     "set data.totals=skip. If it is a run, set data.totals=keep."
                 )
+        sums = sums * [[0], [1]] if totals[at] else sums + np.nan_to_num(row)
         starts += [int(at) + 1] * int(totals[at])
     return totals
 
@@ -138,9 +141,8 @@ def unpivot(table: FileTable, settings: ReadSettings) -> None:
     if 0 < len(frame) < 50 and len(heads) > 1 and all(map(looks_numeric, heads)):
         # One column per run: `threads,1,2,4` above `time (ms),80,41,22`.
         rows = {label: cells for label, *cells in _cells_and_numbers(frame)[0]}
-        if len(rows.keys() - {"", corner}) == len(frame) and any(
-            is_timing(n) or quantity_named(n) for n in rows
-        ):
+        is_labelled = any(is_timing(label) or quantity_named(label) for label in rows)
+        if is_labelled and len(rows.keys() - {"", corner}) == len(frame):
             first = {settings.across or corner: heads}
             table.frame = pd.DataFrame(first | rows, index=[frame.index[0]] * len(heads), dtype=TEXT)
             return
@@ -184,21 +186,13 @@ def _numbered_columns(frame: pd.DataFrame, across: str | None) -> tuple[str, Ser
             series = {first: "0"} | series
         plural = max(series, key=lambda name: parse(series[name])[0])
         label = " ".join(plural.rsplit(re.findall(_NUMBER, plural)[-1], 1))
-        is_result = (
-            is_speedup(label) or says(label, names.SPREAD_WORDS) or (names.rate_unit(label) and has_times)
-        )
+        is_rate = has_times and names.rate_unit(label)
+        is_result = is_rate or is_speedup(label) or says(label, names.SPREAD_WORDS)
         # In `v1`, `phase 2` and `fp32`, the number may be part of a name, and count nothing.
         stem = "".join([word for word in words(before) if word not in _FILLER][-1:])
-        counts = (
-            not stem
-            or "=" in before
-            or is_count(stem + "s")
-            or stem in names.REPETITION_WORDS | {"n", "size"}
-        )
-        is_named = bool(
-            across and across.casefold().startswith(stem) and len(stem) > 1 and across != "version"
-        )
-        are_names = (across or versions - {*series}) and not (counts or is_count(stem) or is_named)
+        counts = not stem or "=" in before or is_count(stem + "s") or is_count(stem) or stem in _COUNTED
+        is_named = across not in (None, "version") and len(stem) > 1 and str(across).lower().startswith(stem)
+        are_names = (across or versions - {*series}) and not (counts or is_named)
         if len(series) > 1 and not (is_result or are_names or _PERCENTILES.issuperset(series.values())):
             axis = across or _axis(label, series, frame.iloc[:, 0])
             found += [(axis, series)] if axis else []
@@ -279,15 +273,12 @@ def _skip_other_figures(table: FileTable, series: Series) -> None:
     """Rows of speed-ups and efficiencies, and rows labelled `GFLOPS` beside those labelled `Time (ms)`."""
     if len(series) > 2 and len(table.frame) <= 1000:
         # These need no label: they start at 1, 100 or the count, and undo an earlier row.
-        values, counts = (
-            _cells_and_numbers(table.frame[list(series)])[1],
-            np.array([parse(n)[0] for n in series.values()]),
-        )
+        values = _cells_and_numbers(table.frame[list(series)])[1]
+        counts = np.array([parse(count)[0] for count in series.values()])
         derived = np.zeros(len(values), bool)
         for at, row in enumerate(values):
-            if (row[0] in (1, 100) or max(1, counts[0] / 2) < row[0] <= counts[0]) and np.ptp(
-                row
-            ) > 0.05 * row[0]:
+            starts_so = row[0] in (1, 100) or max(1, counts[0] / 2) < row[0] <= counts[0]
+            if starts_so and np.ptp(row) > 0.05 * row[0]:
                 serial = values[:at] * row * (1 if row.max() > 1.2 * row[0] else counts)
                 derived[at] = np.isclose(serial, serial[:, :1], rtol=0.03, atol=0).all(axis=1).any()
         table.skip(derived, "the speed-ups of an earlier row")
@@ -295,9 +286,7 @@ def _skip_other_figures(table: FileTable, series: Series) -> None:
         labels = table.frame[name].dropna().unique()[:50]
         units = {label: next(filter(seconds_per, names.units_stated(label)), None) for label in labels}
         if (any(units.values()) or any(map(is_plain_time, labels))) and not match("unit", table.frame):
-            others = [
-                each for each in filter(quantity_named, labels) if names.unit_named(each) or " " not in each
-            ]
+            others = [n for n in filter(quantity_named, labels) if names.unit_named(n) or " " not in n]
             table.skip(table.frame[name].isin(others), f"its {name} is no time")
             table.frame["unit"] = table.frame[name].map(units).fillna(table.unit or "s").astype(TEXT)
             table.left_out |= {name: "the name of the target"} if table.frame[name].nunique() == 1 else {}

@@ -22,6 +22,7 @@ from mlperf_predict.table.units import SECONDS, is_unit
 HEAD_ROWS = 200  # enough to show a sheet's layout
 COMMENT = re.compile(r"#(?![A-Z][A-Z/0]+[!?]?$)")  # but #N/A is a spreadsheet's error
 _FACT = re.compile(r"(?:[#%]|//) ?\w+ ?(?:: ?|= ?)\S+")  # a comment such as `# mesh: fine`
+_SIZE = re.compile(r"(?i)\d+ ?(?:[KMG]i?)?B?")
 _FULL_WIDTH = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
 _STATISTIC_WORDS = names.STATISTIC_WORDS | names.vocabulary("averages means medians standard min max")
 
@@ -88,15 +89,12 @@ def tables_in(grids: list[list[Row]], settings: ReadSettings) -> list[Table]:
 
 def _side_by_side(rows: list[Row], settings: ReadSettings) -> list[Block]:
     """Tables may stand beside one another, but a single table may have an empty column too."""
-    used = sorted(
-        {at for row in rows[:HEAD_ROWS] if row.filled > 1 for at, cell in enumerate(row.cells) if cell}
-    )
+    top = rows[:HEAD_ROWS]
+    used = sorted({at for row in top if row.filled > 1 for at, cell in enumerate(row.cells) if cell})
     starts = [after for before, after in pairwise(used) if after > before + 1]
-    if not starts and (blocks := blocks_of(rows[:HEAD_ROWS], settings)):
+    if not starts and (blocks := blocks_of(top, settings)):
         # With no empty column between them: the first name again, or another count before the same name.
-        head = [
-            cell.casefold() for row in rows[:HEAD_ROWS] if row.line == blocks[0].line for cell in row.cells
-        ]
+        head = [cell.casefold() for row in top if row.line == blocks[0].line for cell in row.cells]
         counts = [at for at in range(2, len(head) - 1) if head[at + 1] == head[1] and guess_roles([head[at]])]
         starts = [at for at in range(2, len(head)) if (head[at] == head[0] != "") or at in counts]
     if settings.columns or not starts:
@@ -108,14 +106,10 @@ def _side_by_side(rows: list[Row], settings: ReadSettings) -> list[Block]:
     first, *others = firsts = [strip[0] for strip in strips if strip] or [Block([])]
     headers = [name for block in firsts for name in set(key(block.names))]
     # A whole table starts with something that was chosen, and goes on to something that was measured.
-    chosen = [each for each in firsts if len(each.names) > 1 and 0 not in each.fractions]
-    whole = [
-        each for each in chosen if (each.names_a_time or each.fractions) and not is_timing(each.names[0])
-    ]
+    chosen = [b for b in firsts if len(b.names) > 1 and 0 not in b.fractions and not is_timing(b.names[0])]
+    are_whole = sum(bool(block.names_a_time or block.fractions) for block in chosen) > 1
     are_notes = first.names_a_time and all(len(block.rows) != len(first.rows) for block in others)
-    are_apart = len(key(first.names)) > 1 and (
-        len(set(headers)) < len(headers) or len(whole) > 1 or are_notes
-    )
+    are_apart = len(key(first.names)) > 1 and (len(set(headers)) < len(headers) or are_whole or are_notes)
     return [block for strip in strips for block in strip] if are_apart else blocks_of(rows, settings)
 
 
@@ -130,26 +124,21 @@ def blocks_of(rows: list[Row], settings: ReadSettings) -> list[Block]:
     for at, row in enumerate(rows):
         block, role, after_gap = blocks[-1], row.role, at > 0 and row.line > rows[at - 1].line + 1
         if header and not block.rows and block.line == rows[at - 1].line and _is_units(row.cells):
-            block.names, block.line = (
-                [*map(_with_unit, block.names, row.cells + [""] * len(block.names))],
-                row.line,
-            )
+            block.names = [*map(_with_unit, block.names, row.cells + [""] * len(block.names))]
+            block.line = row.line
             continue
         if not role and not (is_data[at] and looks_numeric(row.cells[0])):
             end = next((n for n in range(at + 1, min(at + 30, len(rows))) if is_data[n]), 0)
             below = rows[end] if end else None
-            between = (
-                each for each in rows[at + 1 : end] if each.filled > 1 and not COMMENT.match(each.text)
-            )
+            between = (r for r in rows[at + 1 : end] if r.filled > 1 and not COMMENT.match(r.text))
             is_apart = (after_gap or not block.rows) and all(_is_units(each.cells) for each in between)
             if not (settings.columns and numeric[at]) and _is_header(row, below, header, is_apart):
                 role = "header"
             elif not block.names or _is_title(row, below or next(reversed(block.rows), None), labels):
                 role = "title"
         # As gnuplot's data sets do, untitled runs may start afresh below an empty line.
-        if block.rows and (
-            role or (after_gap and not block.titles and row.cells[0] == block.rows[0].cells[0])
-        ):
+        is_afresh = after_gap and not block.titles and block.rows and row.cells[0] == block.rows[0].cells[0]
+        if is_afresh or (role and block.rows):
             blocks.append(block := Block(block.names, block.line))
         if role == "header":
             header, block.line = row, row.line
@@ -175,14 +164,10 @@ def _is_header(row: Row, below: Row | None, last: Row | None, is_apart: bool) ->
         # That of a wide table has ever larger whole numbers: once, or under each of several titles.
         values = [parse(cell)[0] for cell in numbers]
         rising = sorted({value for value in values if value % 1 == 0})
-        are_sizes = (
-            all(re.fullmatch(r"(?i)\d+ ?(?:[KMG]i?)?B?", cell) for cell in numbers)
-            and not numbers[-1].isdigit()
-        )
+        are_sizes = all(map(_SIZE.fullmatch, numbers)) and not numbers[-1].isdigit()
         is_wide = len(rising) > 1 and (are_sizes or values == rising * (len(values) // len(rising)))
-        is_alike = (
-            own[:1] == known[:1] or own[1:] == known[1:] or (is_apart and looks_numeric(below.cells[0]))
-        )
+        is_alike = own[:1] == known[:1] or own[1:] == known[1:]
+        is_alike |= is_apart and looks_numeric(below.cells[0])
         is_bare = are_sizes or not any(parse(cell)[1] for cell in numbers)
         return is_wide and is_bare and (last is None or (len(own) == below.filled and is_alike))
     fits = abs(len(own) - below.filled) <= 1 or (last is None and len(row.cells) == len(below.cells))
@@ -227,11 +212,8 @@ def _names(row: Row, above: Row) -> list[str]:
     own[0] = re.sub(r"^#+ ?(?!of )(?=.)", "", own[0])
     if "".join(own).isupper():  # capitals throughout say nothing, though N may differ from n
         own = [name.lower() if len(name) > 1 else name for name in own]
-    if (
-        above.line == row.line - 1
-        and len(above.cells) == len(own)
-        and not any(map(looks_numeric, above.cells))
-    ):
+    is_next = above.line == row.line - 1 and len(above.cells) == len(own)
+    if is_next and not any(map(looks_numeric, above.cells)):
         counts, group = Counter(own), ""
         for at, name in enumerate(own):
             group = above.cells[at] or group
@@ -250,9 +232,8 @@ def _other_figures(block: Block) -> str:
         parts = set(words(re.sub(r"[(\[].*", "", title)))
         is_statistic = parts & _STATISTIC_WORDS and parts <= _STATISTIC_WORDS | names.TIME_WORDS
         is_named = quantity_named(title) and (len(parts) == 1 or names.unit_named(title))
-        is_other = (is_named and not re.search(r"\d", title)) or (
-            names.is_speedup(title) and not is_timing(title)
-        )
+        is_speedup = names.is_speedup(title) and not is_timing(title)
+        is_other = is_speedup or (is_named and not re.search(r"\d", title))
         if is_statistic or (is_other and not has_own_header):
             return title
     return ""
@@ -290,9 +271,7 @@ def _named(tables: list[Table], wanted: str) -> Table:
     if wanted in map(str, range(1, len(tables) + 1)):
         return tables[int(wanted) - 1]
     for fits in (str.__eq__, str.__contains__):
-        found = [
-            block for table in tables for block in table if fits(block.title.casefold(), wanted.casefold())
-        ]
+        found = [b for table in tables for b in table if fits(b.title.casefold(), wanted.casefold())]
         if len({(block.title, key(block.names)) for block in found}) == 1:
             return found
     raise UserError(f"data.table={wanted} names no single table. Choose by number:\n{listing(tables)}")
@@ -302,9 +281,8 @@ def listing(tables: list[Table]) -> str:
     lines = []
     for number, table in enumerate(tables[:20], start=1):
         titles = "".join(f"{block.title[:60]!r}, " for block in table[:4] if block.title)
-        lines.append(
-            f"  {number}: {titles}from line {table[0].line}: {', '.join(filter(None, table[0].names))[:100]}"
-        )
+        header = ", ".join(filter(None, table[0].names))
+        lines.append(f"  {number}: {titles}from line {table[0].line}: {header[:100]}")
     return "\n".join(lines)
 
 
@@ -324,15 +302,12 @@ def read_table(table: Table, tables: list[Table], delimiter: str = "") -> FileTa
         found.frame["unit"] = units.array.repeat(sizes)
     # Between gaps an empty cell leaves no trace, so a short row's cells could belong to any column.
     least = width if len(delimiter) > 1 else 0
-    commented = [bool(COMMENT.match(row.cells[0])) for row in rows]
-    faults = [
-        f"{len(row.cells)} fields under a header of {width}"
-        if (len(row.cells) < least or any(row.cells[width:])) and any(map(looks_numeric, row.cells))
-        else "commented out" * is_comment
-        for row, is_comment in zip(
-            rows, commented if not all(commented) else [False] * len(rows), strict=True
-        )
-    ]
+    faults, has_runs = [], not all(COMMENT.match(row.cells[0]) for row in rows)
+    for _, own, _ in rows:
+        if (len(own) < least or any(own[width:])) and any(map(looks_numeric, own)):
+            faults.append(f"{len(own)} fields under a header of {width}")
+        else:
+            faults.append("commented out" if has_runs and COMMENT.match(own[0]) else "")
     found.skip([*map(bool, faults)], filter(None, faults))
     if len(ragged := [each for each in found.skipped if "fields" in each[1]]) > len(found.frame):
         raise NoMeasurementsError(
@@ -340,27 +315,21 @@ def read_table(table: Table, tables: list[Table], delimiter: str = "") -> FileTa
             "data.columns. For a program's log, set data.pattern.".format(*ragged[0])
         )
     if len(tables) > 1 and table in tables:
-        found.notes.append(
-            f"Table {tables.index(table) + 1} is read; data.table picks another.\n{listing(tables)}"
-        )
+        number = tables.index(table) + 1
+        found.notes.append(f"Table {number} is read; data.table picks another.\n{listing(tables)}")
     return found
 
 
 def under_header(block: Block, body: pd.DataFrame, delimiter: str) -> FileTable:
     """`body` holds the text below the block's header, by position. Names that repeat are numbered."""
-    used = {
-        at: name or f"unnamed {at + 1}"
-        for at, name in enumerate(block.names)
-        if name or (body[at] != "").any()
-    }
+    used = {at: n or f"unnamed {at + 1}" for at, n in enumerate(block.names) if n or (body[at] != "").any()}
     totals, seen = Counter(used.values()), Counter[str]()
     for at, name in used.items():
         while totals[name] > 1 and used[at] in totals:
             seen[name] += 1
             used[at] = f"{name} {seen[name]}"
-    return FileTable(
-        body[list(used)].rename(columns=used), unit=block.unit, titles=block.titles, delimiter=delimiter
-    )
+    frame = body[list(used)].rename(columns=used)
+    return FileTable(frame, unit=block.unit, titles=block.titles, delimiter=delimiter)
 
 
 def _titles_divide(table: Table) -> bool:
@@ -369,8 +338,6 @@ def _titles_divide(table: Table) -> bool:
     shapes = {" ".join(words(re.sub(r"[\d.,]+", "", title))) for title in titles - {""}}
     if len(titles) < 2 or shapes <= names.REPETITION_WORDS:
         return False
-    have_headers = len({block.line for block in table}) == len(table) and all(
-        block.title for block in table[1:]
-    )
+    have_headers = len({block.line for block in table}) == len(table) and all(b.title for b in table[1:])
     start_afresh = len({block.rows[0].cells[0] for block in table}) == 1
     return have_headers or ("" not in titles and (len(shapes) == 1 or start_afresh))

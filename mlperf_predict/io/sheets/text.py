@@ -34,6 +34,10 @@ _ALIGNED: dict[str, Callable[[str], list[str]]] = {
     "wide gaps between names": lambda line: (_ANY_GAP if line[-1].isdigit() else _WIDE_GAP).split(line),
     "one column": lambda line: [line],
 }
+# As in `N=10,000` or `Size (rows, columns)`.
+_NAME_WITH_COMMA = re.compile(
+    r'(?<![^,\n])([^,"\n]*[a-zA-Z][^,"\n]*(?:= ?\d{1,3}(?:,000)+|\([^()"\n]*,[^()"\n]*\))[^,"\n]*)'
+)
 _SAMPLE = 200_000  # characters
 
 _BOX = {code: "|" if chr(code) in "│┃║┆┊" else "+" for code in range(0x2500, 0x2580)}
@@ -63,7 +67,11 @@ def read_text(source: Source, settings: ReadSettings) -> FileTable:
             blocks = [block for table in tables.tables_in([heads[delimiter]], settings) for block in table]
             if len(blocks) == 1 and (body := _regular_body(source.text, delimiter, blocks[0])) is not None:
                 return tables.under_header(blocks[0], body, delimiter)
-        rows = list(_split(source.text, delimiter))
+        cells = 0
+        for row in _split(source.text, delimiter):
+            rows.append(row)
+            cells += len(row.cells)
+            check_size(cells // 100, 100)  # the cells in all, as later rows may be much longer
         found = tables.tables_in([rows], settings)
     if found and settings.table is None and not settings.columns:
         logs = [table for table in found[:20] if _is_log(table, rows, delimiter)]
@@ -81,11 +89,8 @@ def _is_log(table: Table, rows: list[Row], delimiter: str) -> bool:
     names, may_be_log = table[0].names, delimiter not in ("\t", ";", ",")
     own = (row for block in table for row in block.rows)
     body = {row.line: row.cells for row in own if len(row.cells) == len(names) or "" in row.cells}
-    others = [
-        line
-        for line, cells, _ in rows
-        if line not in body and not COMMENT.match(cells[0]) and key(cells) != key(names)
-    ]
+    outside = (row for row in rows if row.line not in body and not COMMENT.match(row.cells[0]))
+    others = [row.line for row in outside if key(row.cells) != key(names)]
     is_enclosed = bool(body and others) and max(others) > max(body)
     # The steps of a run between other output, or a timer's report of its parts and their shares.
     is_progress = is_enclosed and re.fullmatch(r"(?i)it(er\w*)?|(time.?)?step|epoch|cycle", names[0])
@@ -108,18 +113,13 @@ def _split(text: str, delimiter: str) -> Iterator[Row]:
         rows = (Row(number, _ALIGNED[delimiter](line)) for number, line in enumerate(lines, start=1) if line)
     else:
         rows = _rows_by_position(text)
-    return (
-        row for row in rows if row.cells[0][:1].isdigit() or not re.fullmatch(r"|[-=+:_*#| ]{3,}", row.text)
-    )
+    return (r for r in rows if r.cells[0][:1].isdigit() or not re.fullmatch(r"|[-=+:_*#| ]{3,}", r.text))
 
 
 def _csv_rows(text: str, delimiter: str) -> Iterator[Row]:
-    if delimiter == ",":  # a comma inside a name, as in `N=10,000` or `Size (rows, columns)`
+    if delimiter == ",":
         head, rest = text[:2000], text[2000:]
-        split = (
-            r'(?<![^,\n])([^,"\n]*[a-zA-Z][^,"\n]*(?:= ?\d{1,3}(?:,000)+|\([^()"\n]*,[^()"\n]*\))[^,"\n]*)'
-        )
-        text = head + rest if '"' in head else re.sub(split, r'"\1"', head) + rest
+        text = head + rest if '"' in head else _NAME_WITH_COMMA.sub(r'"\1"', head) + rest
     reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
     try:
         for cells in reader:
@@ -147,9 +147,7 @@ def _rows_by_position(text: str) -> Iterator[Row]:
 def _fit(rows: list[Row], delimiter: str, settings: ReadSettings) -> tuple[bool, bool, int, int]:
     """How much like a table the rows are: a fitting header, many even rows, many numbers."""
     is_single = delimiter == "one column"
-    data = [
-        row.cells for row in rows if (is_single or len(row.cells) > 1) and any(map(looks_numeric, row.cells))
-    ]
+    data = [r.cells for r in rows if (is_single or len(r.cells) > 1) and any(map(looks_numeric, r.cells))]
     if not data:  # a table of text alone, or a bare header
         return False, delimiter in _DELIMITERS and bool(rows) and len(rows[0].cells) > 1, 0, is_single
     width, even_rows = Counter(map(len, data)).most_common(1)[0]
@@ -222,11 +220,7 @@ def _drawn_tables(text: str) -> Iterator[list[Row]]:
 def _parts(lines: list[str]) -> Iterator[tuple[bool, list[Row]]]:
     """Prose and tables in turn. Beside drawn tables there may be some that only wide gaps divide."""
     rules = {number for number, line in enumerate(lines, start=1) if _RULE.fullmatch(line)}
-    rows = [
-        Row(number, _cells(line))
-        for number, line in enumerate(lines, start=1)
-        if line and number not in rules
-    ]
+    rows = [Row(at, _cells(line)) for at, line in enumerate(lines, start=1) if line and at not in rules]
     pending: list[Row] = []
     for kind, group in groupby(rows, lambda row: "|" in lines[row.line - 1] or -len(row.cells)):
         run = [row for row in group if any(row.cells)]
@@ -236,20 +230,13 @@ def _parts(lines: list[str]) -> Iterator[tuple[bool, list[Row]]]:
             continue
         yield from [(False, pending)] * bool(pending)
         pending = []
-        if (
-            len(run) > 2
-            and not all(run[0].cells)
-            and {run[0].line - 1, run[0].line + 2} <= rules - {run[1].line + 2}
-        ):
+        is_boxed = len(run) > 2 and {run[0].line - 1, run[0].line + 2} <= rules - {run[1].line + 2}
+        if is_boxed and not all(run[0].cells):
             wrapped = zip(run[0].cells, run[1].cells, strict=False)  # in a box, over two lines
             run[:2] = [Row(run[1].line, [" ".join(pair).strip() for pair in wrapped])]
         # A further header and its rule start another table, even without a gap.
-        ruled = [
-            at for at, row in enumerate(run) if at and row.line + 1 in rules and "+" not in lines[row.line]
-        ]
-        starts = [
-            at for at in ruled if not lines[run[at].line - 2] or not any(map(looks_numeric, run[at].cells))
-        ]
+        ruled = [at for at, (n, _, _) in enumerate(run) if at and n + 1 in rules and "+" not in lines[n]]
+        starts = [n for n in ruled if not (lines[run[n].line - 2] and any(map(looks_numeric, run[n].cells)))]
         yield from ((True, run[start:end]) for start, end in pairwise([0, *starts, None]))
     yield False, pending
 

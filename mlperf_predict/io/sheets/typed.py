@@ -55,13 +55,8 @@ def _sheets(content: bytes) -> Iterator[tuple[str, list[Row]]]:
     if content.startswith(_ZIP):
         archive = zipfile.ZipFile(io.BytesIO(content))
         check_bytes(sum(part.file_size for part in archive.infolist()), limits.MAX_TEXT_BYTES)
-        # calamine sets aside memory for every cell up to the farthest one, empty or not.
-        for xml in map(archive.read, archive.namelist()):
-            letters = max(
-                re.findall(rb' r="([A-Z]+)\d', xml), key=lambda each: (len(each), each), default=b""
-            )
-            height = max(map(int, re.findall(rb' r="[A-Z]+(\d+)"[^<>/]*>', xml)), default=0)
-            check_size(height, sum((code - 64) * 26**at for at, code in enumerate(reversed(letters))))
+        for name in archive.namelist():  # calamine sets aside memory for every cell up to the farthest one
+            check_size(*_extent(archive.read(name)))
     book, cells = CalamineWorkbook.from_filelike(io.BytesIO(content)), 0
     for name in book.sheet_names:
         sheet = book.get_sheet_by_name(name)
@@ -73,6 +68,19 @@ def _sheets(content: bytes) -> Iterator[tuple[str, list[Row]]]:
             for row in filter(any, grid[top + 1 : bottom + 1]):
                 row[left] = grid[top][left]
         yield name, [Row(line, row) for line, row in enumerate(grid, start=1) if any(row)]
+
+
+def _extent(xml: bytes) -> tuple[int, int]:
+    """The rows and columns that a part of a workbook spans: by its cells' places, or in ods by repeats."""
+    letters = max(re.findall(rb' r="([A-Z]+)\d', xml), key=lambda each: each.rjust(9), default=b"")
+    height = max(map(int, re.findall(rb' r="[A-Z]+(\d+)"[^<>/]*>', xml)), default=0)
+    width = sum((code - 64) * 26**at for at, code in enumerate(reversed(letters)))
+    for sheet in (each.rpartition(b"office:value-type")[0] for each in xml.split(b"</table:table>")):
+        height += sum(map(int, re.findall(rb'rows-repeated="(\d+)', sheet)))
+        for row in (sheet + b"office:value-type").split(b"<table:table-row")[1:]:
+            repeats = re.findall(rb'columns-repeated="(\d+)', row.rpartition(b"office:value-type")[0])
+            width = max(width, sum(map(int, repeats)) + row.count(b"office:value-type"))
+    return height, width
 
 
 def read_parquet(source: Source, settings: ReadSettings) -> FileTable | None:
@@ -127,9 +135,8 @@ def read_json(source: Source, settings: ReadSettings) -> FileTable | None:
         raise NoMeasurementsError("this JSON holds no list of records. Write one object for each run.")
     records = enumerate(document, start=1) if document else json_lines(source, table)
     is_only = len(document or []) == 1
-    table.frame = frame_of(
-        (line, run) for line, each in records for run in _runs(dict(_flatten(each)), is_only)
-    )
+    runs = ((line, run) for line, each in records for run in _runs(dict(_flatten(each)), is_only))
+    table.frame = frame_of(runs)
     if len(table.skipped) > len(table.frame):
         raise NoMeasurementsError("damaged or cut-off JSON. Fix it, or export it again.")
     return table
