@@ -1,7 +1,7 @@
 """Where a history's times changed for good, and its runs as they would be today. All is in ln(time).
 
 Changes are found by binary segmentation, of all benchmarks at once. A running median of three comes first,
-so a level needs two runs and a lone straggler is none.
+so a level needs two runs and a lone straggler is none. A short history of jobs has a test of its own.
 """
 
 from dataclasses import dataclass, replace
@@ -15,9 +15,12 @@ from mlperf_predict.table.configurations import number_configurations
 from mlperf_predict.table.measurements import TIME, Measurements
 
 _FEWEST_STEPS = 6  # of a series in which a change can be told from noise
-_SURE = 5.0  # standard errors; the best of many splits reaches 4 by chance
+_SURE = 5.0  # standard errors, in a long series; the best of many splits reaches 4 by chance
 _QUIETEST = 0.01  # smaller noise would only turn up changes that nobody cares about
 _MEDIAN_JUMP = 0.954  # between two normal draws, in standard deviations
+_SHORT = 24  # steps, in which most configurations have run only a few times
+_SURE_IF_SHORT = 11.0  # twice the log of a likelihood ratio, which one split in 2,000 reaches by chance
+_LEAST_EXPLAINED = 0.7  # of the variance; a lone straggler explains at most two thirds
 _WELL_SHOWN = 15  # an improvement must hold for most of this many latest steps
 _SMALLEST_LISTED = 0.03
 _CHANGE = "change (%)"
@@ -95,38 +98,62 @@ def _to_present(levels: pd.Series, cautious: bool) -> pd.Series:
 
 
 def _levels(runs: pd.DataFrame) -> pd.Series:
-    """For each series and step. Each configuration has an offset of its own from its series' level.
-
-    With few runs per configuration, a change passes for noise and for offsets. So those are worked out
-    twice: at first with no change, and then with the likeliest one.
-    """
+    """For each series and step. Each configuration has an offset of its own from its series' level."""
     cells = runs.groupby(["series", "configuration", "step"], as_index=False)["value"].median()
-    own, keys = cells["configuration"], [cells["series"], cells["step"]]
-    level = zero = pd.Series(0.0, cells.index)
-    values = cells["value"].where(own.duplicated(keep=False))  # a lone run shows only its offset
-    for threshold in 0, _SURE:
-        # Successive runs of a configuration show the noise. Few of them may understate it.
-        jumps = (values - level).groupby(own).diff().abs().groupby(cells["series"])
-        noise = (jumps.median() / _MEDIAN_JUMP).clip(lower=_QUIETEST) * (1 + 5 / jumps.count())
-        points = (values - (values - level).groupby(own).transform("mean")).groupby(keys).median()
-        known = points[points.notna() & (points.groupby("series").transform("count") >= _FEWEST_STEPS)]
-        series = known.index.get_level_values("series").to_numpy()
-        starts = known.index[_starts(known.to_numpy() / noise[series].to_numpy(), series, threshold)]
-        if starts.empty:
-            return zero.groupby(keys).first()
-        segment = pd.Series(points.index.isin(starts), points.index, name="n").groupby("series").cumsum()
-        segments, level = [cells["series"], cells.join(segment, on=["series", "step"])["n"]], zero
-        for _ in range(6):  # Tukey's median polish
-            offset = (values - level).groupby(own).transform("median")
-            level = (values - offset).groupby(segments).transform("median").fillna(0)
-    return level.groupby(keys).first()
+    own = cells.groupby("configuration")["value"]
+    values = cells["value"].where(own.transform("size") > 1)  # a lone run shows only its offset
+    # Successive runs of a configuration show the noise, whatever the levels. Few of them may understate it.
+    jumps = own.diff().abs().groupby(cells["series"])
+    noise = (jumps.median() / _MEDIAN_JUMP).clip(lower=_QUIETEST) * (1 + 4 / jumps.count())
+    points = (values - own.transform("mean")).groupby([cells["series"], cells["step"]]).median()
+    known = points[points.notna() & (points.groupby("series").transform("count") >= _FEWEST_STEPS)]
+    series = known.index.get_level_values("series").to_numpy()
+    splits = pd.Series(_splits(known.to_numpy() / noise[series].to_numpy(), series), known.index)
+    starts = splits.reindex(points.index, fill_value=False)
+    starts |= points.index.isin(_slow_downs(cells[values.notna() & cells["series"].isin(_unsplit(splits))]))
+    if not starts.any():
+        return pd.Series(0.0, points.index)
+    starts |= points.groupby("series").cumcount() == 0
+    segment = cells.join(starts.cumsum().rename("segment"), on=["series", "step"])["segment"]
+
+    level = pd.Series(0.0, cells.index)
+    for _ in range(6):  # Tukey's median polish
+        offset = (values - level).groupby(cells["configuration"]).transform("median")
+        level = (values - offset).groupby(segment).transform("median").fillna(0)
+    return level.groupby([cells["series"], cells["step"]]).first()
 
 
-def _starts(values: np.ndarray, series: np.ndarray, threshold: float) -> np.ndarray:
-    """Whether a new level starts at each value, given in units of its series' noise.
+def _unsplit(splits: pd.Series) -> pd.Index:
+    series = splits.groupby("series").agg(["any", "size"])
+    return series.index[~series["any"] & (series["size"] <= _SHORT)]
 
-    A series' first change must score over `threshold`, and any further one over `_SURE`.
+
+def _slow_downs(cells: pd.DataFrame) -> list[tuple[int, int]]:
+    """The series and the step of each, by least squares with an offset per configuration.
+
+    With few runs per configuration, a change passes for noise and for offsets unless all are fitted at once.
     """
+    cells = cells[cells.groupby("series")["configuration"].transform("nunique") > 1]
+    if cells.empty:
+        return []
+    series, age = cells["series"], cells.groupby("series")["step"].rank(method="dense", ascending=False)
+    is_late = pd.DataFrame({steps: age <= steps for steps in range(2, _SHORT - 1)}, dtype=float)
+    late, values = (
+        x - x.groupby(cells["configuration"]).transform("mean") for x in (is_late, cells["value"])
+    )
+    rise = late.mul(values, axis=0).groupby(series).sum().clip(lower=0)
+    variance = (values**2 + _QUIETEST**2).groupby(series).sum()
+    counts = cells.groupby("series")[["step", "configuration"]].nunique()
+    rise = rise.where((late > 0).groupby(series).sum() > 1, 0)  # two late runs must have earlier ones
+    explained = (rise**2 / (late**2).groupby(series).sum()).div(variance, axis=0).fillna(0)
+    best, freedom = explained.max(axis=1), counts["step"] - counts["configuration"] - 1.5
+    is_sure = (best > _LEAST_EXPLAINED) & (-freedom * np.log1p(-best) > _SURE_IF_SHORT)
+    first = cells[age == series.map(explained.idxmax(axis=1)[is_sure])]
+    return list(zip(first["series"], first["step"], strict=True))
+
+
+def _splits(values: np.ndarray, series: np.ndarray) -> np.ndarray:
+    """Whether a new level starts at each value. The values are in units of their series' noise."""
     place, is_first = np.arange(len(values)), np.diff(series, prepend=-1) != 0
     middle = place + is_first - np.roll(is_first, -1)  # a series' ends take their neighbour's median
     sums = np.append(0, np.median([values[middle + side] for side in (-1, 0, 1)], axis=0).cumsum())
@@ -138,7 +165,7 @@ def _starts(values: np.ndarray, series: np.ndarray, threshold: float) -> np.ndar
         change = (sums[end] - sums[place]) / right - (sums[place] - sums[start]) / left
         score = np.where(np.minimum(left, right) > 1, np.abs(change) / np.sqrt(1 / left + 1 / right), 0)
         best = pd.Series(score).groupby(segment).idxmax().to_numpy()
-        if not len(best := best[score[best] > threshold]):
+        if not len(best := best[score[best] > _SURE]):
             break
-        starts[best], threshold = True, _SURE
+        starts[best] = True
     return starts & ~is_first

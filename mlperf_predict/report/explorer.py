@@ -96,7 +96,7 @@ class Explorer:
             "ticks": [wording.value_of(run, axis, value) for value in x],
             "read": int(x.searchsorted(curves.at.get(axis, curves.measured_values)[-1])),
             "measures": labels,
-            "cost": next((label for label in labels if "cost (" in label), None),
+            "cost": next((label for label in labels[1:] if "cost (" in label), None),
             "controls": controls,
             "compare": next(iter(compared), -1),
             "moving": lines.moving,

@@ -4,13 +4,13 @@ from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from plotly.offline import get_plotlyjs
 
 from mlperf_predict import __version__
@@ -126,12 +126,9 @@ class Report:
             yield "computation-and-communication", along_inputs.computation_against_communication(curves)
 
     def _render(self, pngs: dict[str, bytes], explorer: dict[str, Any] | None) -> str:
-        run, evaluation, loader = self.run, self.evaluation, PackageLoader("mlperf_predict.report")
-        pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-        pages.filters["cell"] = format_cell
-        pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+        run, evaluation = self.run, self.evaluation
         ranking = self.regions and rank_regions(self.regions, HotspotsSettings(level=LEVEL))
-        return pages.get_template(PAGE).render(
+        return _template().render(
             version=__version__,
             run=run,
             evaluation=evaluation,
@@ -150,6 +147,15 @@ class Report:
             law=written_law(run, score_law(run)),
             coefficients=coefficient_rows(run, ""),
         )
+
+
+@cache
+def _template() -> Template:
+    loader = PackageLoader("mlperf_predict.report")
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    pages.filters["cell"] = format_cell
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return pages.get_template(PAGE)
 
 
 def _scripts() -> dict[str, str]:
