@@ -87,7 +87,7 @@ def test_real_profiles_are_predicted_better_than_by_extra_p(shared):
         ratios.append(100 * (points["error"].sum() / points["time"].sum()).median() / best)
         held.append(asked["time"].between(low, high).mean())
     assert stats.gmean(ratios) < 0.72
-    assert 0.85 < np.mean(held) < 0.95
+    assert 0.85 < np.mean(held) < 0.97
 
 
 def test_growth_does_not_leak_between_groups(runs, model, far):
@@ -117,13 +117,14 @@ def test_intervals_hold_new_runs_of_quiet_and_of_noisy_groups():
     assert np.median((high / low)[part % 2 == 1]) < 1.25
 
 
-def test_single_runs_that_scatter_are_not_taken_for_exact():
-    rng, p = np.random.default_rng(0), np.tile(2 ** np.arange(2, 9), 40)
-    part = np.repeat(np.arange(40), 7)
+@pytest.mark.parametrize("scales", [5, 7])
+def test_single_runs_that_scatter_are_not_taken_for_exact(scales):
+    rng, p = np.random.default_rng(0), np.tile(2 ** np.arange(2, 2 + scales), 100)
+    part = np.repeat(np.arange(100), scales)
     old, new = (np.sqrt(p) * np.exp(rng.normal(0, np.where(part % 2, 0.003, 0.2))) for _ in range(2))
     points = pd.DataFrame({"p": p, "part": part})
     low, high = fit(points.assign(time=old)).predict_interval(points)
-    assert ((low < new) & (new < high))[part % 2 == 0].mean() > 0.75
+    assert ((low < new) & (new < high))[part % 2 == 0].mean() > 0.8
     assert np.median((high / low)[part % 2 == 1]) < 1.05
 
 

@@ -147,7 +147,7 @@ class Part:
         kernels = self._covariances(self.inputs, self.labels)
         batch = Batch(points, self.log_time, self.weight, noise, _TEMPERING, kernels)
         every = batch.fit(self._hypotheses(), rounds=2)
-        scatter = np.sqrt(every[every.kernel == 0].best(1).variances[:, 0])
+        scatter = self._scatter(every[every.kernel == 0].best(1), points)
         free = batch.fit(every.best(2 * KEPT), rounds=1).best(KEPT)
         round_ones = batch.fit(batch.rounded(free, self.inputs.shape[-1], _ROUND), rounds=2).best(KEPT)
         round_ones.log_prior[:] += np.log(_ROUND_SHARE / (1 - _ROUND_SHARE))
@@ -182,6 +182,12 @@ class Part:
         beyond, rate = offsets - offsets.clip(-span, 0), np.where(self.shows_trend, _DRIFT, _BLIND_DRIFT)
         drift = ((rate[:, None] * beyond) ** 2 + _WALK**2 * np.abs(beyond)).sum(axis=-1)
         return mean, np.sqrt(variance + drift[:, None])
+
+    def _scatter(self, laws: Hypotheses, points: np.ndarray) -> np.ndarray:
+        """Each group's standard deviation about its law. One weight is redundant, and counts for the form."""
+        residuals = self.log_time - laws.linearised(points, laws.free())[0]
+        freedom = residuals.shape[1] - (laws.scale > 0).sum(axis=(1, 2))
+        return np.sqrt((residuals**2).sum(axis=1) / np.maximum(freedom, 0.5))
 
     def _hypotheses(self) -> Hypotheses:
         """Every form under every kernel for every group, at its prior mean."""
