@@ -75,7 +75,8 @@ def check(runs: Sequence[TrainedRun], settings: CheckSettings) -> Check:
 
 
 def _judge(run: TrainedRun, settings: CheckSettings) -> Check:
-    old, (new, runs) = run.measurements, _read_new_runs(run, settings.data)
+    old, new = run.measurements, _read(run, settings.data)
+    runs = _as_the_run_has_them(run, new)
     if (runs[OUTCOME] == UNKNOWN).all():
         example = ", ".join(f"{name}={value}" for name, value in runs[old.inputs].iloc[0].items())
         raise UserError(
@@ -98,29 +99,42 @@ def _judge(run: TrainedRun, settings: CheckSettings) -> Check:
     return Check(all_findings, all_inputs, commits, old, new)
 
 
-def _read_new_runs(run: TrainedRun, data: ReadSettings) -> tuple[Measurements, pd.DataFrame]:
-    """What was read, and a row per run with the inputs as `run` has them, `time` and `OUTCOME`."""
+def _read(run: TrainedRun, data: ReadSettings) -> Measurements:
+    """With the run's own settings and inputs."""
     if data.path is None:
         raise UserError("Name the new measurements: data.path=today.csv.")
-    known, design = run.measurements, run.design
     given = {name: value for name, value in vars(data).items() if name == "path" or value}
     data = replace(ReadSettings(**run.recipe.reading | given), exclude=[])
-    columns = _load_without_inputs(known, data)
-    sources = [name for text in design.derived.values() for name in Formula(text).names]
-    names = {found: name for name in [*sources, *known.inputs] if (found := match(name, columns.frame))}
-    new = load_measurements(replace(data, target=columns.target, inputs=list(names)), bounds_suffice=True)
+    columns = _load_without_inputs(run.measurements, data)
+    inputs = list(_names_in_run(run, columns.frame))
+    return load_measurements(replace(data, target=columns.target, inputs=inputs), bounds_suffice=True)
+
+
+def _names_in_run(run: TrainedRun, table: pd.DataFrame) -> dict[str, str]:
+    """For the table's columns that are the run's inputs, or that those are derived from."""
+    sources = [name for text in run.design.derived.values() for name in Formula(text).names]
+    return {found: name for name in [*sources, *run.measurements.inputs] if (found := match(name, table))}
+
+
+def _latest_runs(new: Measurements) -> pd.DataFrame:
+    """A row per run, with its `OUTCOME`. Of several commits, only each configuration's latest counts."""
     stopped = new.lower_bounds.assign(**{OUTCOME: TIMED_OUT if new.quantity.is_time else FAILED})
     crashed = pd.DataFrame(new.provenance.failed)  # `collect` writes no row for these
     failed = (each.assign(**{OUTCOME: FAILED}) for each in (new.failed, crashed) if len(each))
     runs = pd.concat([new.frame.assign(**{OUTCOME: FINISHED}), stopped, *failed])
-    if new.order and len(new.frame):  # of several commits, only each configuration's latest is judged
+    if new.order and len(new.frame):
         step = pd.Series(sessions(new))
         is_latest = step == step.groupby(number_configurations(new.frame[new.inputs])[0]).transform("max")
         order = new.frame[new.order]
         runs = runs[~runs[new.order].isin({*order[~is_latest]} - {*order[is_latest]})]
-    runs = runs.reset_index(drop=True)
+    return runs.reset_index(drop=True)
 
-    points, is_known = runs[new.inputs].rename(columns=names), pd.Series(True, runs.index)
+
+def _as_the_run_has_them(run: TrainedRun, new: Measurements) -> pd.DataFrame:
+    """The new runs, with the inputs complete and spelt as in the run, and `time` in its unit."""
+    known, design, runs = run.measurements, run.design, _latest_runs(new)
+    points = runs[new.inputs].rename(columns=_names_in_run(run, runs[new.inputs]))
+    is_known = pd.Series(True, runs.index)
     for name in points.columns.intersection(known.inputs):
         if not design[name].is_number:
             labels = known.frame[name].unique().tolist()
@@ -135,7 +149,7 @@ def _read_new_runs(run: TrainedRun, data: ReadSettings) -> tuple[Measurements, p
         points = pd.concat([design.complete(points[is_judged]), points[~is_judged]])
     outcome = runs[OUTCOME].mask(~is_known & (runs[OUTCOME] == FINISHED), UNKNOWN)
     times = runs[TIME] * _unit_factor(new, known)
-    return new, points.reindex(columns=known.inputs).assign(**{TIME: times, OUTCOME: outcome})
+    return points.reindex(columns=known.inputs).assign(**{TIME: times, OUTCOME: outcome})
 
 
 def _load_without_inputs(known: Measurements, data: ReadSettings) -> Measurements:
