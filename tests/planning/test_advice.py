@@ -14,6 +14,11 @@ from mlperf_predict import Run, UserError, train
 COUNTS = [1, 2, 4, 8, 16, 32, 64]
 
 
+def fit(table, **settings):
+    """No test here reads the scores, so one held-out configuration stands in for cross-validation."""
+    return train(table, method="log", split={"test": 1}, **settings)
+
+
 def table_of(law, target="time", noise=0.005, seed=0, tied=None, **axes):
     table = pd.DataFrame(product(*axes.values()), columns=list(axes))
     table = table.assign(**{name: table.eval(text) for name, text in (tied or {}).items()})
@@ -21,8 +26,8 @@ def table_of(law, target="time", noise=0.005, seed=0, tied=None, **axes):
     return table
 
 
-def run_of(law, target="time", method="log", **design):
-    return train(table_of(law, target, **design), method=method, data={"target": target})
+def run_of(law, target="time", **design):
+    return fit(table_of(law, target, **design), data={"target": target})
 
 
 def rows(table):
@@ -49,7 +54,7 @@ def test_size_and_processors_give_both_views_and_the_size_that_keeps_the_efficie
     """On 64 the efficiency is (size + 10) / (size + 5,120), which is 70% from size 11,913."""
     table = table_of("size / p + 10 * p**0.5", p=COUNTS, size=[125, 250, 500, 1000, 2000, 4000, 8000, 16000])
     table = table.assign(comp_time=table.eval("size / p"), comm_time=table.eval("10 * p**0.5"))
-    run = Run([part for model in ("comp", "comm") for part in train(table, method="log", model=model)._parts])
+    run = Run([part for model in ("comp", "comm") for part in fit(table, model=model)._parts])
     found = rows(run.advise(deadline="1h"))
     assert found.loc[["efficient-weak", "size"], "chance"].tolist() == [0.99, 0.99]
     assert found.loc["efficient", ["p", "size"]].tolist() == [64, 16000]
@@ -68,7 +73,7 @@ def clouds():
         1e5 * table["size"] * table["ranks"] ** -0.8 * table["cloud"].map({"c5.thin": 2, "fat": 1})
     )
     odd = table.query("cloud == 'fat' and nodes == 4").assign(ranks=192, time=lambda t: t.time * 2**0.8)
-    return train(pd.concat([table, odd]), method="log")
+    return fit(pd.concat([table, odd]))
 
 
 def test_only_layouts_that_the_machine_ran_are_offered(clouds):
@@ -101,7 +106,7 @@ def test_whole_nodes_are_charged_and_a_price_for_each_machine_picks_the_machine(
 
 def test_a_profiles_regions_add_up():
     table = table_of("3600 / p", p=[1, 2, 4, 8], region=["main->solve", "main->io"])
-    run = train(table, method="log")
+    run = fit(table)
     assert run.advise(p=4)["predicted"][0] == pytest.approx(1800, rel=0.02)
     total = run.advise({"p": [2, 4], "count": [1, 2]}).iloc[-1]
     assert total[["count", "core_hours"]].tolist() == pytest.approx([3, 6], rel=0.02)
@@ -155,7 +160,7 @@ def test_a_campaigns_energy_adds_up():
 
 def test_a_large_problem_is_not_put_on_counts_that_it_was_kept_off(caplog):
     table = table_of("size / nodes**0.9", nodes=COUNTS, size=[100, 200, 400, 800])
-    run = train(table.query("size <= 100 * nodes"), method="log")
+    run = fit(table.query("size <= 100 * nodes"))
 
     def cheapest(**settings):
         return rows(run.advise(**settings)).loc["cheapest", "nodes"]
@@ -175,7 +180,7 @@ def test_more_ranks_do_not_turn_gpus_into_cpus():
     table = table_of("1000 * size / p**0.9", p=[2, 4, 8, 64, 128, 256], size=[1, 2, 3, 4])
     is_gpu = table["p"] < 64
     table = table.assign(device=np.where(is_gpu, "gpu", "cpu"), time=table["time"] * np.where(is_gpu, 1, 40))
-    found = rows(train(table, method="log").advise(size=4))
+    found = rows(fit(table).advise(size=4))
     assert found.loc[["cheapest", "fastest"], "p"].tolist() == [64, 256]  # the longest problem is on CPUs
 
 
@@ -200,5 +205,5 @@ def test_runs_without_gpus_are_not_free():
 
 
 def test_a_size_with_a_model_for_each_value_is_not_scaled():
-    run = train(table_of("size / p", p=COUNTS, size=[300, 500, 700]), method="log", by="size")
+    run = fit(table_of("size / p", p=COUNTS, size=[300, 500, 700]), by="size")
     assert rows(run.advise()).loc["fastest", "predicted"] == pytest.approx(700 / 64, rel=0.02)

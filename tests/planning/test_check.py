@@ -35,7 +35,7 @@ def commits(first, count=1, everything=1, shared_noise=0.01, **factors):
 
 
 def fit(*tables, **settings):
-    return train(pd.concat(tables, ignore_index=True), method="log", **settings)
+    return train(pd.concat(tables, ignore_index=True), method="log", split={"test": 1}, **settings)
 
 
 def fails(run, new, **settings):

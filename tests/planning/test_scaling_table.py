@@ -16,9 +16,14 @@ TABLE = pd.DataFrame(
 )
 
 
+def fit(table, **settings):
+    """No test here reads the scores, so one held-out configuration stands in for cross-validation."""
+    return train(table, method="log", split={"test": 1}, **settings)
+
+
 @pytest.fixture(scope="module")
 def run():
-    return train(TABLE, method="log")
+    return fit(TABLE)
 
 
 def test_a_reviewer_can_work_every_figure_out_again(run):
@@ -50,9 +55,7 @@ def test_three_commands_agree(run):
 
 def test_renaming_a_column_whose_role_is_set_changes_nothing(run):
     names = {"nodes": "boxes", "ranks": "width"}
-    renamed = train(
-        TABLE.rename(columns=names), method="log", roles={"nodes": "boxes", "processors": "width"}
-    )
+    renamed = fit(TABLE.rename(columns=names), roles={"nodes": "boxes", "processors": "width"})
     for ask in lambda each: each.scaling(price=1), lambda each: each.advise(deadline=400):
         pd.testing.assert_frame_equal(ask(run).rename(columns=names), ask(renamed))
 
@@ -62,7 +65,7 @@ def test_each_count_has_its_best_layout_and_each_machine_its_own_base():
         [(m, n, k) for m in "ab" for n in (1, 2, 4) for k in (8, 16)], columns=["machine", "nodes", "ppn"]
     )
     table["time"] = table.eval("800 / nodes**0.9 / ppn**0.5") * table["machine"].map({"a": 1, "b": 2})
-    found = train(table, method="log").scaling(machine=["a", "b"])
+    found = fit(table).scaling(machine=["a", "b"])
     assert found[["machine", "nodes", "ppn"]].to_numpy().tolist() == [
         [m, n, 16] for m in "ab" for n in (1, 2, 4)
     ]
@@ -70,7 +73,7 @@ def test_each_count_has_its_best_layout_and_each_machine_its_own_base():
 
 
 def test_weak_scaling_is_never_guessed():
-    flat = train(pd.DataFrame({"nodes": [1, 2, 4, 8, 16], "time": [100, 101, 104, 110, 125]}), method="log")
+    flat = fit(pd.DataFrame({"nodes": [1, 2, 4, 8, 16], "time": [100, 101, 104, 110, 125]}))
     assert flat.scaling()[["speedup", "efficiency"]].isna().all(axis=None)
     assert flat.advise()["efficiency"].isna().all()
     assert flat.scaling(scaling="weak").iloc[-1][["speedup", "efficiency"]].tolist() == pytest.approx(
@@ -81,16 +84,16 @@ def test_weak_scaling_is_never_guessed():
 
 def test_a_rate_speeds_up_as_it_rises():
     table = pd.DataFrame({"gpus": [1, 2, 4, 8], "ns_per_day": [10, 19, 34, 56]})
-    found = train(table, method="log", target="ns_per_day").scaling()
+    found = fit(table, target="ns_per_day").scaling()
     assert found["speedup"].tolist() == pytest.approx([1, 1.9, 3.4, 5.6])
     with pytest.raises(UserError, match=r"roles\.processors"):
-        train(table.rename(columns={"gpus": "x"}), method="log", target="ns_per_day").scaling()
+        fit(table.rename(columns={"gpus": "x"}), target="ns_per_day").scaling()
 
 
 def test_the_plots_line_has_no_notches_where_powers_of_two_are_faster(tmp_path):
     counts = np.repeat([1, 2, 3, 4, 6, 8, 12, 16], 2)
     times = 4000 / counts * np.where(counts & (counts - 1), 1.3, 1) * np.tile([0.99, 1.01], 8)
-    run = train(pd.DataFrame({"cores": counts, "time": times}), method="log")
+    run = fit(pd.DataFrame({"cores": counts, "time": times}))
     with mock.patch(
         "mlperf_predict.report.figures.chart.Chart.image", autospec=True, return_value=b""
     ) as image:

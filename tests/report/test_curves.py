@@ -20,7 +20,7 @@ def table():
 
 
 def application_of(table, **settings):
-    return train(table, method="log", **settings)._application
+    return train(table, method="log", split={"test": 1}, **settings)._application
 
 
 @pytest.fixture
@@ -72,6 +72,14 @@ def test_a_speed_up_starts_at_the_fewest_workers_that_were_run(study, table):
     curves = along(study(table[(table["size"] < 40) | (table["p"] > 1)]), "p")
     speed_up, _ = trace(curves, {"size": 40, "switch": 0}).gains()
     assert speed_up["predicted"].dropna().index.get_level_values("x").min() == 2
+
+
+def test_a_speed_up_against_a_prediction_has_no_doubt_at_its_base_and_holds_the_truth(table):
+    noise = np.random.default_rng(0).lognormal(0, 0.05, len(table))
+    curves = along(application_of(table[["p", "size"]].assign(time=table["time"] * noise)), "p")
+    speed_up = curves.trace([{"size": 30}], np.array([1, 8])).gains()[0]
+    assert speed_up.iloc[0][["low", "high"]].tolist() == [1, 1]
+    assert 6 < speed_up["low"].iloc[1] < 8 < speed_up["high"].iloc[1] < 11
 
 
 def test_switches_and_derived_inputs_get_no_curve(study, table):
