@@ -30,7 +30,8 @@ _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?"),
 }
 _AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}(?: ?[^\d.,eE]\D*)?"  # 1.234 and 1,234 fit both decimal marks
-_DIMENSIONS = re.compile(r"[1-9]\d{0,8}(?: ?[xX*\u00d7] ?[1-9]\d{0,8}){1,3}")
+_EDGE = r"[1-9]\d{0,8}(?:,\d{3}){0,2}"
+_DIMENSIONS = re.compile(rf"{_EDGE}(?: ?[xX*\u00d7] ?{_EDGE}){{1,3}}")
 _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
 _COMPOUND = re.compile(r"(?:\d+(?:[.,]\d+)? ?(?:d|h|min|ms|m|sec|s) ?){2,4}")
 _SPREAD = re.compile(r"\(?([^()]+?) ?(?:\u00b1|\+/-|\+-) ?[\d.,]+(?:[eE][-+]?\d+)?\)? ?([^\W\d_]*|%)")
@@ -67,7 +68,8 @@ def _undecorated(cell: str) -> str:
     if not cell.isascii():
         raised = re.sub(r"(?<=[0-9])(?=[\u00b2\u00b3\u00b9\u2070-\u2079])", "^", cell)  # or 10³ would be 103
         cell = unicodedata.normalize("NFKC", raised).replace("\u2212", "-")
-    cell = cell.strip("*`~\u2248\u2020 ")  # emphasis, or a footnote's mark
+    # Emphasis, a footnote's mark, or a spread as `cargo bench` prints it.
+    cell = re.sub(r" \((?:\+/-|\u00b1) ?[\d.,]+\)$", "", cell.strip("*`~\u2248\u2020 "))
     if power := re.fullmatch(r"(2|10)\^\{?(\d\d?)\}?", cell):
         return str(int(power[1]) ** int(power[2]))
     if spread := _SPREAD.fullmatch(cell):
@@ -100,7 +102,7 @@ def duration(cell: str, decimal: str, unit: Fraction) -> float | None:
 
 def dimensions(cell: str) -> list[int]:
     """Of a size such as `1920 x 1080`; none if the cell is something else."""
-    return [*map(int, re.findall(r"\d+", cell))] if _DIMENSIONS.fullmatch(cell) else []
+    return [*map(int, re.findall(r"\d+", cell.replace(",", "")))] if _DIMENSIONS.fullmatch(cell) else []
 
 
 def plain_numbers(text: pd.Series) -> pd.Series | None:

@@ -19,6 +19,7 @@ TIME_WORDS = vocabulary(
     "duration makespan tiempo tempo temps durée zeit laufzeit dauer tijd tid czas время 时间 時間 tiempos "
     "tempos zeiten took"
 )
+_TIME_ENDING = re.compile(r"(time|zeit|时间|時間|耗时|시간)\b")  # of a compound word
 LATENCY_WORDS = vocabulary("latency lat rtt")
 TIMING_WORDS = TIME_WORDS | LATENCY_WORDS
 AVERAGE_WORDS = vocabulary("mean avg average median")
@@ -118,10 +119,12 @@ def rate_unit(name: str) -> str | None:
     """Something per second: `MB/s`, `items_per_second`, `gb_s`; but `time/s` is a time in seconds."""
     name = re.sub(r"\bs(?:\^?-1|\u207b\u00b9)", "1/s", name)
     text = _spelt_out(re.sub(r"(?i)[(\[]s(ec)?[)\]]|wall.?(?=sec)", "", name))  # `Case B (s)` is no B/s
+    if says(name, TIMING_WORDS) or re.search(_TIME_ENDING.pattern + " per", text):
+        return None
     for work, per, unit in re.findall(r"\b(?=(\w+) (per )?(\w+))", text):
         is_amount = not _WORK_WORDS.isdisjoint([work, re.sub("^[kmg](?=....)", "", work)])
         is_implied = SECONDS.get(unit) == 1 if is_amount else f"{work} {unit}" in ("ns day", "ps day")
-        if (per or is_implied) and is_rate_unit(f"{work}/{unit}") and not says(name, TIMING_WORDS):
+        if (per or is_implied) and is_rate_unit(f"{work}/{unit}"):
             written = re.search(r"[^\s(\[_]+/[^\W\d_]+", name)
             return written[0] if written else f"{_USUAL_SPELLINGS.get(work, work)}/{unit}"
     return None
@@ -133,7 +136,7 @@ def is_timing(name: str) -> bool:
     text = _spelt_out(name)
     if _CHOSEN_TIME.search(text) or rate_unit(name) or re.search("speedup|efficiency", text):
         return False
-    is_named = says(name, TIMING_WORDS) or re.search(r"(time|zeit|时间|時間|耗时)\b", text)
+    is_named = says(name, TIMING_WORDS) or _TIME_ENDING.search(text)
     return bool(is_named or TEXTBOOK_TIME.match(name) or time_unit(name))
 
 

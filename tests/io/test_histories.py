@@ -74,6 +74,7 @@ def test_wall_times_of_runs_that_waited_for_a_core_are_set_aside(load):
         ("ms/step\n2", "step", 0.002),
         ("time_per_iteration\n2", "iteration", 2),
         ("result\n3598 ns/op", "op", 3.598e-6),
+        ("result\n389 ns/iter (+/- 30)", "iteration", 3.89e-7),
         ("time/s\n2", "", 2),
         ("time per run\n2", "", 2),
     ],

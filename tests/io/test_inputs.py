@@ -73,7 +73,7 @@ def test_what_was_computed_is_no_input_though_it_stands_before_the_time(load, ru
     assert load(runs.to_csv(index=False)).inputs == ["np", "size"]
 
 
-@pytest.mark.parametrize("name", ["bandwidth", "latency (us)", "iterations", "load", "t_end", "wait_time"])
+@pytest.mark.parametrize("name", ["bandwidth", "latency", "iterations", "load", "t_end", "wait_s", "error"])
 @pytest.mark.parametrize("count", [19, 20])
 def test_a_sampled_input_is_asked_about_whatever_the_number_of_rows(follow, runs, name, count):
     runs.insert(2, name, 10 ** np.random.default_rng(1).uniform(1, 4, len(runs)))

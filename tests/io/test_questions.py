@@ -47,6 +47,16 @@ def test_a_grand_total_goes_with_the_totals_of_its_blocks(follow):
     assert found["time"] == [40.5, 21.5, 11.5] * 2
 
 
+def test_a_sum_below_each_block_of_phases_is_asked_about(follow):
+    text = "phase,np,time\nio,4,1.5\nsolve,4,8\nGesamt,4,9.5\nio,8,1.5\nsolve,8,4\nGesamt,8,5.5\n"
+    assert follow(text)["time"] == [1.5, 8, 1.5, 4]
+
+
+@pytest.mark.parametrize("name", ["Rechenzeit/ms", "运行时间/毫秒", "실행시간(밀리초)"])
+def test_a_compound_name_of_a_time_keeps_its_unit(table, name):
+    assert table(f"np,{name}\n1,40.5\n2,21\n")["time"] == [0.0405, 0.021]
+
+
 def test_a_garbled_header_asks_for_its_code_page(follow):
     assert follow("进程数,时间(毫秒)\n1,5281\n2,2767\n".encode("gbk"))["time"] == [5.281, 2.767]
 
@@ -87,6 +97,7 @@ def test_columns_that_may_be_repetitions_are_asked_about(follow, header):
     ("cells", "sizes"),
     [
         (["500 x 500", "2000\u00d72000"], [500, 2000]),
+        (["500 X 500", '"2,000 X 2,000"'], [500, 2000]),
         (["640x480", "64x64"], [307200, 4096]),
         (["2x8", "4x4"], ["2x8", "4x4"]),
     ],

@@ -52,6 +52,7 @@ PLAIN = "np,time\n1,40.5\n2,21.25\n4,11.5\n"
         '{"unit": "ms", "runs": [{"np": 1, "time": 40500}, {"np": 2, "time": 21250}, '
         '{"np": 4, "time": 11500}]}',
         "np,time,errors\n1,40.5,0\n2,21.25,0\n4,11.5,0\n8,0.1,17\n",
+        "np,time,error\n1,40.5,0\n2,21.25,0\n4,11.5,0\n8,0.1,1\n",
         "np,time,verified\n1,40.5,yes\n2,21.25,yes\n4,11.5,yes\n8,0.1,no\n",
     ],
 )

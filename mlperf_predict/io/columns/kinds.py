@@ -222,7 +222,9 @@ class Column:
             return self.name.casefold() in ("host", "hostname") and not self.values.is_unique
         is_version = not (self.is_timed or self.is_doubtful or self.records_the_run())
         is_part = sum(map(is_timing, {*self.frame} - {self.target, TIME})) > 1 and not self.is_round()
-        return is_version or (is_timing(self.name) and not (self.is_trailing or is_part))
+        is_spread = self.words & (names.SPREAD_WORDS | {"imbalance"})  # an `error` may also be a tolerance
+        may_be_set = not is_part if is_timing(self.name) else bool(is_spread)
+        return is_version or (may_be_set and not self.is_trailing)
 
     def may_number_rows(self) -> bool:
         if self.is_trailing or self.values.iloc[0] not in (0, 1) or (np.diff(self.values) != 1).any():

@@ -53,7 +53,8 @@ def mark_outcomes(table: FileTable, written: pd.DataFrame) -> None:
             continue
         codes, distinct = column.factorize(use_na_sentinel=False)
         cells = np.array([*map(as_text, distinct)], dtype=object)
-        if key.endswith("status") and 2 * (cells[codes] == "0").sum() > len(codes):  # an exit status
+        is_code = key.endswith("status") or (key in ("error", "timeout") and set(cells) <= {"0", "1"})
+        if is_code and 2 * (cells[codes] == "0").sum() > len(codes):  # an exit status, or a flag
             failed = "-?[1-9]"
         found = np.array([_outcome(name, cell, failed) for cell in cells], dtype=object)[codes]
         # A run that is stopped also exits with an error.

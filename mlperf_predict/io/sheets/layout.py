@@ -75,10 +75,10 @@ def _totals(frame: pd.DataFrame, settings: ReadSettings) -> np.ndarray:
     for at in np.flatnonzero(np.isfinite(numbers).any(axis=1)):
         row, last = numbers[at], np.flatnonzero(np.isfinite(numbers[at]))[-1]
         is_sum = (np.abs(sums - row) < (5e-4 if has_gap[at] else 1e-6) * row)[int(at == starts[-1])]
-        if not is_run[at]:
-            # `sum` may also be an operation that was timed, and `total` one phase of each run.
-            found = next(summaries[label] for label in labels[at] if label in summaries)
-            is_phase = seen[found[0]] > 1 and (numbers[at - 1] == row).any()
+        # `sum` may also be an operation that was timed, and `total` one of a program's own timers.
+        found = next((summaries[label] for label in labels[at] if label in summaries), None)
+        is_phase = found and seen[found[0]] > 1 and (numbers[at - 1] == row).any()
+        if found and not (is_phase and is_sum[last] and found[0] != "total"):
             blocks = [numbers[start:at, last][is_run[start:at]] for start in {0, *starts[-2:]}]
             figures = [figure(block) for block in blocks if len(block) > 1 for figure in _FIGURES]
             sums_up = found["plain"] or np.isclose(row[last], figures, rtol=0.005, atol=0).any()
@@ -87,7 +87,7 @@ def _totals(frame: pd.DataFrame, settings: ReadSettings) -> np.ndarray:
             # A run may be such a sum by chance, so something else must set the row apart.
             has_own_label = any(seen[label] == 1 for label in labels[at])
             is_all_sums = (is_sum | (row == 0) | (row == numbers[at - 1])).all()
-            is_apart = has_gap[at] or (has_own_label and is_sum.sum() > 1)
+            is_apart = has_gap[at] or bool(found) or (has_own_label and is_sum.sum() > 1)
             is_long = at == starts[-1] or at - starts[-1] > 2 - is_apart
             totals[at] = is_long and (is_apart or has_own_label or is_all_sums)
             if totals[at] and settings.totals is None:
@@ -214,7 +214,7 @@ def _axis(label: str, series: Series, first: pd.Series) -> str | None:
         axis = "_".join(rest)
         return axis if is_count(axis) or axis in ("n", "size") or is_timing(label) else None
     are_counted = any(all(text == str(n) for n, text in enumerate(series.values(), at)) for at in (0, 1))
-    if rest or (are_counted and words(label) and "@" not in label):
+    if rest or (are_counted and (words(label) or "#" in label) and "@" not in label):
         return _REPETITION
     if corner := re.fullmatch(r".+?\s*[/\\]\s*(.{2,}|[a-zA-Z])", str(first.name)):
         return corner[1]
