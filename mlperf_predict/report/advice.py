@@ -16,7 +16,10 @@ from mlperf_predict.report.prediction import distinct_names, introduce, side_by_
 from mlperf_predict.report.wording import counted, unit_of_charge
 
 _FLAGS = {"slurm_time": "--time", "slurm_mem": "--mem", "slurm_mem_per_cpu": "--mem-per-cpu"}
-_UNFOUNDED = f"runs that lie more than {TIME_REACH} times beyond the measurements, or that always failed"
+_UNFOUNDED = (
+    f"runs that lie more than {TIME_REACH} times beyond the measurements, that change an input which their "
+    "group never varied, or that always failed"
+)
 
 
 def advice_table(result: Advice | Plan) -> pd.DataFrame:

@@ -43,11 +43,11 @@ def _understood(design: Design) -> list[str]:
             f"If the target grows in proportion to {fixed[0]}, give proportional=[{fixed[0]}]."
         )
     # Counts such as nodes and ranks are expected to move together, and so is all that describes a machine.
-    expected = {*design.resources, *design.machine}
+    expected = {*design.resources, *design.machine, design.roles.get("cores_per_node")}
     return lines + [
         f"{' and '.join(names)} moved together. To tell their effects apart, vary one of them by itself."
         for names in design.confounded()
-        if not expected.issuperset(names)
+        if not expected.issuperset(design.dependent.keys() & set(names) or names)
     ]
 
 

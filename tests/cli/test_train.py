@@ -199,6 +199,16 @@ def test_inputs_that_rose_together_are_named(cli):
     assert "ranks and size moved together" in cli("train", "data.path=weak.csv", "method=log").stderr
 
 
+def test_cores_that_follow_from_the_machine_and_the_nodes_are_no_cause_for_a_note(cli):
+    table = pd.DataFrame({"machine": np.repeat(["old", "new"], 4), "nodes": [1, 2, 4, 8] * 2})
+    table["cores_per_node"] = table["machine"].map({"old": 36, "new": 128})
+    table["cpus"] = table["nodes"] * table["cores_per_node"]
+    table.assign(time=1e4 / table["cpus"]).to_csv("machines.csv", index=False)
+    result = cli("train", "data.path=machines.csv", "method=log")
+    assert result.status == 0
+    assert "moved together" not in result.stderr
+
+
 def test_a_coarse_clock_is_warned_of(cli):
     Path("coarse.csv").write_text("size,time\n10,1\n20,1\n40,1\n80,2\n160,3\n")
     assert "clock is too coarse" in cli("train", "data.path=coarse.csv", "method=log").stderr
