@@ -117,7 +117,7 @@ def test_ranks_that_hang_are_all_ended_and_crowded_runs_are_marked(bench, monkey
     monkeypatch.setattr("mlperf_predict.measure.launchers.local.usable_cores", lambda: 1)
     script = "[ $1 != 3 ] || { echo $$ >> pids; exec sleep 300; }"
     bench.study(
-        script, command="./prog {processors}", space={"processors": [1, 2, 3]}, repetitions=1, timeout=3
+        script, command="./prog {processors}", space={"processors": [1, 2, 3]}, repetitions=1, timeout=2
     )
     assert "more ranks or threads than there are cores" in bench.collect().err
     assert bench.runs("processors", "oversubscribed") == [("1", "False"), ("2", "True"), ("3", "True")]
