@@ -50,7 +50,17 @@ def trials(model: str, data: str, seed: int) -> pd.DataFrame:
         options = {"hidden": 10, "starts": 1, "optimizer": optimizer | {"patience": 10**6}}
         marks = np.isin(known, fold.validation)
         network = PublishedNetwork.fit(
-            Training(inputs.iloc[known], times[known], marks, options=options, seed=seed, on_step=record)
+            Training(
+                "mlp",
+                options,
+                seed,
+                "cpu",
+                marks,
+                record,
+                inputs=inputs.iloc[known],
+                times=times[known],
+                roles={},
+            )
         )
         predicted = np.exp(network.estimate(inputs.iloc[fold.test]).log_time)
         error = 100 * np.abs(predicted / times[fold.test] - 1).mean()

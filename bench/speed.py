@@ -27,8 +27,8 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from mlperf_predict.models.networks.network import find_device
-from mlperf_predict.models.networks.options import MlpOptions
 from mlperf_predict.models.published.mlp_training import Perceptron, Rows
+from mlperf_predict.models.registry import MlpOptions
 from mlperf_predict.optim.levenberg_marquardt import (
     DampingRule,
     FixedFactors,
@@ -145,7 +145,7 @@ def time_to_reach(task: Task, losses: Tensor, limit: int) -> float:
     seconds, solution = timed(
         lambda: train_ours(task, GainRatio(), limit, lambda step, x: step.cost <= costs)
     )
-    return seconds if (solution.cost <= costs).all() else float("inf")
+    return seconds if (solution.cost <= costs.cpu().numpy()).all() else float("inf")
 
 
 def one_round(task: Task, iterations: int, solver: str) -> dict[str, float]:

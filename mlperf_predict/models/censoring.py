@@ -15,7 +15,7 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.models.features import Features
 from mlperf_predict.models.method import Method, Training
 from mlperf_predict.models.noise import Noise
-from mlperf_predict.table.neighbours import SIGMA_PER_MAD
+from mlperf_predict.table.configurations import SIGMA_PER_MAD
 
 _ITERATIONS = 40
 _OVERRUN = 0.5  # the deviation of ln(time) where no run finished, as nothing measures it there
@@ -128,8 +128,8 @@ class Unfinished:
 
 def _places(features: Features, points: pd.DataFrame) -> np.ndarray:
     """In ln units. Beyond the range a point counts as at its edge, and another label as far away."""
-    labels = [100.0 * points[name].cat.codes.to_numpy(dtype=float) for name in features.categories]
-    return np.column_stack([features.scale_numbers(points).clip(0, 1) * features.span, *labels])
+    numbers, labels = features.encode(points)
+    return np.hstack([numbers.clip(0, 1) * features.span, 100.0 * labels])
 
 
 def _nearness(places: np.ndarray, place: np.ndarray, reach: float = _REACH) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Inputs as a matrix of normalised numbers and one-hot labels, and how far a point is from the data."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,14 @@ import pandas as pd
 from mlperf_predict.table.logarithm import find_knee, soft_log
 
 _MOST_LEVELS = 256
+
+
+class Points(NamedTuple):
+    numbers: np.ndarray  # in [0, 1] over the measured range
+    labels: np.ndarray  # a column of codes for each category
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.numbers[rows], self.labels[rows])
 
 
 @dataclass(frozen=True)
@@ -40,12 +48,18 @@ class Features:
         """The input that each column of the matrix comes from."""
         return self.numbers + [name for name, labels in self.categories.items() for _ in labels]
 
+    @property
+    def label_counts(self) -> list[int]:
+        return [len(labels) for labels in self.categories.values()]
+
+    def encode(self, points: pd.DataFrame) -> Points:
+        codes = np.array([points[name].cat.codes for name in self.categories], dtype=int)
+        return Points(self.scale_numbers(points), codes.reshape(len(self.categories), len(points)).T)
+
     def transform(self, points: pd.DataFrame) -> np.ndarray:
-        one_hot = [
-            points[name].cat.codes.to_numpy()[:, None] == np.arange(len(labels))
-            for name, labels in self.categories.items()
-        ]
-        return np.hstack([self.scale_numbers(points), *one_hot])
+        numbers, labels = self.encode(points)
+        one_hot = (labels[:, [column]] == np.arange(count) for column, count in enumerate(self.label_counts))
+        return np.hstack([numbers, *one_hot])
 
     def scale_numbers(self, points: pd.DataFrame) -> np.ndarray:
         """The columns of the matrix that stand for numbers."""

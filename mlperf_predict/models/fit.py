@@ -1,6 +1,5 @@
 """A method fitted to one table, with all that its intervals need."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,9 +14,9 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.models.censoring import Unfinished, complete_configurations, complete_runs
 from mlperf_predict.models.forecast import LOG_LIMIT, Offsets
 from mlperf_predict.models.intervals import Calibration
-from mlperf_predict.models.method import Coefficient, Estimate, Method, Training, TrainingStep
+from mlperf_predict.models.method import Coefficient, Estimate, Learning, Method, Training
 from mlperf_predict.models.registry import find_method
-from mlperf_predict.models.state import from_state, to_state
+from mlperf_predict.models.storage import from_state, to_state
 from mlperf_predict.table.configurations import coarse_tick, exact_copies, medians, number_configurations
 from mlperf_predict.upgrade.models import RETIRED_METHODS
 
@@ -34,18 +33,6 @@ class Runs:
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         return type(self)(self.inputs.iloc[rows], self.times[rows], self.is_stopped[rows])
-
-
-@dataclass(frozen=True)
-class Learning:
-    """The settings of one fit."""
-
-    method: str
-    options: Mapping[str, Any]
-    seed: int
-    device: str
-    validation: np.ndarray | None = None  # marks the runs to stop early on
-    on_step: Callable[[TrainingStep], None] = lambda step: None
 
 
 @dataclass(frozen=True)
@@ -71,21 +58,12 @@ class Fit:
         configuration, first_run = number_configurations(runs.inputs[names], sort=True)
         inputs = _as_seen(runs.inputs.iloc[first_run], names, work).reset_index(drop=True)
         times = complete_runs(inputs, configuration, runs.times, runs.is_stopped)
-        marks = None if learning.validation is None else learning.validation[kept]
-        training = Training(
-            inputs=inputs,
-            times=medians(times, configuration),
-            validation=_validation_configurations(marks, configuration),
-            roles={role: name for role, name in design.roles.items() if name in names},
-            options=dict(learning.options),
-            seed=learning.seed,
-            device=learning.device,
-            on_step=learning.on_step,
-        )
-        name = learning.method
+        learning = replace(learning, validation=_validation(learning.validation, kept, configuration))
         if len(inputs) < FEWEST_FOR_A_TREND:  # a line through them is all that they can show
-            name, training = "log", replace(training, options={})
-        learner = find_method(name, training.options)
+            learning = replace(learning, method="log", options={})
+        roles = {role: name for role, name in design.roles.items() if name in names}
+        training = Training(**vars(learning), inputs=inputs, times=medians(times, configuration), roles=roles)
+        learner = find_method(learning.method, learning.options)
         has_finished = np.bincount(configuration, ~runs.is_stopped) > 0
         rows, bounds = np.flatnonzero(~has_finished), training.times
         if len(rows):
@@ -95,7 +73,7 @@ class Fit:
         unfinished = Unfinished.fit(method, training, rows, bounds[rows]) if len(rows) else None
         repeats = has_finished[configuration]
         calibration = Calibration.fit(method, training, np.log(times[repeats]), configuration[repeats], tick)
-        return cls(name, dict(training.options), to_state(method), names, calibration, unfinished, work)
+        return cls(learning.method, learning.options, to_state(method), names, calibration, unfinished, work)
 
     @cached_property
     def _method(self) -> Method:
@@ -138,9 +116,9 @@ def _as_seen(points: pd.DataFrame, names: list[str], work: Work | None) -> pd.Da
     return points[names].assign(**{work.size: work.of(points)}) if work else points[names]
 
 
-def _validation_configurations(marks: np.ndarray | None, configuration: np.ndarray) -> np.ndarray | None:
-    if marks is None or not marks.any():
+def _validation(marks: np.ndarray | None, kept: np.ndarray, configuration: np.ndarray) -> np.ndarray | None:
+    if marks is None or not marks[kept].any():
         return None
-    if (marked := np.bincount(configuration, marks) > 0).all():
+    if (marked := np.bincount(configuration, marks[kept]) > 0).all():
         raise UserError("validation marks every configuration. Leave some to train on.")
     return marked

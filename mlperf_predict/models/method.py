@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -22,17 +22,24 @@ class TrainingStep:
 
 
 @dataclass(frozen=True)
-class Training:
-    """One row per configuration. Inputs vary, and are finite float64 or pandas categoricals."""
+class Learning:
+    """The settings of one fit."""
+
+    method: str
+    options: dict[str, Any]
+    seed: int
+    device: str = "cpu"
+    validation: np.ndarray | None = None  # marks the rows to stop early on, for a method that does
+    on_step: Callable[[TrainingStep], None] = lambda step: None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Learning):
+    """With one row per configuration. Inputs vary, and are finite float64 or pandas categoricals."""
 
     inputs: pd.DataFrame
     times: np.ndarray  # the median of each configuration's runs
-    validation: np.ndarray | None = None  # marks the rows to stop early on, for a method that does
-    roles: Mapping[str, str] = field(default_factory=dict)  # role: column
-    options: Mapping[str, Any] = field(default_factory=dict)
-    seed: int = 0
-    device: str = "cpu"
-    on_step: Callable[[TrainingStep], None] = lambda step: None
+    roles: Mapping[str, str]  # role: column
 
     @property
     def testable(self) -> np.ndarray:
@@ -67,8 +74,7 @@ class Estimate:
     above: np.ndarray | float = 0.0
 
 
-@dataclass(frozen=True)
-class Coefficient:
+class Coefficient(NamedTuple):
     name: str
     value: float
     unit: str  # taking the training times to be seconds

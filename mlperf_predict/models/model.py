@@ -4,13 +4,12 @@ Users see it as `Predictor`. The package itself uses `Model`, which is spared th
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 from zlib import crc32
 
 import numpy as np
@@ -20,18 +19,15 @@ from mlperf_predict.design.design import Design
 from mlperf_predict.design.inputs import as_frame, as_times, holds_labels
 from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
 from mlperf_predict.errors import UserError
-from mlperf_predict.models.fit import Fit, Learning, Runs
+from mlperf_predict.models.fit import Fit, Runs
 from mlperf_predict.models.forecast import DRAWS, LOG_LIMIT, Forecast, Places
 from mlperf_predict.models.hardware import Forecaster, Link, Machines
 from mlperf_predict.models.laws.groups import Groups
-from mlperf_predict.models.method import TrainingStep
+from mlperf_predict.models.method import Learning, TrainingStep
 from mlperf_predict.models.registry import find_method
-from mlperf_predict.models.state import to_state
-from mlperf_predict.models.storage import MODEL_FILE, read_model, write_state
+from mlperf_predict.models.storage import MODEL_FILE, read_model, to_state, write_state
 from mlperf_predict.table.configurations import number_configurations
 from mlperf_predict.table.logarithm import log_scale
-
-_SETTINGS = ("by", "derived", "device", "method", "options", "proportional", "roles", "seed")
 
 
 @dataclass(frozen=True)
@@ -48,30 +44,20 @@ class Learnt:
     machines: Machines | None = None
 
 
+@dataclass(eq=False, repr=False)
 class Model:
     """`Predictor` documents the arguments."""
 
-    _unfitted: type[UserError] = UserError
+    _unfitted: ClassVar[type[UserError]] = UserError
 
-    def __init__(
-        self,
-        method: str = "ensemble",
-        seed: int = 0,
-        device: str = "cpu",
-        derived: Mapping[str, str] | None = None,
-        roles: Mapping[str, str | None] | None = None,
-        options: Mapping[str, Any] | None = None,
-        by: str | None = None,
-        proportional: Sequence[str] | None = None,
-    ) -> None:
-        self.method = method
-        self.seed = seed
-        self.device = device
-        self.derived = derived
-        self.roles = roles
-        self.options = options
-        self.by = by
-        self.proportional = proportional
+    method: str = "ensemble"
+    seed: int = 0
+    device: str = "cpu"
+    derived: Mapping[str, str] | None = None
+    roles: Mapping[str, str | None] | None = None
+    options: Mapping[str, Any] | None = None
+    by: str | None = None
+    proportional: Sequence[str] | None = None
 
     def fit(
         self,
@@ -117,11 +103,11 @@ class Model:
             if on_step is not None:
                 on_step(step)
 
-        marks = _validation_runs(validation, runs)
-        learning = Learning(self.method, self.options or {}, int(self.seed), str(self.device), marks, record)
+        options, marks = dict(self.options or {}), _validation_runs(validation, runs)
+        learning = Learning(self.method, options, int(self.seed), str(self.device), marks, record)
         inputs = design.conform(runs.inputs)
         scaled = Runs(inputs, runs.times / _amount(design, inputs), runs.is_stopped)
-        settings = deepcopy({name: getattr(self, name) for name in _SETTINGS}) | {"device": learning.device}
+        settings = asdict(self) | {"device": learning.device}
         if design.by:
             return self._adopt(Learnt(settings, design, runs, [], groups=Groups.of(scaled, design, learning)))
         learnt = Learnt(settings, design, runs, history, Fit.of(scaled, design, learning))
@@ -205,12 +191,11 @@ class Model:
     def coefficients(self) -> pd.DataFrame:
         """Name, value and unit of each fitted number, taking times to be seconds. Empty for a network."""
         found = self._learnt.fit.coefficients() if self._learnt.fit else []
-        return pd.DataFrame(map(asdict, found), columns=["name", "value", "unit"])
+        return pd.DataFrame(found, columns=["name", "value", "unit"])
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, whole or not at all."""
-        state = to_state(self._learnt)
-        write_state(Path(path), state)
+        write_state(Path(path), to_state(self._learnt))
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:

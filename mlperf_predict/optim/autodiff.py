@@ -108,9 +108,9 @@ def _descend(function: "_Function", x: Tensor, limit: int) -> Fit:
     while True:
         rest = replace(stopping, iterations=limit - steps)
         solution = minimise(function, x[None], rest, damping=_FIRST_DAMPING, autograd=True)
-        steps, message = steps + int(solution.iterations), replace(solution, stopping=stopping).message(0)
-        if int(solution.stop) in (Stop.OUT_OF_ITERATIONS, Stop.NOT_FINITE):
-            return Fit(solution.x[0], float(solution.cost), steps, False, message)
+        steps, message = steps + solution.iterations.item(), solution.message(0, stopping)
+        if solution.stop.item() in (Stop.OUT_OF_ITERATIONS, Stop.NOT_FINITE):
+            return Fit(solution.x[0], solution.cost.item(), steps, False, message)
         refined, refinements = _refine(function, solution.x[0], min(_MOST_REFINEMENTS, limit - steps))
         steps, end = steps + refinements, function.afresh_at(refined)
         has_moved = _cost(end.residuals) < (1 - _LEAST_PROGRESS) * _cost(function.residuals(x))

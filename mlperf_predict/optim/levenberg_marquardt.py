@@ -72,25 +72,6 @@ class Stopping:
     decrease: float = 1e-10  # on the share of the cost that one well-predicted step removes
     damping: float = 1e20  # the search for a better step gives up above this
 
-    def judge(self, gradient_norm: np.ndarray, decrease: np.ndarray, gain: np.ndarray) -> np.ndarray:
-        """Each problem's `Stop` after an iteration. Later tests overrule earlier ones."""
-        stop = np.full(len(gain), Stop.RUNNING)
-        stop[(decrease < self.decrease) & (gain > _WELL_PREDICTED)] = Stop.SMALL_DECREASE
-        stop[decrease == 0] = Stop.NO_BETTER_STEP
-        stop[gradient_norm <= self.gradient] = Stop.SMALL_GRADIENT
-        stop[~np.isfinite(gradient_norm)] = Stop.NOT_FINITE
-        return stop
-
-    def explain(self, stop: Stop, *, gradient_norm: float, decrease: float) -> str:
-        return {
-            Stop.SMALL_GRADIENT: f"The gradient's norm is {gradient_norm:.2g}, at most {self.gradient:g}.",
-            Stop.SMALL_DECREASE: f"The cost fell by {decrease:.2g} of itself, less than {self.decrease:g}.",
-            Stop.NO_BETTER_STEP: f"No step lowers the cost; the gradient's norm is {gradient_norm:.2g}.",
-            Stop.OUT_OF_ITERATIONS: f"The cost was still falling after {self.iterations} iterations.",
-            Stop.NOT_FINITE: "The residuals or their derivatives are not finite at the point reached.",
-            Stop.CALLED_OFF: "The caller ended the fit.",
-        }[stop]
-
 
 class Problem(Protocol):
     """`x` has a row for each of `members`, which are positions in the batch."""
@@ -111,39 +92,40 @@ class Iteration:
     gradient_norm: Tensor  # where the step began
 
 
-@dataclass(frozen=True)
-class Solution:
-    x: Tensor
-    stopping: Stopping
-    history: list[Iteration]
-    cost: Tensor
-    damping: Tensor  # as the last accepted step left it: pass it back to `minimise` to go on
-    iterations: Tensor  # accepted steps
-    stop: Tensor  # `Stop` values
-    gradient_norm: Tensor
-    decrease: Tensor  # the share of the cost that the last iteration removed
-
-    def message(self, member: int) -> str:
-        return self.stopping.explain(
-            Stop(int(self.stop[member])),
-            gradient_norm=float(self.gradient_norm[member]),
-            decrease=float(self.decrease[member]),
-        )
-
-
 # Sees each iteration and the weights after it. May return a mask of the problems to call off.
 Watcher = Callable[[Iteration, Tensor], Tensor | None]
 
 
-@dataclass
-class _Progress:
-    """A value for each problem."""
+class Solution:
+    """A row or a value for each problem, as far as the descent has come."""
 
-    cost: np.ndarray
-    damping: np.ndarray
-    gradient_norm: np.ndarray
-    decrease: np.ndarray  # of the last iteration, as a share of the cost
-    gain: np.ndarray  # that decrease over the predicted one
+    def __init__(self, x: Tensor, cost: np.ndarray, damping: np.ndarray | float) -> None:
+        self.x, self.cost = x, cost
+        self.damping = np.full(len(x), damping, dtype=float)  # pass it back to `minimise` to go on
+        self.iterations = np.zeros(len(x), dtype=int)  # accepted steps
+        self.stop = np.where(np.isfinite(cost), Stop.RUNNING, Stop.NOT_FINITE)
+        # Of the last iteration. The decrease is a share of the cost; the gain is it over the predicted one.
+        self.gradient_norm, self.decrease, self.gain = np.full((3, len(x)), np.nan)
+
+    def judge(self, stopping: Stopping) -> np.ndarray:
+        """Each problem's `Stop` after an iteration. Later tests overrule earlier ones."""
+        stop = np.full(len(self.x), Stop.RUNNING)
+        stop[(self.decrease < stopping.decrease) & (self.gain > _WELL_PREDICTED)] = Stop.SMALL_DECREASE
+        stop[self.decrease == 0] = Stop.NO_BETTER_STEP
+        stop[self.gradient_norm <= stopping.gradient] = Stop.SMALL_GRADIENT
+        stop[~np.isfinite(self.gradient_norm)] = Stop.NOT_FINITE
+        return stop
+
+    def message(self, member: int, stopping: Stopping) -> str:
+        norm, decrease = self.gradient_norm[member], self.decrease[member]
+        return {
+            Stop.SMALL_GRADIENT: f"The gradient's norm is {norm:.2g}, at most {stopping.gradient:g}.",
+            Stop.SMALL_DECREASE: f"The cost fell by {decrease:.2g} of itself, under {stopping.decrease:g}.",
+            Stop.NO_BETTER_STEP: f"No step lowers the cost; the gradient's norm is {norm:.2g}.",
+            Stop.OUT_OF_ITERATIONS: f"The cost was still falling after {stopping.iterations} iterations.",
+            Stop.NOT_FINITE: "The residuals or their derivatives are not finite at the point reached.",
+            Stop.CALLED_OFF: "The caller ended the fit.",
+        }[self.stop[member]]
 
 
 @torch.no_grad()
@@ -152,7 +134,7 @@ def minimise(
     x0: Tensor,
     stopping: Stopping,
     *,
-    damping: Tensor | float = 1e-3,
+    damping: np.ndarray | float = 1e-3,
     rule: DampingRule | None = None,
     watch: Watcher | None = None,
     autograd: bool = False,
@@ -163,33 +145,28 @@ def minimise(
     """
     mode = torch.no_grad if autograd else torch.inference_mode
     x = x0.to(torch.float64, copy=True)
-    cost = problem.cost(x, torch.arange(len(x), device=x.device))
-    now = _Progress(_host(cost), _host(torch.zeros_like(cost) + damping), *np.full((3, len(x)), np.nan))
-    stop = np.where(np.isfinite(now.cost), Stop.RUNNING, Stop.NOT_FINITE)
-    iterations = np.zeros(len(x), dtype=int)
-    history: list[Iteration] = []
-
-    while len(history) < stopping.iterations and len(members := np.flatnonzero(stop == Stop.RUNNING)):
+    now = Solution(x, _host(problem.cost(x, torch.arange(len(x), device=x.device))), damping)
+    for number in range(1, stopping.iterations + 1):
+        if not len(members := np.flatnonzero(now.stop == Stop.RUNNING)):
+            break
         with mode():
-            _iterate(problem, members, x, now, rule or GainRatio(), stopping)
-        iterations[members] += now.decrease[members] > 0
-        stop[members] = stopping.judge(now.gradient_norm, now.decrease, now.gain)[members]
+            _iterate(problem, members, now, rule or GainRatio(), stopping)
+        now.iterations[members] += now.decrease[members] > 0
+        now.stop[members] = now.judge(stopping)[members]
 
         figures = _beside(x, np.array([now.cost, now.damping, now.gradient_norm]))
-        history.append(Iteration(len(history) + 1, *figures.unbind()))
-        if watch and (called_off := watch(history[-1], x)) is not None:
-            stop[_host(called_off) & (stop == Stop.RUNNING)] = Stop.CALLED_OFF
+        if watch and (called_off := watch(Iteration(number, *figures.unbind()), x)) is not None:
+            now.stop[_host(called_off) & (now.stop == Stop.RUNNING)] = Stop.CALLED_OFF
 
-    stop[stop == Stop.RUNNING] = Stop.OUT_OF_ITERATIONS
-    outcome = now.cost, now.damping, iterations, stop, now.gradient_norm, now.decrease
-    return Solution(x, stopping, history, *(_beside(x, values) for values in outcome))
+    now.stop[now.stop == Stop.RUNNING] = Stop.OUT_OF_ITERATIONS
+    return now
 
 
 def _iterate(
-    problem: Problem, members: np.ndarray, x: Tensor, now: _Progress, rule: DampingRule, stopping: Stopping
+    problem: Problem, members: np.ndarray, now: Solution, rule: DampingRule, stopping: Stopping
 ) -> None:
-    """Linearise, then raise each damping until its step lowers the cost. Updates `x` and `now`."""
-    batch = _beside(x, members)
+    """Linearise, then raise each damping until its step lowers the cost. Updates `now`."""
+    x, batch = now.x, _beside(now.x, members)
     linear = problem.linearise(x.index_select(0, batch), batch)
     now.gradient_norm[members] = steepness = _host(torch.linalg.vector_norm(linear.gradient, dim=1))
     now.decrease[members] = 0

@@ -29,58 +29,31 @@ _POINTS_PER_STEP = 64
 
 @dataclass(frozen=True)
 class Contribution:
-    input: str
-    companions: tuple[str, ...]  # inputs that move with this one alone; the share is theirs together
-    share: float  # of the variance of ln(time), from 0 to 1
-    swing: float  # the time at this input's slowest value over that at its fastest
+    inputs: tuple[str, ...]  # a free input and those that move with it alone, or else a pair
+    share: float  # of the variance of ln(time), from 0 to 1; a pair's is beyond the two own shares
+    swing: float | None = None  # the time at a free input's slowest value over that at its fastest
 
     @property
     def label(self) -> str:
-        return f"{self.input} (with {', '.join(self.companions)})" if self.companions else self.input
-
-
-@dataclass(frozen=True)
-class Interaction:
-    inputs: tuple[str, str]
-    share: float  # what the two explain together beyond their own shares
-
-    @property
-    def label(self) -> str:
-        return " x ".join(self.inputs)
+        first, *others = self.inputs
+        if self.swing is None:
+            return " x ".join(self.inputs)
+        return f"{first} (with {', '.join(others)})" if others else first
 
 
 @dataclass(frozen=True)
 class Contributions:
     inputs: list[Contribution]  # the largest first
-    pairs: list[Interaction]  # likewise
+    pairs: list[Contribution]  # likewise
     remainder: float  # three or more inputs acting together; with it, all shares sum to 1
 
 
-@dataclass(frozen=True)
-class Stretch:
-    """k in time ~ input^k, between two measured values."""
-
-    start: float
-    end: float
-    exponent: float  # the median over the other inputs' values
-
-
-@dataclass(frozen=True)
-class Exponents:
-    input: str
-    stretches: list[Stretch]  # from the small end to the large; never empty
-
-    @property
-    def typical(self) -> float:
-        return float(np.median([stretch.exponent for stretch in self.stretches]))
-
-
 def find_contributions(predict: Predict, space: MeasuredSpace) -> Contributions:
+    together = [(name, *space.companions(name)) for name in space.free]
     points = space.sample(_POINTS)
     log_time = np.log(predict(points))
     if not space.free or log_time.std() < 1e-9:
-        inert = [Contribution(name, space.companions(name), 0.0, 1.0) for name in space.free]
-        return Contributions(inert, [], 0.0)
+        return Contributions([Contribution(names, 0.0, 1.0) for names in together], [], 0.0)
     scale = np.sqrt(len(points)) * log_time.std()
     target = (log_time - log_time.mean()) / scale
 
@@ -92,10 +65,7 @@ def find_contributions(predict: Predict, space: MeasuredSpace) -> Contributions:
     variances = effects.var(axis=1)
     shares = (target @ effects.sum(axis=0)) * variances / variances.sum()
     swings = np.exp(np.ptp(effects, axis=1) * scale)
-    inputs = [
-        Contribution(name, space.companions(name), float(share), float(swing))
-        for name, share, swing in zip(space.free, shares, swings, strict=True)
-    ]
+    inputs = list(map(Contribution, together, shares.tolist(), swings.tolist()))
 
     gains = {}
     for i, j in combinations(sorted(np.argsort(-shares)[:_PAIRED_INPUTS]), 2):
@@ -107,7 +77,7 @@ def find_contributions(predict: Predict, space: MeasuredSpace) -> Contributions:
     # Pairs of overlapping inputs can each claim the same variance.
     room, claimed = max(1 - shares.sum(), 0), sum(gains.values())
     granted = min(1, room / claimed) if claimed else 0
-    pairs = [Interaction(names, float(gain * granted)) for names, gain in gains.items()]
+    pairs = [Contribution(names, float(gain * granted)) for names, gain in gains.items()]
     return Contributions(
         sorted(inputs, key=lambda item: -item.share),
         sorted(pairs, key=lambda item: -item.share),
@@ -133,8 +103,12 @@ def _regress(design: np.ndarray, target: np.ndarray) -> np.ndarray:
     return np.linalg.solve(design.T @ design + _RIDGE * np.eye(design.shape[1]), design.T @ target)
 
 
-def find_exponents(predict: Predict, space: MeasuredSpace) -> list[Exponents]:
-    """For each free numeric input that can move by itself. Derived inputs move with it."""
+def find_exponents(predict: Predict, space: MeasuredSpace) -> pd.DataFrame:
+    """k in time ~ input^k between measured values, as a median over the other inputs' values.
+
+    The columns are `input`, `start`, `end` and `exponent`, from each input's small end to its large end.
+    Only free numbers that can move by themselves have rows. Derived inputs move with them.
+    """
     others = space.measured.sample(frac=1, random_state=0).head(_POINTS_PER_STEP)[space.free]
     found = []
     for name in space.free:
@@ -148,14 +122,10 @@ def find_exponents(predict: Predict, space: MeasuredSpace) -> list[Exponents]:
         if possible.any():
             log_time[possible] = np.log(predict(points[possible]))
         slopes = np.diff(log_time.reshape(len(values), -1), axis=0) / np.diff(np.log(values))[:, None]
-        stretches = [
-            Stretch(start, end, float(np.nanmedian(slope)))
-            for start, end, slope in zip(values, values[1:], slopes, strict=False)
-            if not np.isnan(slope).all()
-        ]
-        if stretches:
-            found.append(Exponents(name, stretches))
-    return found
+        for start, end, slope in zip(values, values[1:], slopes, strict=False):
+            if not np.isnan(slope).all():
+                found.append((name, start, end, np.nanmedian(slope)))
+    return pd.DataFrame(found, columns=["input", "start", "end", "exponent"])
 
 
 def _steps(measured: pd.Series) -> list[float]:

@@ -13,12 +13,7 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.models.laws.law import Law
 from mlperf_predict.models.laws.search import fit_law
 from mlperf_predict.models.model import Model
-from mlperf_predict.questions.contributions import (
-    Contributions,
-    Exponents,
-    find_contributions,
-    find_exponents,
-)
+from mlperf_predict.questions.contributions import Contributions, find_contributions, find_exponents
 from mlperf_predict.runs.application import Application
 from mlperf_predict.runs.metrics import error_percent
 from mlperf_predict.runs.trained_run import TrainedRun
@@ -41,7 +36,7 @@ class Effects:
     """What the model says of its inputs, over the measured configurations."""
 
     contributions: Contributions
-    exponents: list[Exponents]
+    exponents: pd.DataFrame  # see `find_exponents`
     design: Design  # of those configurations, with the properties of a machine as one label
     machine: list[str]  # those properties
 
@@ -100,9 +95,8 @@ def find_effects(application: Application, at: Values | None = None) -> Effects:
 
     # A step along a number must not change a label too, as from one machine to another.
     labels = [name for name in design.chosen if not design[name].is_number]
-    exponents = [
-        each for each in find_exponents(predict, design.freeing(labels)) if each.input not in design.machine
-    ]
+    exponents = find_exponents(predict, design.freeing(labels))
+    exponents = exponents[~exponents["input"].isin(design.machine)]
     return Effects(find_contributions(predict, design), exponents, design, machine)
 
 

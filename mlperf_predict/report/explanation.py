@@ -9,7 +9,7 @@ import pandas as pd
 
 from mlperf_predict.messages import format_cell, say
 from mlperf_predict.models.laws.search import MOST_TERMS
-from mlperf_predict.questions.contributions import SMALLEST_SHARE, Contributions, Stretch
+from mlperf_predict.questions.contributions import SMALLEST_SHARE, Contribution, Contributions
 from mlperf_predict.questions.explain import Effects, Explanation, ScoredLaw
 from mlperf_predict.report.law_notation import as_latex, as_python, as_text, coefficient_table, symbol
 from mlperf_predict.report.terminal import show
@@ -36,7 +36,7 @@ def show_explanation(run: TrainedRun, explanation: Explanation) -> None:
     effects, law = explanation.effects, explanation.law.law
     shares = pd.DataFrame(_share_rows(effects.contributions), columns=["input", "share %", _swing_name(run)])
     show(shares, f"Share of the variation in {target_name(run)}")
-    if effects.exponents:
+    if len(effects.exponents):
         show(exponent_table(run, effects), f"Scaling: {target_name(run)} ~ input^k")
     if explanation.law.is_shown:
         print(f"{as_text(law)}\n")
@@ -47,13 +47,13 @@ def show_explanation(run: TrainedRun, explanation: Explanation) -> None:
 
 
 def exponent_table(run: TrainedRun, effects: Effects) -> pd.DataFrame:
-    def cell(name: str, stretch: Stretch) -> str:
+    def cell(name: str, stretch: pd.Series) -> str:
         start, end = (value_of(run, name, value) for value in (stretch.start, stretch.end))
         return f"{stretch.exponent:z.2f} ({start} to {end})"
 
     rows = [
-        [along.input, f"{along.typical:z.2f}", *(cell(along.input, along.stretches[end]) for end in (0, -1))]
-        for along in effects.exponents
+        [name, f"{along.exponent.median():z.2f}", cell(name, along.iloc[0]), cell(name, along.iloc[-1])]
+        for name, along in effects.exponents.groupby("input", sort=False)
     ]
     return pd.DataFrame(rows, columns=["input", "typical k", "at the small end", "at the large end"])
 
@@ -122,10 +122,11 @@ def _swing_name(run: TrainedRun) -> str:
 
 def _share_rows(found: Contributions) -> list[tuple[str, float, float | None]]:
     """A label, its share in percent, and for a single input its swing."""
-    together = [*((pair.label, pair.share) for pair in found.pairs), ("(the rest)", found.remainder)]
+    pairs = [pair for pair in found.pairs if pair.share >= SMALLEST_SHARE]
+    rest = [Contribution(("(the rest)",), found.remainder)] if found.remainder >= SMALLEST_SHARE else []
     return [
-        *((item.label, round(100 * item.share, 1), round(item.swing, 2)) for item in found.inputs),
-        *((label, round(100 * share, 1), None) for label, share in together if share >= SMALLEST_SHARE),
+        (item.label, round(100 * item.share, 1), item.swing and round(item.swing, 2))
+        for item in [*found.inputs, *pairs, *rest]
     ]
 
 
@@ -134,10 +135,10 @@ def _findings(run: TrainedRun, explanation: Explanation) -> Iterator[tuple[str, 
         yield "share_percent", label, share
         if swing is not None:
             yield _swing_name(run).replace(" / ", "_over_"), label, swing
-    for along in explanation.effects.exponents:
-        yield "exponent", along.input, float(f"{along.typical:z.2f}")
-        for stretch in along.stretches:
-            about = f"{along.input} from {format_cell(stretch.start)} to {format_cell(stretch.end)}"
+    for name, along in explanation.effects.exponents.groupby("input", sort=False):
+        yield "exponent", name, float(f"{along.exponent.median():z.2f}")
+        for stretch in along.itertuples():
+            about = f"{name} from {format_cell(stretch.start)} to {format_cell(stretch.end)}"
             yield "local_exponent", about, float(f"{stretch.exponent:z.2f}")
     scored = explanation.law
     if scored.is_shown:

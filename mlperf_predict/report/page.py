@@ -93,7 +93,7 @@ class Report:
 
     def _along(self, application: Application) -> list[list[Curves]]:
         """The views along the inputs that matter most."""
-        shares = {item.input: item.share for item in self.effects.contributions.inputs}
+        shares = {item.inputs[0]: item.share for item in self.effects.contributions.inputs}
         tested = [check.axis] if (check := self.evaluation.scale_out) else []
         leading = [*tested, *application.design.axes[:1], *application.design.resources, *shares]
         found = find_curves(application, leading, self.at)

@@ -8,8 +8,7 @@ from mlperf_predict.design.scaling import as_set
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.reading import load_measurements, load_peak_memory
-from mlperf_predict.models.networks.options import OPTIONS, LevenbergMarquardt
-from mlperf_predict.models.registry import find_method
+from mlperf_predict.models.registry import OPTIONS, LevenbergMarquardt, find_method
 from mlperf_predict.runs.parts import NOT_THE_MODELS, as_regions, with_all_inputs, without_links
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.table.call_paths import REGION

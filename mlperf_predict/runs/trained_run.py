@@ -17,8 +17,14 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.models.levels import at_present_level
 from mlperf_predict.models.method import TrainingStep
 from mlperf_predict.models.model import Model
-from mlperf_predict.models.state import from_state, to_state
-from mlperf_predict.models.storage import FORMAT_VERSION, MODEL_FILE, read_model, write_state
+from mlperf_predict.models.storage import (
+    FORMAT_VERSION,
+    MODEL_FILE,
+    from_state,
+    read_model,
+    to_state,
+    write_state,
+)
 from mlperf_predict.runs.metrics import Trial
 from mlperf_predict.runs.recipe import Recipe
 from mlperf_predict.table.measurements import TIME, Measurements

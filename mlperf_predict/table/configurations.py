@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+SIGMA_PER_MAD = 1.4826  # for normal noise
 _FEW_DIGITS = 5
 _FEWEST_TICKS = 10  # in the shortest time, from which rounding is under 5% and passes for noise
 _FEWEST_IF_LEVEL = 100  # where all lie within a tick, rounding hides the noise and any trend

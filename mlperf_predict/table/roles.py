@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.table.names import match, words
@@ -80,12 +81,10 @@ def resource_columns(columns: Iterable[str], roles: Mapping[str, str]) -> list[s
 
 def cores(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray:
     """The cores that each row's run occupies; ones where the table does not say."""
-    processors, nodes, ppn, threads = (
-        _numbers(frame, roles.get(role)) for role in ("processors", "nodes", "ppn", "threads")
-    )
-    node_size = _numbers(frame, roles.get("cores_per_node"))
+    processors, nodes, ppn, threads = _counts(frame, roles, "processors", "nodes", "ppn", "threads")
+    node_size, *grid = _counts(frame, roles, "cores_per_node", *_GRID)
     if processors is None and "grid_rows" in roles:
-        factors = [*(_numbers(frame, roles.get(role)) for role in _GRID), threads]
+        factors = [*grid, threads]
     elif processors is not None:
         # A count of cores already includes the threads.
         factors = [processors] if _counts_cores(roles) else [processors, threads]
@@ -105,19 +104,17 @@ def tells_cores(roles: Mapping[str, str]) -> bool:
 
 def nodes(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray | None:
     """The whole nodes that each row's run occupies, if the table says."""
-    stated, processors, ppn = (_numbers(frame, roles.get(role)) for role in ("nodes", "processors", "ppn"))
+    stated, processors, ppn, node_size = _counts(frame, roles, "nodes", "processors", "ppn", "cores_per_node")
     if stated is not None:
         return stated
     if processors is not None and ppn is not None:
         return np.ceil(processors / ppn)
-    node_size = _numbers(frame, roles.get("cores_per_node"))
     return None if node_size is None else np.ceil(cores(frame, roles) / node_size)
 
 
 def ranks(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray | None:
     """The processes of each row's run, if the table says; without nodes, `ppn` is taken for them."""
-    processors, count, ppn = (_numbers(frame, roles.get(role)) for role in ("processors", "nodes", "ppn"))
-    threads = _numbers(frame, roles.get("threads"))
+    processors, count, ppn, threads = _counts(frame, roles, "processors", "nodes", "ppn", "threads")
     if processors is not None and not _counts_cores(roles):
         return processors
     if ppn is not None:
@@ -127,8 +124,8 @@ def ranks(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray | None:
 
 def gpus(frame: pd.DataFrame, roles: Mapping[str, str]) -> np.ndarray | None:
     """The GPUs that each row's run occupies, if the table says."""
-    stated = _numbers(frame, roles.get("gpus"))
-    if stated is not None or (each := _numbers(frame, roles.get("gpus_per_node"))) is None:
+    stated, each = _counts(frame, roles, "gpus", "gpus_per_node")
+    if stated is not None or each is None:
         return stated
     return each if (count := nodes(frame, roles)) is None else each * count
 
@@ -153,10 +150,10 @@ def _counts_cores(roles: Mapping[str, str]) -> bool:
     return roles.get("cores") == roles["processors"]
 
 
-def _numbers(frame: pd.DataFrame, column: str | None) -> np.ndarray | None:
-    if column not in frame or not pd.api.types.is_numeric_dtype(frame[column]):
-        return None
-    return frame[column].to_numpy(dtype=float)
+def _counts(frame: pd.DataFrame, roles: Mapping[str, str], *wanted: str) -> list[np.ndarray | None]:
+    """The column of each of these roles, or None where there is no numeric one."""
+    columns = (frame.get(roles.get(role)) for role in wanted)
+    return [column.to_numpy(dtype=float) if is_numeric_dtype(column) else None for column in columns]
 
 
 def _stem(name: str) -> str:

@@ -12,15 +12,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.models.ensemble.committee import Columns, Points
-from mlperf_predict.models.features import Features
+from mlperf_predict.models.ensemble.committee import Columns, Family
+from mlperf_predict.models.features import Features, Points
 from mlperf_predict.models.method import Estimate, Method, Training
-from mlperf_predict.models.state import from_state
+from mlperf_predict.models.storage import from_state
 
 _STRETCH = 0.35  # the last part of the measured range, whose exponent is carried beyond it
 _TRIM = 0.3  # of the networks' weight, at each end
 _LEAN = 0.35  # of their disagreement: the most that the mean moves toward the last exponent
-_NEGLIGIBLE = -30.0  # ln of the least share that a term has in a sum
 _LARGEST_WHOLE = 2.0**52
 _POINTS = 2048  # at a time, which keeps the work in the cache
 _FARTHEST = 50.0  # distances stop here
@@ -40,6 +39,7 @@ class Format1Ensemble(Method):
     def __post_init__(self) -> None:
         self._features = from_state(Features, self.networks["coordinates"]["features"])
         self._spans, self._width = self._features.span, len(self._features.sources)
+        self._families = [self._family(family) for family in self.networks["families"]]
         self._krigings = [Kriging(family["correction"]) for family in self.networks["families"]]
 
     def estimate(self, points: pd.DataFrame) -> Estimate:
@@ -48,6 +48,14 @@ class Format1Ensemble(Method):
         parts = np.array_split(places, len(points) // _POINTS + 1, axis=1)
         log_time, disagreement = np.hstack([self._combine(part) for part in parts])
         return Estimate(self.networks["mean_log_time"] + log_time, self._spread(places, disagreement))
+
+    def _family(self, old: Mapping[str, Any]) -> Family:
+        design, inputs, units = old["design"], old["network"]["inputs"], old["network"]["units"]
+        interactions = [(axis, min(self._spans[axis] / 2, 2)) for axis in design["crossed"]]
+        labels = [1] * (self._width - len(self._spans))
+        columns = Columns(self._spans, labels, interactions, design["curved"], design["steps"])
+        layer, head = np.hsplit(old["weights"], [inputs * units])
+        return Family(columns, layer.reshape(-1, inputs, units).transpose(2, 0, 1), head.T)
 
     def _combine(self, places: np.ndarray) -> np.ndarray:
         """ln(time) less its mean, and the networks' mean distance from it."""
@@ -64,7 +72,8 @@ class Format1Ensemble(Method):
 
         outputs = self._outputs(places)
         (at_edge, mean_at_edge), (at_inner, mean_at_inner) = self._anchors(edge), self._anchors(inner)
-        ceiling = _ceiling(at_edge, (at_edge - at_inner) / behind, self.networks["leeway"], ahead)
+        # Beyond the data, an exponent above 1 counts only as far as the last stretch has kept it up.
+        ceiling = at_edge + (np.maximum((at_edge - at_inner) / behind, 1) + self.networks["leeway"]) * ahead
         outputs[:, outside] = np.minimum(outputs[:, outside], ceiling)
         outputs += self._corrections(places)
         mean = self._trimmed_mean(outputs)
@@ -83,7 +92,9 @@ class Format1Ensemble(Method):
         return outputs[:, same], self._trimmed_mean(outputs + self._corrections(places[:, first]))[same]
 
     def _outputs(self, places: np.ndarray) -> np.ndarray:
-        return np.vstack([_networks(family, places[: self._width]) for family in self.networks["families"]])
+        """Each label stands as a category of its own, whose one column has the code 0 where it applies."""
+        shares, labels = np.vsplit(places[: self._width], [len(self._spans)])
+        return np.vstack([family.outputs(Points(shares.T, 1 - labels.T), float) for family in self._families])
 
     def _corrections(self, places: np.ndarray) -> np.ndarray:
         return np.vstack([kriging.at(places) for kriging in self._krigings])
@@ -110,33 +121,6 @@ def _powers_of_two(points: pd.DataFrame, counts: list[str]) -> np.ndarray:
     whole = points[counts].to_numpy(dtype=float).T.clip(1, _LARGEST_WHOLE).round().astype(np.int64)
     twos = whole & -whole
     return np.vstack([twos == whole, np.log2(twos)])
-
-
-def _ceiling(at_edge: np.ndarray, exponent: np.ndarray, leeway: float, ahead: np.ndarray) -> np.ndarray:
-    """Beyond the data, an exponent above 1 counts only as far as the last stretch has kept it up."""
-    return at_edge + (np.maximum(exponent, 1) + leeway) * ahead
-
-
-def _networks(family: Mapping[str, Any], encoded: np.ndarray) -> np.ndarray:
-    """ln(a sum of power laws) + a sum of tanh units, as (networks, points)."""
-    inputs, units, bends = (family["network"][size] for size in ("inputs", "units", "head_weights"))
-    layer, head = np.hsplit(family["weights"], [inputs * units])
-    by_unit = layer.reshape(-1, inputs, units).transpose(2, 0, 1).reshape(-1, inputs)
-    z = (by_unit @ _columns(family["design"], encoded)).reshape(units, len(layer), -1)
-    terms, hidden = z[: units - bends], z[units - bends :]
-    largest = terms.max(axis=0)
-    shares = np.exp(np.maximum(terms - largest, _NEGLIGIBLE))
-    tanh = 2 / (1 + np.exp(-2 * hidden.clip(min=-300))) - 1  # in a third of np.tanh's time
-    return largest + np.log(shares.sum(axis=0)) + np.einsum("bu,ubn->bn", head, tanh)
-
-
-def _columns(design: Mapping[str, Any], encoded: np.ndarray) -> np.ndarray:
-    """Each label stands as a category of its own, whose one column has the code 0 where it applies."""
-    spans = design["features"]["span"]
-    shares, labels = np.vsplit(encoded, [len(spans)])
-    interactions = [(axis, min(spans[axis] / 2, 2)) for axis in design["crossed"]]
-    columns = Columns(spans, [1] * len(labels), interactions, design["curved"], design["steps"])
-    return columns.matrix(Points(shares.T, 1 - labels.T))
 
 
 class Kriging:

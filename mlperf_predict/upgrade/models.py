@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.models.features import Features
-from mlperf_predict.models.state import to_state
+from mlperf_predict.models.storage import to_state
 from mlperf_predict.table.roles import USUAL_NAMES, guess_roles
 from mlperf_predict.upgrade.format1_ensemble import Format1Ensemble
 

@@ -8,7 +8,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mlperf_predict import UserError, train
-from mlperf_predict.models.networks.options import OPTIMIZERS, MlpOptions, read_options
+from mlperf_predict.models.registry import OPTIMIZERS, MlpOptions, read_options
 from mlperf_predict.resources import CONF
 
 CURVES = {"error/train", "error/validation", "optimiser/damping", "optimiser/gradient_norm"}

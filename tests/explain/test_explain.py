@@ -31,6 +31,10 @@ def shares(found):
     return {item.label: item.share for item in [*found.inputs, *found.pairs]}
 
 
+def typical_exponents(predict, space):
+    return find_exponents(predict, space).groupby("input")["exponent"].median().to_dict()
+
+
 def test_shares_are_sobols_indices_on_ishigamis_function():
     axis = np.linspace(-np.pi, np.pi, 25)[:-1] + np.pi / 24
     space = design_of(grid(x=axis, y=axis, z=axis))
@@ -54,7 +58,7 @@ def test_an_operation_count_is_recomputed_and_its_effect_goes_to_its_sources(der
     found = find_contributions(predict, space)
     assert shares(found) == pytest.approx({"n": 0.8, "k": 0.2, "n x k": 0}, abs=0.02)
     assert found.inputs[0].swing == pytest.approx(32**2, rel=0.01)
-    assert {e.input: e.typical for e in find_exponents(predict, space)} == pytest.approx({"n": 2, "k": 1})
+    assert typical_exponents(predict, space) == pytest.approx({"n": 2, "k": 1})
 
 
 def test_inputs_that_always_move_together_share_one_row():
@@ -75,7 +79,7 @@ def test_the_model_is_never_asked_about_what_cannot_be_run(constraints):
     assert shares(find_contributions(predict, space)) == pytest.approx(
         {"p": 0.5, "t": 0.5, "p x t": 0}, abs=0.03
     )
-    assert [e.typical for e in find_exponents(predict, space)] == pytest.approx([-1, -1])
+    assert typical_exponents(predict, space) == pytest.approx({"p": -1, "t": -1})
 
 
 def test_an_idle_input_gets_no_credit_for_moving_with_a_busy_one():
@@ -85,9 +89,9 @@ def test_an_idle_input_gets_no_credit_for_moving_with_a_busy_one():
 
 
 def test_the_exponent_follows_amdahls_law_along_the_axis():
-    (found,) = find_exponents(lambda at: (1 + 10 / at.p).to_numpy(), design_of(grid(p=2 ** np.arange(10))))
-    assert found.stretches[0].exponent == pytest.approx(np.log2(6 / 11))
-    assert found.stretches[-1].exponent == pytest.approx(np.log2(522 / 532))
+    found = find_exponents(lambda at: (1 + 10 / at.p).to_numpy(), design_of(grid(p=2 ** np.arange(10))))
+    assert found.exponent.iloc[0] == pytest.approx(np.log2(6 / 11))
+    assert found.exponent.iloc[-1] == pytest.approx(np.log2(522 / 532))
 
 
 def test_a_constant_time_has_no_contributions():

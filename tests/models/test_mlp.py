@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from mlperf_predict import Predictor, UserError
-from mlperf_predict.models.networks.options import ACTIVATIONS, MlpOptions
 from mlperf_predict.models.published.mlp_training import Perceptron
+from mlperf_predict.models.registry import ACTIVATIONS, MlpOptions
 
 
 def planted(rows, seed=0):

@@ -3,9 +3,9 @@ import torch
 
 from mlperf_predict import UserError
 from mlperf_predict.models.networks.network import Network, find_device
-from mlperf_predict.models.networks.options import MlpOptions
 from mlperf_predict.models.networks.problem import NetworkProblem, Prior
 from mlperf_predict.models.published.mlp_training import Perceptron
+from mlperf_predict.models.registry import MlpOptions
 from mlperf_predict.optim.levenberg_marquardt import Stop, Stopping, minimise
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -79,7 +79,7 @@ def test_a_network_in_a_batch_trains_as_it_would_alone():
     alone = NetworkProblem(problem.network, problem.inputs, problem.targets, problem.row_weights[1:2], prior)
     together, single = minimise(problem, weights, Stopping(12)), minimise(alone, weights[1:2], Stopping(12))
     torch.testing.assert_close(together.x[1:2], single.x, rtol=0, atol=1e-3)
-    assert len(together.damping.unique()) == 3
+    assert len(set(together.damping)) == 3
 
 
 def test_a_fit_goes_on_where_it_left_off():
@@ -101,11 +101,17 @@ def test_a_planted_network_is_recovered_to_rounding_although_float32_cannot_reso
 def test_the_cost_never_rises_and_each_network_says_why_it_stopped():
     problem, weights = make_problem(80, 3, 2)
     weights[0, 0] = torch.nan
-    solution = minimise(problem, weights, Stopping(), watch=lambda step, x: torch.arange(3) == 1)
+    costs = []
+
+    def call_off_the_second(step, x):
+        costs.append(step.cost[2])
+        return torch.arange(3) == 1
+
+    solution = minimise(problem, weights, Stopping(), watch=call_off_the_second)
     assert solution.stop.tolist() == [Stop.NOT_FINITE, Stop.CALLED_OFF, Stop.SMALL_DECREASE]
     assert solution.iterations[:2].tolist() == [0, 1]
-    assert "less than 1e-10" in solution.message(2)
-    assert (torch.stack([step.cost[2] for step in solution.history]).diff() < 0).all()
+    assert "under 1e-10" in solution.message(2, Stopping())
+    assert (torch.stack(costs).diff() < 0).all()
 
 
 def test_a_network_too_large_is_refused_with_the_memory_it_would_need():

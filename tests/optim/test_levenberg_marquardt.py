@@ -42,9 +42,9 @@ def test_systems_of_any_size_are_solved_and_only_those_without_a_solution_give_n
 
 
 def test_a_small_gradient_stops_the_fit_and_is_quoted():
-    solution = minimise(Bowls(1), torch.ones(1, 2), Stopping(gradient=0.01))
+    solution = minimise(Bowls(1), torch.ones(1, 2), stopping := Stopping(gradient=0.01))
     assert solution.iterations.item() == 1
-    assert solution.message(0) == "The gradient's norm is 0.0014, at most 0.01."
+    assert solution.message(0, stopping) == "The gradient's norm is 0.0014, at most 0.01."
 
 
 def test_the_damping_follows_how_well_the_step_was_predicted():

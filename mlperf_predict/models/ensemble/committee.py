@@ -4,29 +4,14 @@ Each is ln time = ln sum_k exp(z_k) + sum_j v_j tanh(z_j), with z = W x. See tra
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
-from mlperf_predict.models.features import Features
+from mlperf_predict.models.features import Points
 
 _POINTS = 8192  # encoded at a time
 _VALUES = 2**15  # of z at a time, which keeps the work in the cache
 _LARGEST = np.float32(80)  # of |z|: float32 holds its exponential, and takes a fifth of float64's time for it
-
-
-class Points(NamedTuple):
-    numbers: np.ndarray  # logarithms, in [0, 1] over the measured range
-    labels: np.ndarray  # a column of codes for each category
-
-    @classmethod
-    def of(cls, frame: pd.DataFrame, features: Features) -> Self:
-        codes = np.array([frame[name].cat.codes for name in features.categories], dtype=int)
-        return cls(features.scale_numbers(frame), codes.reshape(len(features.categories), len(frame)).T)
-
-    def take(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(self.numbers[rows], self.labels[rows])
 
 
 @dataclass(frozen=True)
@@ -81,15 +66,15 @@ class Family:
     layer: np.ndarray  # W: (units, networks, columns), the terms first
     heights: np.ndarray  # v: (tanh units, networks)
 
-    def outputs(self, points: Points) -> np.ndarray:
+    def outputs(self, points: Points, dtype: type = np.float32) -> np.ndarray:
         """(networks, points). With tanh z = 1 - 2 / (1 + exp 2z), one exponential serves all units."""
         units, networks, columns = self.layer.shape
         terms, inputs = units - len(self.heights), self.columns.matrix(points)
         layer = np.vstack([self.layer[:terms], 2 * self.layer[terms:]]).reshape(-1, columns)
-        heights = -2 * self.heights.astype(np.float32)[:, :, None]
+        heights: np.ndarray = -2 * self.heights.astype(dtype)[:, :, None]
         outputs, length = np.empty((networks, inputs.shape[1])), -(-_VALUES // len(layer))
         for start in range(0, inputs.shape[1], length):
-            z = (layer @ inputs[:, start : start + length]).astype(np.float32).reshape(units, networks, -1)
+            z = (layer @ inputs[:, start : start + length]).astype(dtype).reshape(units, networks, -1)
             np.exp(z.clip(-_LARGEST, _LARGEST, out=z), out=z)
             total, turns = np.log(z[:terms].sum(axis=0)), z[terms:]
             turns += 1

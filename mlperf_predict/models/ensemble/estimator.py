@@ -6,11 +6,11 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.models.ensemble.committee import Committee, Points
+from mlperf_predict.models.ensemble.committee import Committee
 from mlperf_predict.models.ensemble.extrapolation import Extrapolation
 from mlperf_predict.models.ensemble.kriging import Kriging
 from mlperf_predict.models.ensemble.settings import Settings
-from mlperf_predict.models.features import Features
+from mlperf_predict.models.features import Features, Points
 from mlperf_predict.models.method import Estimate, Method, Training
 from mlperf_predict.models.noise import ErrorScale
 
@@ -36,7 +36,7 @@ class Ensemble(Method):
         return train(training, cls.settings)
 
     def estimate(self, points: pd.DataFrame) -> Estimate:
-        encoded = Points.of(points, self.features)
+        encoded = self.features.encode(points)
         error = self.error_scale.at(points)
         fitted, answers = self._surface(encoded), np.zeros((4, len(points)))
         answers[:2] = fitted[0], np.sqrt(error**2 + fitted[1] ** 2)

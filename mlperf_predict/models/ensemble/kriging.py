@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mlperf_predict.models.ensemble.committee import Points
+from mlperf_predict.models.features import Points
 
 _PAIRS = 2**14  # of points and rows at a time, which keeps the work in the cache
 _FARTHEST = np.float32(50)  # keeps exp from subnormal numbers, which are slow

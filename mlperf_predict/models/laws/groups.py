@@ -15,12 +15,12 @@ import pandas as pd
 from mlperf_predict.design.design import Design
 from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
 from mlperf_predict.errors import UserError
-from mlperf_predict.models.fit import Fit, Learning, Runs
+from mlperf_predict.models.fit import Fit, Runs
 from mlperf_predict.models.forecast import Offsets, tail_factor
 from mlperf_predict.models.laws.engine import Hypotheses, as_law, features
 from mlperf_predict.models.laws.law import Factor, Law
 from mlperf_predict.models.laws.mixture import KEPT, LABEL_SCALE, Part, Sample
-from mlperf_predict.models.method import TrainingStep
+from mlperf_predict.models.method import Learning, TrainingStep
 from mlperf_predict.models.noise import Noise
 from mlperf_predict.table.configurations import coarse_tick, exact_copies, medians, number_configurations
 from mlperf_predict.table.logarithm import find_knee, soft_log

@@ -5,7 +5,7 @@ His letters are kept: n nodes, p processes per node, t threads per process, m th
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -85,7 +85,7 @@ class TrafficModel(Method):
 
     def coefficients(self) -> list[Coefficient]:
         return [
-            replace(coefficient, name=self._prefix(kind) + coefficient.name)
+            coefficient._replace(name=self._prefix(kind) + coefficient.name)
             for kind in self.kinds
             for coefficient in self.describe(kind)
         ]

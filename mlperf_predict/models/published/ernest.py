@@ -43,7 +43,7 @@ class Ernest(Method):
         matrix = np.column_stack([np.log(p), others.transform(inputs)])
         plane = np.linalg.lstsq(matrix - matrix.mean(axis=0), np.log(times), rcond=1e-10)[0]
         exponents, label_factors = np.split(plane[1:], [len(others.numbers)])
-        groups, group = np.unique(_codes(inputs, others), axis=0, return_inverse=True)
+        groups, group = np.unique(others.encode(inputs).labels, axis=0, return_inverse=True)
         is_long = pd.Series(p).groupby(group).nunique().to_numpy() >= _FEWEST_COUNTS
         own = np.flatnonzero(is_long & (len(groups) > 1))
         floor, distance = FLOOR * times.min(), Distance.fit(inputs)
@@ -70,7 +70,7 @@ class Ernest(Method):
         found = [Coefficient(f"w: {name}", exponent, "exponent") for name, exponent in exponents]
         terms = [*_TERMS, *(f"{term} x w" for term in _TERMS if self.others.numbers)]
         labels = [f"{name} = {label}" for name, known in self.others.categories.items() for label in known]
-        sizes = [len(known) for known in self.others.categories.values()]
+        sizes = self.others.label_counts
         for places, weights in zip(self.groups + np.cumsum([0, *sizes])[:-1], self.weights, strict=False):
             prefix = ", ".join(labels[place] for place in places)
             factor = np.exp(self.label_factors[places].sum())
@@ -95,7 +95,7 @@ class Ernest(Method):
         """Each point's row of `weights`."""
         if not len(self.groups):
             return np.full(len(points), -1)
-        asked = pd.MultiIndex.from_arrays(_codes(points, self.others).T)
+        asked = pd.MultiIndex.from_arrays(self.others.encode(points).labels.T)
         return pd.MultiIndex.from_arrays(self.groups.T).get_indexer(asked)
 
 
@@ -113,11 +113,6 @@ def _count_columns(training: Training) -> list[str]:
 
 def _count(points: pd.DataFrame, columns: list[str]) -> np.ndarray:
     return points[columns].to_numpy(dtype=float).prod(axis=1).clip(min=1e-9)
-
-
-def _codes(points: pd.DataFrame, features: Features) -> np.ndarray:
-    codes = [points[name].cat.codes for name in features.categories]
-    return np.array(codes, dtype=int).reshape(len(codes), len(points)).T
 
 
 def _non_negative(relative_terms: np.ndarray) -> np.ndarray:

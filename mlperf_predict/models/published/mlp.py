@@ -13,8 +13,8 @@ import pandas as pd
 
 from mlperf_predict.models.features import Distance, Features
 from mlperf_predict.models.method import Estimate, Method, Training
-from mlperf_predict.models.networks.options import ACTIVATIONS, read_options
 from mlperf_predict.models.published.baselines import FLOOR, PowerLaw
+from mlperf_predict.models.registry import ACTIVATIONS, read_options
 
 _ROOM = 1.5  # times the way to the power law, which may itself fall short
 

@@ -12,9 +12,9 @@ from torch import Tensor
 from mlperf_predict.models.features import Features
 from mlperf_predict.models.method import Training, TrainingStep
 from mlperf_predict.models.networks.network import Network, find_device, tansig
-from mlperf_predict.models.networks.options import Adam, Lbfgs, LevenbergMarquardt, MlpOptions, Optimizer
 from mlperf_predict.models.networks.problem import NetworkProblem
 from mlperf_predict.models.published.mlp import forward
+from mlperf_predict.models.registry import Adam, Lbfgs, LevenbergMarquardt, MlpOptions, Optimizer
 from mlperf_predict.optim.levenberg_marquardt import FixedFactors, Iteration, Stopping, minimise
 
 _VALIDATION_SHARE = 0.15  # MATLAB's

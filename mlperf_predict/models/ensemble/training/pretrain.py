@@ -14,7 +14,7 @@ import torch
 from safetensors.numpy import save_file
 from torch import Tensor, nn
 
-from mlperf_predict.models.ensemble.curve_prior import POINTS, SHIPPED, CurvePrior, describe
+from mlperf_predict.models.ensemble.extrapolation import POINTS, SHIPPED, CurvePrior, describe
 
 _OCTAVE = np.log(2)
 _AHEAD = np.log([2**0.5, 2, 4, 8, 16, 64])

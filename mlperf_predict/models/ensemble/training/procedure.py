@@ -12,7 +12,7 @@ from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from mlperf_predict.models.ensemble.committee import Columns, Committee, Family, Points
+from mlperf_predict.models.ensemble.committee import Columns, Committee, Family
 from mlperf_predict.models.ensemble.estimator import Ensemble, rare_label_factor
 from mlperf_predict.models.ensemble.extrapolation import Extrapolation
 from mlperf_predict.models.ensemble.kriging import Coordinates, Kriging
@@ -20,11 +20,11 @@ from mlperf_predict.models.ensemble.settings import LONG_TABLE, Settings
 from mlperf_predict.models.ensemble.training.kriging_fit import Process
 from mlperf_predict.models.ensemble.training.regularisation import Observer, ScalingNetwork
 from mlperf_predict.models.ensemble.training.stages import Stages
-from mlperf_predict.models.features import Features
+from mlperf_predict.models.features import Features, Points
 from mlperf_predict.models.method import Training, TrainingStep
 from mlperf_predict.models.networks.network import find_device
-from mlperf_predict.models.networks.options import EnsembleOptions, read_options
 from mlperf_predict.models.noise import ErrorScale
+from mlperf_predict.models.registry import EnsembleOptions, read_options
 from mlperf_predict.optim.levenberg_marquardt import Iteration
 from mlperf_predict.table.roles import resource_columns
 
@@ -58,7 +58,7 @@ def train(training: Training, settings: Settings) -> Ensemble:
     inputs, log_times = training.inputs, np.log(training.times)
     features = Features.fit(inputs, log=True)
     settings = settings.for_table(len(inputs), len(features.numbers))
-    points, labels = Points.of(inputs, features), [len(names) for names in features.categories.values()]
+    points, labels = features.encode(inputs), features.label_counts
     # Too many labels for weights of their own, or a label a row, which leaves nothing for weights to learn.
     is_crowded = [size > _MOST_LABELS or size >= len(inputs) for size in labels]
     columns = Columns(features.span, np.where(is_crowded, 0, labels).astype(int).tolist())
@@ -160,7 +160,7 @@ def _krige(
     stages: Stages, networks: _Networks, residuals: np.ndarray, inputs: pd.DataFrame, features: Features
 ) -> tuple[Kriging | None, np.ndarray]:
     """The kriging of the residuals, if it is worth having, and the held-out errors with it."""
-    labels = [len(names) for names in features.categories.values()]
+    labels = features.label_counts
     counts = [axis for axis, name in enumerate(features.numbers) if _is_partly_round(inputs[name].unique())]
     coordinates = Coordinates(counts, features.low[counts], features.span[counts])
     places = coordinates.of(stages.points)

@@ -7,8 +7,10 @@ are Student-t, by iteratively reweighted least squares, so a row that the rest c
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -96,11 +98,14 @@ class Trainer:
     settings: Settings
 
     def train(self, members: Members, rounds: tuple[int, int]) -> Members:
-        least, most = rounds
-        damping = torch.ones_like(members.variance)
+        (least, most), damping = rounds, np.ones(len(members.variance))
+        stopping = Stopping(iterations=self.settings.steps_per_round, decrease=1e-4)
         for number in range(1, most + 1):
             problem = self._problem(members)
-            members, damping = self._descend(problem, members, damping)
+            watch = partial(self._watch, problem, members.seen)
+            solution = minimise(problem, members.weights, stopping, damping=damping, watch=watch)
+            # The next round changes the cost anyway, so the damping carries over only in part.
+            members, damping = replace(members, weights=solution.x), solution.damping.clip(1e-3, 1e3)
             members, revised = self._reestimate(
                 problem, members, exponents=number > 1 or self.network.head_weights > 0
             )
@@ -122,14 +127,8 @@ class Trainer:
         prior = Prior(members.mean, members.precision)
         return NetworkProblem(self.network, self.inputs, self.targets, row_weights, prior)
 
-    def _descend(self, problem: NetworkProblem, members: Members, damping: Tensor) -> tuple[Members, Tensor]:
-        def watch(iteration: Iteration, weights: Tensor) -> None:
-            self.observe(iteration, problem.known_residuals(weights).square(), members.seen)
-
-        # The next round changes the cost by more than this anyway, so its damping carries over only in part.
-        stopping = Stopping(iterations=self.settings.steps_per_round, decrease=1e-4)
-        solution = minimise(problem, members.weights, stopping, damping=damping, watch=watch)
-        return replace(members, weights=solution.x), solution.damping.clamp(1e-3, 1e3)
+    def _watch(self, problem: NetworkProblem, seen: Tensor, iteration: Iteration, weights: Tensor) -> None:
+        self.observe(iteration, problem.known_residuals(weights).square(), seen)
 
     def _reestimate(
         self, problem: NetworkProblem, members: Members, *, exponents: bool

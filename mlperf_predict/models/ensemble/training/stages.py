@@ -9,9 +9,10 @@ import torch
 from scipy.linalg import orth
 from torch import Tensor
 
-from mlperf_predict.models.ensemble.committee import Columns, Family, Points
+from mlperf_predict.models.ensemble.committee import Columns, Family
 from mlperf_predict.models.ensemble.settings import Settings
 from mlperf_predict.models.ensemble.training.regularisation import Members, Observer, ScalingNetwork, Trainer
+from mlperf_predict.models.features import Points
 
 _ABSENT = -300.0  # the bias of a term that a network does without
 _PINNED = 1e-7  # the prior deviation of a weight that it does without
