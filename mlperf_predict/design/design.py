@@ -93,21 +93,16 @@ class Design(MeasuredSpace):
         }
         links = find_links(runs, times, design.roles)
         design = replace(design, dependent=dependent, machine=machine, links=links)
+        names = [name for name in design.chosen if name not in design.amounts]
+        points = conformed.iloc[first_run][names].reset_index(drop=True)
+        typical = medians(times, configuration)
+        design = replace(design, support=Support.fit(points, typical, dependent, design.resources, by))
         if by is not None:
             return design
-        names = [name for name in names if name not in design.amounts]
-        points, typical = (
-            conformed.iloc[first_run][names].reset_index(drop=True),
-            medians(times, configuration),
-        )
         others = (*design.resources, *machine, *(name for name, each in dependent.items() if each.relation))
         sizes = [name for name in names if design[name].is_number and name not in others]
         count = next((name for name in design.resources if name in points and design[name].is_number), None)
-        return replace(
-            design,
-            support=Support.fit(points, typical, design.dependent, design.resources),
-            work=find_work(points, typical, sizes, count) if count else None,
-        )
+        return replace(design, work=find_work(points, typical, sizes, count)) if count else design
 
     def of_table(self, measurements: Measurements, scaling: str | None, regions: bool | None) -> Self:
         """With what the target and the study say. `scaling` and `regions` are the user's word, if any."""
@@ -141,6 +136,7 @@ class Design(MeasuredSpace):
             inputs=[known for known in self.inputs if known.name != self.by],
             measured=self.measured.drop(columns=self.by).drop_duplicates(ignore_index=True),
             by=None,
+            support=self.support.without(self.by),
         )
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
@@ -12,7 +13,8 @@ import pandas as pd
 
 from mlperf_predict.design.inputs import is_outside
 from mlperf_predict.design.space import Space
-from mlperf_predict.design.support import FREE_EXPONENT, Support
+from mlperf_predict.design.support import FREE_EXPONENT, SLACK, Support
+from mlperf_predict.errors import UserError
 from mlperf_predict.table.logarithm import log_scale
 
 FEWEST_FOR_A_TREND = 3  # configurations: two to draw it through, and one to test it on
@@ -66,6 +68,17 @@ class MeasuredSpace(Space):
                 drift = np.hypot(drift, FREE_EXPONENT * gaps.min(axis=1))
         return drift
 
+    def off_formulas(self, conformed: pd.DataFrame) -> Iterator[tuple[list[str], np.ndarray]]:
+        """Each derived input with its sources, and how far a point gives it another value than its formula.
+
+        It never varied by itself, so a model may have put any share of its sources' effect on it.
+        """
+        for name in self.modelled:
+            if name in self.computable and self[name].is_number and (sources := self.sources(name)):
+                with suppress(UserError):  # the formula has no value at some point
+                    usual, gaps = (self._formula_gaps(rows, name) for rows in (self._conformed, conformed))
+                    yield [name, *sources], np.where(gaps > usual.max(initial=0) + SLACK, gaps, 0)
+
     def coordinate(self, points: pd.DataFrame, name: str) -> np.ndarray:
         """A number on the scale on which it acts."""
         return log_scale(points[name], self.measured[name])
@@ -110,6 +123,10 @@ class MeasuredSpace(Space):
             points = pd.concat([moved[accepted], points[~accepted]], ignore_index=True)
         return points
 
+    def _formula_gaps(self, rows: pd.DataFrame, name: str) -> np.ndarray:
+        computed, ends = self._derive(name, rows.drop(columns=name)), [self[name].low, self[name].high]
+        return np.abs(log_scale(rows[name], ends) - log_scale(np.asarray(computed), ends))
+
     def _plane(self, points: pd.DataFrame, first: str, second: str) -> np.ndarray:
         return np.column_stack([self.coordinate(points, first), self.coordinate(points, second)])
 
@@ -140,6 +157,7 @@ class MeasuredSpace(Space):
     def _departures(self, frame: pd.DataFrame) -> Iterator[tuple[list[str], np.ndarray]]:
         """Sets of inputs, each with every point's distance from the measurements along it, or 0 if near."""
         yield from self.support.departures(frame)
+        yield from self.off_formulas(frame)
         labels = [name for name in self.modelled if not self[name].is_number]
         for label in labels if self.by else []:
             yield [label], self._is_new(frame, [self.by, label]).astype(float)

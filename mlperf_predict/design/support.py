@@ -13,7 +13,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.design.dependent_inputs import Dependence, PowerRelation, move_in_step
+from mlperf_predict.design.dependent_inputs import (
+    Dependence,
+    PowerRelation,
+    find_dependent_inputs,
+    move_in_step,
+)
 from mlperf_predict.table.logarithm import log_scale
 
 _MOST_LEVELS = 32  # of a number, on a map
@@ -21,7 +26,7 @@ _CHANCE = 0.05  # at most about the share of a random design's points that all m
 _ASIDE = 0.2  # of the levels: how far a point may lie from rows that rose together, or from a planned grid
 _SHORTEST_CHAIN = 5  # cells; chance puts so many in order once in 60 tables
 _FEWEST_LEFT_OUT = 3  # cells of a grid; fewer may be runs that failed
-_SLACK = 0.1  # in ln units: rounding, as of a size to a whole cube, is no departure
+SLACK = 0.1  # in ln units: rounding, as of a size to a whole cube, is no departure
 _OTHER_LABEL = 1.0  # the distance between two labels, in ln units
 _MOST_MAPPED = 12  # inputs. Among more, only correlated pairs get a map, as the pairs are too many
 
@@ -56,22 +61,27 @@ class Support:
         times: np.ndarray,
         dependent: Mapping[str, Dependence],
         resources: Collection[str],
+        by: str | None,
     ) -> Self:
         """From one row per configuration, of inputs that vary: float64 or pandas categoricals."""
-        if inputs.shape[1] < 2:
+        # The groups of `by` share the maps, since a region that is empty for all of them is empty for each.
+        if (shared := inputs.drop(columns=by or [], errors="ignore").drop_duplicates()).shape[1] < 2:
             return cls()
-        axes = {name: _Axis.of(column) for name, column in inputs.items()}
+        if by in inputs:  # but each may have raised the size from a start of its own
+            found = find_dependent_inputs(inputs, [str(by)], list(resources)).items()
+            dependent = {name: each for name, each in found if each.relation and each.relation.exponents}
+        axes = {name: _Axis.of(column) for name, column in shared.items()}
         pairs = list(combinations(axes, 2))
         chance = _CHANCE / len(pairs)
         if len(axes) > _MOST_MAPPED:
             pairs = [(a, b) for a, b in pairs if abs(np.corrcoef(axes[a].places, axes[b].places)[0, 1]) > 0.5]
-        together = move_in_step(inputs.select_dtypes("number"), loosely=True).stack()
+        together = move_in_step(shared.select_dtypes("number"), loosely=True).stack()
         in_step = {pair: bool(together.get(pair)) for pair in pairs}
         maps = {(a, b): _map(axes[a], axes[b], chance, in_step[a, b]) for a, b in pairs}
         maps = {pair: distances for pair, distances in maps.items() if distances.any()}
         zones = {name: axes[name].zones() for pair in maps for name in pair if axes[name].is_number}
         relations = {
-            name: replace(each.relation, tolerance=each.relation.tolerance + _SLACK)
+            name: replace(each.relation, tolerance=each.relation.tolerance + SLACK)
             for name, each in dependent.items()
             if each.relation and {name, *each.determinants} <= set(inputs)
         }
@@ -79,6 +89,12 @@ class Support:
         drifts = [_drift(inputs[names], times, resources, in_step=True, is_relation=True) for names in tied]
         drifts += [_drift(inputs[list(pair)], times, resources, in_step[pair]) for pair in maps]
         return cls(relations, zones, [list(pair) for pair in maps], list(maps.values()), drifts)
+
+    def without(self, by: str | None) -> Self:
+        """For points that name no group."""
+        kept = {name: each for name, each in self.relations.items() if by not in each.determinants}
+        own = [drift for name, drift in zip(self.relations, self.drifts, strict=False) if name in kept]
+        return replace(self, relations=kept, drifts=own + self.drifts[len(self.relations) :])
 
     def departures(self, points: pd.DataFrame) -> Iterator[tuple[list[str], np.ndarray]]:
         """Sets of inputs, each with every point's distance from the measurements along it, or 0 if near."""
@@ -209,7 +225,7 @@ def _beyond_labels(counts: np.ndarray, number: _Axis, chance: float) -> np.ndarr
     by_rows = (1 - empty / len(ranks)) ** counts.sum(axis=1, keepdims=True)
     is_far = (first == last) | (np.minimum(by_rows, (~seen).mean() ** empty) < chance)
     beyond = np.maximum(logs[first] - logs, logs - logs[last])
-    return np.where(is_far & (beyond > _SLACK), beyond, 0)
+    return np.where(is_far & (beyond > SLACK), beyond, 0)
 
 
 def _never_together(counts: np.ndarray, chance: float) -> np.ndarray:

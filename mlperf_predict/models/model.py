@@ -15,9 +15,10 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.design.design import Design
+from mlperf_predict.design.design import Design, proportional_input
 from mlperf_predict.design.inputs import as_frame, as_times, holds_labels
 from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
+from mlperf_predict.design.support import FREE_EXPONENT
 from mlperf_predict.errors import UserError
 from mlperf_predict.models.fit import Fit, Runs
 from mlperf_predict.models.forecast import DRAWS, LOG_LIMIT, Forecast, Places
@@ -28,6 +29,9 @@ from mlperf_predict.models.registry import find_method
 from mlperf_predict.models.storage import MODEL_FILE, read_model, to_state, write_state
 from mlperf_predict.table.configurations import number_configurations
 from mlperf_predict.table.logarithm import log_scale
+
+_NEARLY_PROPORTIONAL = 0.1  # how far from 1 the measured power of a proportional input may be,
+_USUAL_NOISE = 0.03  # beyond what noise of at least this size explains
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class Model:
         """
         runs = all_runs(X, y, lower_bounds)
         require_enough(runs.inputs)
+        require_proportional(runs, self._proportional)
         return self.learn(runs, validation, on_step)
 
     def learn(
@@ -92,9 +97,8 @@ class Model:
         `kind` is that of the target's `Quantity`.
         """
         self._check_settings()
-        proportional = [self.proportional] if isinstance(self.proportional, str) else self.proportional or []
         design = Design.of(
-            runs.inputs, runs.times, self.roles or {}, self.derived or {}, self.by, proportional
+            runs.inputs, runs.times, self.roles or {}, self.derived or {}, self.by, self._proportional
         )
         history: list[TrainingStep] = []
 
@@ -154,7 +158,8 @@ class Model:
         model: Forecaster = partial(_fitted, self._learnt)
         for rule in filter(None, [self._learnt.machines, *self._learnt.links]):
             model = partial(rule.forecast, model, design)
-        return model(points)
+        gaps = np.max([np.zeros(len(points)), *(gaps for _, gaps in design.off_formulas(points))], axis=0)
+        return model(points).widened(FREE_EXPONENT * gaps) if gaps.any() else model(points)
 
     def predict(self, X: Any) -> np.ndarray:
         """The median time of a run at each point, in the unit of the training times."""
@@ -195,7 +200,8 @@ class Model:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, whole or not at all."""
-        write_state(Path(path), to_state(self._learnt))
+        state = to_state(self._learnt)
+        write_state(Path(path), state)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -213,6 +219,10 @@ class Model:
         if not hasattr(self, "history_"):
             raise self._unfitted("This Predictor is not fitted yet. Call fit, or use Predictor.load.")
         return self._result
+
+    @property
+    def _proportional(self) -> Sequence[str]:
+        return [self.proportional] if isinstance(self.proportional, str) else self.proportional or []
 
     def _adopt(self, learnt: Learnt) -> Self:
         self._result, self.history_ = learnt, learnt.history
@@ -273,6 +283,24 @@ def require_enough(inputs: pd.DataFrame) -> None:
             f"Too few rows: the table has {len(inputs)}. A model needs {FEWEST_FOR_A_TREND} different "
             "configurations, or one that was run twice. Measure more."
         )
+
+
+def require_proportional(runs: Runs, names: Sequence[str]) -> None:
+    """Runs that differ only in such an input must not contradict it, as they do if start-up dominates."""
+    runs = runs[np.flatnonzero(~runs.is_stopped)]
+    for name in (proportional_input(name, runs.inputs) for name in names):
+        line, _ = number_configurations(runs.inputs.drop(columns=name))
+        logs = pd.DataFrame(np.log([runs.inputs[name].to_numpy(dtype=float), runs.times]).T)
+        x, y = (logs - logs.groupby(line).transform("mean")).to_numpy().T
+        if x @ x < 1e-9:
+            continue
+        power, spare = x @ y / (x @ x), len(x) - line.max() - 2
+        noise = np.sqrt(((y - power * x) ** 2).sum() / max(spare, 1))
+        if abs(power - 1) > _NEARLY_PROPORTIONAL + 3 * max(noise, _USUAL_NOISE) / np.sqrt(x @ x):
+            raise UserError(
+                f"The target is not proportional to {name}: in the table it follows {name}^{power:.2f}. "
+                "Leave out proportional, or time only the part that grows with it."
+            )
 
 
 def _amount(design: Design, points: pd.DataFrame) -> np.ndarray:

@@ -10,10 +10,10 @@ import pandas as pd
 from mlperf_predict.messages import Advance
 from mlperf_predict.models.levels import at_present_level
 from mlperf_predict.models.method import TrainingStep
-from mlperf_predict.models.model import require_enough
+from mlperf_predict.models.model import require_enough, require_proportional
 from mlperf_predict.runs.metrics import LEVEL, Trial
 from mlperf_predict.runs.parts import fit_parts, whole_design
-from mlperf_predict.runs.recipe import Recipe
+from mlperf_predict.runs.recipe import Recipe, runs_of
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.configurations import medians, number_configurations
 from mlperf_predict.table.measurements import TIME, Measurements
@@ -30,6 +30,8 @@ def train(
     """`watch` gets each step of the run's history as it is taken. `memory` is as for `fit_parts`."""
     runs = measurements.frame[measurements.inputs]
     require_enough(runs)
+    if recipe.proportional:
+        require_proportional(runs_of(measurements), [name for name in recipe.proportional if name in runs])
     configuration, first_run = number_configurations(runs)
     labels = {recipe.by: str} if recipe.by else {}  # no group may lose all its rows
     points = runs.iloc[first_run].astype(labels)

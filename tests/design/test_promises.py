@@ -225,3 +225,11 @@ def test_a_few_test_problems_are_not_taken_for_a_few_machines():
 def test_a_count_that_never_varied_does_not_hide_the_speed_up_of_threads(constant):
     runs = table("1000 / threads", noise=0, threads=[1, 2, 4, 8], **{constant: [1]})
     assert train(runs, method="log").scaling()["speedup"].tolist() == pytest.approx([1, 2, 4, 8])
+
+
+def test_a_proportion_that_the_table_contradicts_is_refused():
+    runs = table("20 + 0.1 * steps / nodes", nodes=[1, 2, 4, 8], steps=[100, 200])
+    with pytest.raises(UserError, match="not proportional to steps"):
+        train(runs, proportional=["steps"])
+    with pytest.raises(UserError, match="not proportional to steps"):
+        Predictor(proportional=["steps"]).fit(runs[["nodes", "steps"]], runs["time"])

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlperf_predict import Predictor
+from mlperf_predict import Predictor, train
 
 DOUBLINGS = np.array([1, 2, 4, 8, 16, 32, 64])
 
@@ -109,3 +109,23 @@ def test_the_flags_are_saved(tmp_path):
     points = {"size": [1e5, 1e5], "p": [100, 2], "kind": ["small", "big"]}
     first, second = Predictor.load(tmp_path / "model").extrapolated(points)
     assert ("size with kind" in first, "size with p" in second) == (True, True)
+
+
+@pytest.mark.parametrize("starts", [(1000, 1000), (1000, 3000)])
+def test_groups_whose_size_rose_with_the_processors_are_unsure_off_that_line(starts):
+    table = grid(region=["a", "b"], p=DOUBLINGS)
+    table["size"] = table.p * table.region.map(dict(zip("ab", starts, strict=True)))
+    run = train(table.eval("time = size / p"), by="region")
+    answers = run.predict({"region": ["a"] * 3, "p": [3, 1, 64], "size": [3000, 64_000, 1000]})
+    assert answers["extrapolated"].astype(bool).tolist() == [False, True, True]
+    assert answers.eval("low <= size / p <= high").all()
+    assert answers["high"][0] < 1.5 * answers["low"][0]
+    assert run.advise(p=1, size=64_000)["extrapolated"][0] == "p with size"
+
+
+def test_a_derived_input_that_contradicts_its_formula_is_flagged_and_unsure():
+    table = grid(n=8 * DOUBLINGS, p=[1, 2, 4]).eval("cells = n**2")
+    model = Predictor("log", derived={"cells": "n**2"}).fit(table, table.cells / table.p)
+    points = table[:1].assign(n=256)  # as after editing one column of a table of runs
+    low, high = model.predict_interval(points)
+    assert (model.extrapolated(points), low[0] < 256**2 < high[0]) == ([["n with cells"]], True)

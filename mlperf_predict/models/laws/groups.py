@@ -187,19 +187,22 @@ class Groups:
 
     def at(self, points: pd.DataFrame, design: Design) -> tuple[np.ndarray, Offsets]:
         """As `Fit.at`. Each point is answered by its group's own fit, or else by its mixture."""
-        group, points = _groups(points, design), points[self.inputs]
+        group, seen = _groups(points, design), points[self.inputs]
         models: dict[int, Any] = {_BATCHED: self.batched} | {each.group: each for each in self.separate}
         owner = np.where(np.isin(group, list(models)), group, _BATCHED)
         log_medians, place, answers = np.empty(len(points)), np.zeros(len(points), dtype=int), {}
         for each, rows in _rows(owner).items():
             place[rows] = np.arange(len(rows))
-            log_medians[rows], answers[each] = models[each].at(points.iloc[rows], group[rows])
+            log_medians[rows], answers[each] = models[each].at(seen.iloc[rows], group[rows])
 
         def offsets(levels: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             found = np.empty((2, len(levels), len(rows)))
             for each, among in _rows(owner[rows]).items():
                 found[:, :, among] = answers[each](levels, place[rows[among]])
-            return found[0], found[1]
+            # An ordinary fit allows for the way off its own group's runs.
+            drift = design.support.drift(points.iloc[rows]) * (owner[rows] == _BATCHED)
+            wide = np.hypot(found[0], np.outer(tail_factor(levels), drift))
+            return np.copysign(wide, found[0]), found[1] * (found[0] / np.maximum(wide, 1e-300)) ** 2
 
         return log_medians, offsets
 
