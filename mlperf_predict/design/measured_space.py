@@ -18,6 +18,7 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.table.logarithm import log_scale
 
 FEWEST_FOR_A_TREND = 3  # configurations: two to draw it through, and one to test it on
+_BEND = 0.25  # a 90% bound on half the curvature of ln(time); Amdahl's law has half that, an overhead more
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,7 +59,7 @@ class MeasuredSpace(Space):
 
     def drift(self, conformed: pd.DataFrame) -> np.ndarray:
         """The side of a 90% interval, in ln(time), for what no error on the measured rows can show."""
-        drift = self.support.drift(conformed)
+        drift = self.drift_in_gaps(conformed)
         has_trend = not 0 < len(self.measured) < FEWEST_FOR_A_TREND
         for known in self.inputs:
             is_untold = known.name in self.constants or not has_trend
@@ -66,6 +67,15 @@ class MeasuredSpace(Space):
                 ends = np.array([known.low, known.high])
                 gaps = np.abs(log_scale(conformed[known.name], ends)[:, None] - log_scale(ends))
                 drift = np.hypot(drift, FREE_EXPONENT * gaps.min(axis=1))
+        return drift
+
+    def drift_in_gaps(self, conformed: pd.DataFrame) -> np.ndarray:
+        """The part of `drift` inside the ranges. Two values of a number show no bend between them."""
+        drift = self.support.drift(conformed)
+        for name in self._two_valued:
+            low, high = log_scale(ends := [self[name].low, self[name].high])
+            place = log_scale(conformed[name], ends).clip(low, high)
+            drift = np.hypot(drift, _BEND * (place - low) * (high - place))
         return drift
 
     def off_formulas(self, conformed: pd.DataFrame) -> Iterator[tuple[list[str], np.ndarray]]:
@@ -122,6 +132,11 @@ class MeasuredSpace(Space):
             accepted = self.resembles_measured(moved, [name])
             points = pd.concat([moved[accepted], points[~accepted]], ignore_index=True)
         return points
+
+    @cached_property
+    def _two_valued(self) -> list[str]:
+        free = (name for name in self.modelled if name in self.free and self[name].is_number)
+        return [name for name in free if self.measured[name].nunique() == 2]
 
     def _formula_gaps(self, rows: pd.DataFrame, name: str) -> np.ndarray:
         computed, ends = self._derive(name, rows.drop(columns=name)), [self[name].low, self[name].high]

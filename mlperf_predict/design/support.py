@@ -167,7 +167,7 @@ def _map(first: _Axis, second: _Axis, chance: float, in_step: bool) -> np.ndarra
     elif second.is_number:
         distances = _by_zone(_beyond_labels(counts, second, chance).T).T
     else:
-        distances = _OTHER_LABEL * _never_together(counts, chance)
+        distances = _OTHER_LABEL * (counts == 0)
     return distances.astype(np.float16)
 
 
@@ -226,12 +226,6 @@ def _beyond_labels(counts: np.ndarray, number: _Axis, chance: float) -> np.ndarr
     is_far = (first == last) | (np.minimum(by_rows, (~seen).mean() ** empty) < chance)
     beyond = np.maximum(logs[first] - logs, logs - logs[last])
     return np.where(is_far & (beyond > SLACK), beyond, 0)
-
-
-def _never_together(counts: np.ndarray, chance: float) -> np.ndarray:
-    """The pairs of labels that did not meet, though one has too many rows for that to be chance."""
-    missed = [(1 - 1 / counts.shape[axis]) ** counts.sum(axis=axis, keepdims=True) for axis in (0, 1)]
-    return (counts == 0) & (np.minimum(*missed) < chance)
 
 
 def _drift(

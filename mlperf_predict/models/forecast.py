@@ -73,21 +73,14 @@ class _Terms:
             self, rows=move(self.rows), medians=move(self.medians), extra_error=move(self.extra_error)
         )
 
-    def offsets(self, probabilities: np.ndarray) -> np.ndarray:
-        """(probabilities, terms, points)."""
-        offsets = self.marginals(probabilities, self.rows.ravel())[0].clip(-LOG_LIMIT, LOG_LIMIT)
-        if self.extra_error.any():
-            more = np.outer(tail_factor(probabilities), self.extra_error)
-            offsets = np.sign(more + offsets) * np.hypot(more, offsets)
-        return offsets.reshape(len(probabilities), *self.rows.shape)
-
-    def noise_share(self) -> np.ndarray:
-        """The part of each variance that is run-to-run noise."""
-        shares = self.marginals(np.array([0.05, 0.95]), self.rows.ravel())[1]
-        return shares.clip(max=1).mean(axis=0).reshape(self.rows.shape)
+    def offsets(self, probabilities: np.ndarray) -> list[np.ndarray]:
+        """The two arrays of `Offsets`, each as (probabilities, terms, points)."""
+        offsets, noise = self.marginals(probabilities, self.rows.ravel())
+        found = widen(offsets.clip(-LOG_LIMIT, LOG_LIMIT), noise, probabilities, self.extra_error.ravel())
+        return [each.reshape(len(probabilities), *self.rows.shape) for each in found]
 
     def knots(self) -> np.ndarray:
-        return np.maximum.accumulate(self.offsets(_KNOTS).clip(-_WIDEST, _WIDEST))
+        return np.maximum.accumulate(self.offsets(_KNOTS)[0].clip(-_WIDEST, _WIDEST))
 
 
 @dataclass(frozen=True)
@@ -182,7 +175,7 @@ class Forecast:
     def _quantiles(self, probabilities: np.ndarray) -> np.ndarray:
         if self._count == 1:
             with np.errstate(over="ignore"):
-                return self.predicted * np.exp(self._terms[0].offsets(probabilities)[:, 0])
+                return self.predicted * np.exp(self._terms[0].offsets(probabilities)[0][:, 0])
         # Evenly spaced normal scores, the same at every point, need far fewer draws than random ones.
         scores, rng = ndtri((np.arange(DRAWS) + 0.5) / DRAWS), np.random.default_rng(0)
         totals = np.zeros((len(self), DRAWS), dtype=np.float32)
@@ -203,8 +196,10 @@ class Forecast:
         rng, runs = np.random.default_rng(seed), np.maximum(np.asarray(runs, dtype=float), 1)
         common = rng.standard_normal((2, count, len(self)))
         for terms in self._terms:
-            root, place = _correlation_root(terms.places(terms.rows[0]))
-            noise = terms.noise_share()
+            places = terms.places(terms.rows[0])  # on new hardware, they are those of the nearest known
+            is_beyond = places.is_beyond | terms.extra_error.any(axis=0)
+            root, place = _correlation_root(replace(places, is_beyond=is_beyond))
+            noise = terms.offsets(np.array([0.05, 0.95]))[1].clip(max=1).mean(axis=0)
             for knots, medians, share in zip(terms.knots().swapaxes(0, 1), terms.medians, noise, strict=True):
                 error, own = common if self._count == 1 else _mixed(common, rng.standard_normal(common.shape))
                 scores = np.sqrt(1 - share) * (error[:, : len(root)] @ root.T)[:, place]
@@ -215,6 +210,17 @@ class Forecast:
 def tail_factor(probabilities: ArrayLike, freedom: int = TAIL_FREEDOM) -> np.ndarray:
     """Student's quantiles, in sides of a 90% interval."""
     return stdtrit(freedom, probabilities) / stdtrit(freedom, 0.95)
+
+
+def widen(
+    offsets: np.ndarray, noise: np.ndarray, probabilities: np.ndarray, side: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The arrays of `Offsets` with a further error, which is no noise and so never averages out."""
+    if not side.any():
+        return offsets, noise
+    more = np.outer(tail_factor(probabilities), side)
+    wide = np.hypot(more, offsets)
+    return np.sign(more + offsets) * wide, noise.clip(max=1) * (offsets / np.maximum(wide, 1e-300)) ** 2
 
 
 def _mixed(common: np.ndarray, own: np.ndarray) -> np.ndarray:

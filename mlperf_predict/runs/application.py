@@ -16,6 +16,7 @@ from mlperf_predict.models.forecast import Forecast
 from mlperf_predict.models.model import Model
 from mlperf_predict.runs.parts import MEMORY, PARTS, START_UP, WALL_CLOCK, silent_runs, with_all_inputs
 from mlperf_predict.runs.trained_run import TrainedRun
+from mlperf_predict.table.call_paths import REGION
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.quantity import Quantity
 from mlperf_predict.table.units import bytes_in
@@ -92,7 +93,14 @@ class Application:
 
     def parts(self, points: Any) -> dict[str, Forecast] | None:
         """Of computation and of communication, or None if they are not known apart."""
-        return self.whole()._forecasts(self._halves, points) if self._halves else None
+        if not self._halves:
+            return None
+        parts = self.whole()._forecasts(self._halves, points)
+        if REGION not in self.run.parts or self.models.keys() <= set(PARTS):
+            return parts
+        # As a profile's regions do, they share out what the model of the total predicts.
+        factor = self.forecast(points).predicted / sum(part.predicted for part in parts.values())
+        return {name: part * factor for name, part in parts.items()}
 
     def wall_clock(self, points: Any, steps: Any = None) -> Forecast | None:
         """Of the whole job: both parts, and the start-up where the table shows it.

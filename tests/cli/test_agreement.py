@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 from mlperf_predict import Predictor, Run, train
+from mlperf_predict.runs.application import Application
+from mlperf_predict.runs.folders import find_runs
 
 BOUNDS = ["predicted", "low", "high"]
 
@@ -132,3 +134,15 @@ def test_a_role_makes_an_input_of_a_column_that_its_name_would_leave_out():
     runs = table({"time": "size / run"}, run=[1, 3, 6, 12], size=[100, 200])
     found = train(runs, method="log", roles={"processors": "run"}).predict(at={"run": 4, "size": 100})
     assert found["predicted"][0] == pytest.approx(25, rel=0.05)
+
+
+def test_the_parts_of_a_profile_are_those_that_hotspots_gives(tmp_path):
+    laws = {"comp_time": "size * 8 / ranks", "MPI_Wait_time": "0.05 * size * ranks"}
+    runs = table(laws, ranks=[2, 4, 8, 16], size=[100, 200]).eval("comm_time = MPI_Wait_time")
+    run = train(runs.eval("time = comp_time + comm_time"), method="log", target="time", out=tmp_path / "run")
+    at = {"ranks": 64, "size": 200}
+    parts = Application.of(find_runs(tmp_path / "run")).parts(at)  # as the report's explorer asks for them
+    regions = run.hotspots(**at).set_index("region")["predicted"]
+    assert [part.predicted[0] for part in parts.values()] == pytest.approx(
+        regions[["computation", "MPI_Wait"]].tolist()
+    )

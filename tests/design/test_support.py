@@ -57,7 +57,7 @@ def test_a_label_is_known_only_where_it_ran():
 
 
 def test_labels_that_never_met():
-    table = grid(app=["a", "b"], machine=["x", "y"], n=DOUBLINGS).query("app == 'a' or machine == 'x'")
+    table = grid(app=["a", "b"], machine=["x", "y"], n=[2, 4, 8]).query("app == 'a' or machine == 'x'")
     assert flags(table, ("b", "y", 4), ("a", "y", 4)) == ["app with machine", ""]
 
 

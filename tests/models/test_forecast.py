@@ -75,3 +75,12 @@ def test_a_run_with_groups_loads_as_a_predictor(runs, tmp_path):
 def test_bad_settings_are_refused(run, settings):
     with pytest.raises(UserError, match="Give a whole number"):
         run.sample(nodes=4, size=20, **settings)
+
+
+def test_the_doubt_about_an_unmeasured_link_does_not_average_out_over_runs():
+    runs = pd.DataFrame([*product([1, 2, 4, 8], [100, 200, 400])] * 5, columns=["processors", "link_mbit"])
+    noise = np.random.default_rng(0).lognormal(0, 0.05, len(runs))
+    model = Predictor().fit(runs, runs.eval("10 / processors + 20 / link_mbit") * noise)
+    draws = model.sample(pd.DataFrame({"processors": [2] * 100, "link_mbit": 5}))
+    of_one, of_all = np.quantile([draws[:, 0], draws.mean(axis=1)], [0.05, 0.95], axis=1).T
+    assert of_all == pytest.approx(of_one, rel=0.2)

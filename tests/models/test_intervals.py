@@ -165,3 +165,13 @@ def test_the_ensemble_covers_between_four_noisy_points():
     models = [Predictor().fit(processors, measure(rng, processors)) for _ in range(6)]
     bounds = np.array([model.predict_interval(between) for model in models])
     assert np.diff(norm.cdf(np.log(bounds * between / 100) / SIGMA), axis=1).mean() > 0.8
+
+
+@pytest.mark.parametrize("by", [None, "app"])
+def test_two_values_of_a_number_show_no_bend_between_them(by):
+    runs = pd.DataFrame([*product("a", [1, 64], [1, 2, 4, 8, 16])] * 3, columns=["app", "p", "n"])
+    noise = np.random.default_rng(0).lognormal(0, 0.01, len(runs))
+    model = Predictor(by=by).fit(runs, runs.eval("n * (1 + 4 / p + p / 16)") * noise)
+    low, high = model.predict_interval({"p": [8, 64], "n": 2})
+    assert low[0] < 4 < high[0]
+    assert high[1] < 1.2 * low[1]

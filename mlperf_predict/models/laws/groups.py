@@ -16,7 +16,7 @@ from mlperf_predict.design.design import Design
 from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
 from mlperf_predict.errors import UserError
 from mlperf_predict.models.fit import Fit, Runs
-from mlperf_predict.models.forecast import Offsets, tail_factor
+from mlperf_predict.models.forecast import Offsets, tail_factor, widen
 from mlperf_predict.models.laws.engine import Hypotheses, as_law, features
 from mlperf_predict.models.laws.law import Factor, Law
 from mlperf_predict.models.laws.mixture import KEPT, LABEL_SCALE, Part, Sample
@@ -156,8 +156,7 @@ class Separate:
         side = _SIDE * LABEL_SCALE * np.sqrt(2 * unseen)
 
         def offsets(levels: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            found, noise = own(levels, rows)
-            return found + np.outer(tail_factor(levels), side[rows]), noise
+            return widen(*own(levels, rows), levels, side[rows])
 
         return log_medians, offsets
 
@@ -200,9 +199,8 @@ class Groups:
             for each, among in _rows(owner[rows]).items():
                 found[:, :, among] = answers[each](levels, place[rows[among]])
             # An ordinary fit allows for the way off its own group's runs.
-            drift = design.support.drift(points.iloc[rows]) * (owner[rows] == _BATCHED)
-            wide = np.hypot(found[0], np.outer(tail_factor(levels), drift))
-            return np.copysign(wide, found[0]), found[1] * (found[0] / np.maximum(wide, 1e-300)) ** 2
+            drift = design.drift_in_gaps(points.iloc[rows]) * (owner[rows] == _BATCHED)
+            return widen(found[0], found[1], levels, drift)
 
         return log_medians, offsets
 
