@@ -159,6 +159,7 @@ def literal(value: Any) -> Any:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
+@cache
 def _fields(schema: Any) -> dict[str, Any]:
     return {name: _without_none(hint) for name, hint in get_type_hints(schema).items()}
 

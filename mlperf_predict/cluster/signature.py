@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mlperf_predict.models.fit import Runs
 from mlperf_predict.models.forecast import Forecast
-from mlperf_predict.models.model import Model, all_runs
+from mlperf_predict.models.model import Model
 from mlperf_predict.table.logarithm import log_scale
 from mlperf_predict.table.measurements import Measurements
 from mlperf_predict.table.roles import HARDWARE, USUAL_NAMES
@@ -41,7 +42,7 @@ def fit_traffic(table: Measurements, roles: Mapping[str, str], proportional: Seq
     counts = runs.melt(inputs, [BYTES, MESSAGES, ROUNDS], _COUNT, "mpi_value")
     own_roles = dict.fromkeys(USUAL_NAMES) | {"processors": _RANKS}
     model = Model(roles=own_roles, by=_COUNT, proportional=[name for name in proportional if name in inputs])
-    return model.learn(all_runs(counts[[*inputs, _COUNT]], counts["mpi_value"].clip(lower=1)))
+    return model.learn(Runs.of(counts[[*inputs, _COUNT]], counts["mpi_value"].clip(lower=1)))
 
 
 @dataclass(frozen=True)

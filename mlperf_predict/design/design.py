@@ -15,9 +15,8 @@ from mlperf_predict.design.dependent_inputs import find_dependent_inputs
 from mlperf_predict.design.inputs import Input, as_numbers, is_outside, require_positive
 from mlperf_predict.design.machines import find_links, find_machine_columns
 from mlperf_predict.design.measured_space import MeasuredSpace
-from mlperf_predict.design.scaling import ScalingMode, find_scaling
+from mlperf_predict.design.scaling import ScalingMode, Work, find_scaling, find_work
 from mlperf_predict.design.support import Support
-from mlperf_predict.design.work import Work, find_work
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.table import roles as counts
 from mlperf_predict.table.call_paths import SEPARATOR, is_inclusive
@@ -107,7 +106,7 @@ class Design(MeasuredSpace):
     def of_table(self, measurements: Measurements, scaling: str | None, regions: bool | None) -> Self:
         """With what the target and the study say. `scaling` and `regions` are the user's word, if any."""
         if regions is None:
-            regions = are_regions(measurements)
+            regions = _are_regions(measurements)
         known, said = {*self.names, *self.computable}, set(words(measurements.target))
         study, by = measurements.provenance, self.by if regions else None
         return replace(
@@ -117,7 +116,7 @@ class Design(MeasuredSpace):
             order=measurements.order,
             regions=by,
             may_be_regions=regions is None,
-            adds_up=is_additive(measurements),
+            adds_up=measurements.quantity.kind != "rate" and not is_inclusive(measurements.target),
             scaling=find_scaling(measurements, self.roles, scaling, by),
             memory_of=next((owner for owner, names in _MEMORY_OWNERS.items() if said & names), None),
         )
@@ -225,12 +224,7 @@ def _decades(values: pd.Series) -> float:
     return float(np.log10(positive.max() / positive.min())) if len(positive) else 0.0
 
 
-def is_additive(measurements: Measurements) -> bool:
-    """Whether the target of a whole would be the sum of its parts'."""
-    return measurements.quantity.kind != "rate" and not is_inclusive(measurements.target)
-
-
-def are_regions(measurements: Measurements) -> bool | None:
+def _are_regions(measurements: Measurements) -> bool | None:
     """Whether the values of `by` are the parts of one run. None if the table leaves that open."""
     if (by := measurements.by) is None:
         return False

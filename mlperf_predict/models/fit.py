@@ -1,4 +1,4 @@
-"""A method fitted to one table, with all that its intervals need."""
+"""The runs of one table, and a method fitted to them with all that its intervals need."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.design.design import Design
+from mlperf_predict.design.inputs import as_frame, as_times, holds_labels
 from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
-from mlperf_predict.design.work import Work
+from mlperf_predict.design.scaling import Work
 from mlperf_predict.errors import UserError
 from mlperf_predict.models.censoring import Unfinished, complete_configurations, complete_runs
 from mlperf_predict.models.forecast import LOG_LIMIT, Offsets
@@ -21,6 +22,8 @@ from mlperf_predict.table.configurations import coarse_tick, exact_copies, media
 from mlperf_predict.upgrade.models import RETIRED_METHODS
 
 _SLICE = 65_536  # points estimated at a time, which bounds memory
+_NEARLY_PROPORTIONAL = 0.1  # how far from 1 the measured power of a proportional input may be,
+_USUAL_NOISE = 0.03  # beyond what noise of at least this size explains
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,56 @@ class Runs:
     times: np.ndarray
     is_stopped: np.ndarray  # at a limit, so that its time is a lower bound
 
+    @classmethod
+    def of(cls, X: Any, y: Any, lower_bounds: tuple[Any, Any] | None = None) -> Self:
+        """The finished runs, and then the stopped ones."""
+        frame = as_frame(X)
+        times = as_times(y, finished := len(frame))
+        if not finished:
+            raise UserError("The table has no rows. Add some.")
+        if lower_bounds is not None and len(stopped := as_frame(lower_bounds[0], list(frame.columns))):
+            if missing := frame.columns.difference(stopped.columns).tolist():
+                raise UserError(f"lower_bounds lacks the input {missing[0]!r}. Give it the columns of X.")
+            frame = pd.concat([frame, stopped[frame.columns]], ignore_index=True)
+            times = np.append(times, as_times(lower_bounds[1], len(stopped)))
+        return cls(frame.reset_index(drop=True), times, np.arange(len(frame)) >= finished)
+
     def __getitem__(self, rows: np.ndarray) -> Self:
         return type(self)(self.inputs.iloc[rows], self.times[rows], self.is_stopped[rows])
+
+    def marked(self, validation: Any) -> np.ndarray | None:
+        """A mark for each run, from the caller's for each finished one."""
+        if validation is None:
+            return None
+        if np.shape(validation) != ((~self.is_stopped).sum(),) or np.asarray(validation).dtype != bool:
+            raise UserError("validation must mark rows of X. Give True or False for each of them.")
+        return np.append(validation, np.zeros(self.is_stopped.sum(), dtype=bool))
+
+    def require_enough(self) -> None:
+        """A trend needs a third configuration to test it on, and a level needs a repetition or a name."""
+        if len(inputs := self.inputs) >= FEWEST_FOR_A_TREND or any(holds_labels(inputs[n]) for n in inputs):
+            return
+        if len(number_configurations(inputs)[1]) == len(inputs):
+            raise UserError(
+                f"Too few rows: the table has {len(inputs)}. A model needs {FEWEST_FOR_A_TREND} different "
+                "configurations, or one that was run twice. Measure more."
+            )
+
+    def require_proportional(self, name: str) -> None:
+        """Runs that differ only in that input must not contradict it, as they do if start-up dominates."""
+        runs = self[~self.is_stopped]
+        line, _ = number_configurations(runs.inputs.drop(columns=name))
+        logs = pd.DataFrame(np.log([runs.inputs[name].to_numpy(dtype=float), runs.times]).T)
+        x, y = (logs - logs.groupby(line).transform("mean")).to_numpy().T
+        if x @ x < 1e-9:
+            return
+        power, spare = x @ y / (x @ x), len(x) - line.max() - 2
+        noise = np.sqrt(((y - power * x) ** 2).sum() / max(spare, 1))
+        if abs(power - 1) > _NEARLY_PROPORTIONAL + 3 * max(noise, _USUAL_NOISE) / np.sqrt(x @ x):
+            raise UserError(
+                f"The target is not proportional to {name}: in the table it follows {name}^{power:.2f}. "
+                "Leave out proportional, or time only the part that grows with it."
+            )
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,6 @@ import numpy as np
 import pandas as pd
 
 from mlperf_predict.design.design import Design, proportional_input
-from mlperf_predict.design.inputs import as_frame, as_times, holds_labels
-from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
 from mlperf_predict.design.support import FREE_EXPONENT
 from mlperf_predict.errors import UserError
 from mlperf_predict.models.fit import Fit, Runs
@@ -29,9 +27,6 @@ from mlperf_predict.models.registry import find_method
 from mlperf_predict.models.storage import MODEL_FILE, read_model, to_state, write_state
 from mlperf_predict.table.configurations import number_configurations
 from mlperf_predict.table.logarithm import log_scale
-
-_NEARLY_PROPORTIONAL = 0.1  # how far from 1 the measured power of a proportional input may be,
-_USUAL_NOISE = 0.03  # beyond what noise of at least this size explains
 
 
 @dataclass(frozen=True)
@@ -80,9 +75,10 @@ class Model:
             lower_bounds: The inputs and the times of runs that were stopped, and so took at least that long.
             on_step: Called after each iteration of the optimiser.
         """
-        runs = all_runs(X, y, lower_bounds)
-        require_enough(runs.inputs)
-        require_proportional(runs, self._proportional)
+        runs = Runs.of(X, y, lower_bounds)
+        runs.require_enough()
+        for name in self._proportional:
+            runs.require_proportional(proportional_input(name, runs.inputs))
         return self.learn(runs, validation, on_step)
 
     def learn(
@@ -107,7 +103,7 @@ class Model:
             if on_step is not None:
                 on_step(step)
 
-        options, marks = dict(self.options or {}), _validation_runs(validation, runs)
+        options, marks = dict(self.options or {}), runs.marked(validation)
         learning = Learning(self.method, options, int(self.seed), str(self.device), marks, record)
         inputs = design.conform(runs.inputs)
         scaled = Runs(inputs, runs.times / _amount(design, inputs), runs.is_stopped)
@@ -259,50 +255,6 @@ def _fitted(learnt: Learnt, points: pd.DataFrame) -> Forecast:
     return Forecast.of(medians, offsets, partial(_places, design, points))
 
 
-def all_runs(X: Any, y: Any, lower_bounds: tuple[Any, Any] | None = None) -> Runs:
-    """The finished runs, and then the stopped ones."""
-    frame = as_frame(X)
-    times = as_times(y, len(frame))
-    if not len(frame):
-        raise UserError("The table has no rows. Add some.")
-    finished = len(frame)
-    if lower_bounds is not None and len(stopped := as_frame(lower_bounds[0], list(frame.columns))):
-        if missing := frame.columns.difference(stopped.columns).tolist():
-            raise UserError(f"lower_bounds lacks the input {missing[0]!r}. Give it the columns of X.")
-        frame = pd.concat([frame, stopped[frame.columns]], ignore_index=True)
-        times = np.append(times, as_times(lower_bounds[1], len(stopped)))
-    return Runs(frame.reset_index(drop=True), times, np.arange(len(frame)) >= finished)
-
-
-def require_enough(inputs: pd.DataFrame) -> None:
-    """A trend needs a third configuration to test it on, and a level needs a repetition or a name."""
-    if len(inputs) >= FEWEST_FOR_A_TREND or any(holds_labels(column) for _, column in inputs.items()):
-        return
-    if len(number_configurations(inputs)[1]) == len(inputs):
-        raise UserError(
-            f"Too few rows: the table has {len(inputs)}. A model needs {FEWEST_FOR_A_TREND} different "
-            "configurations, or one that was run twice. Measure more."
-        )
-
-
-def require_proportional(runs: Runs, names: Sequence[str]) -> None:
-    """Runs that differ only in such an input must not contradict it, as they do if start-up dominates."""
-    runs = runs[np.flatnonzero(~runs.is_stopped)]
-    for name in (proportional_input(name, runs.inputs) for name in names):
-        line, _ = number_configurations(runs.inputs.drop(columns=name))
-        logs = pd.DataFrame(np.log([runs.inputs[name].to_numpy(dtype=float), runs.times]).T)
-        x, y = (logs - logs.groupby(line).transform("mean")).to_numpy().T
-        if x @ x < 1e-9:
-            continue
-        power, spare = x @ y / (x @ x), len(x) - line.max() - 2
-        noise = np.sqrt(((y - power * x) ** 2).sum() / max(spare, 1))
-        if abs(power - 1) > _NEARLY_PROPORTIONAL + 3 * max(noise, _USUAL_NOISE) / np.sqrt(x @ x):
-            raise UserError(
-                f"The target is not proportional to {name}: in the table it follows {name}^{power:.2f}. "
-                "Leave out proportional, or time only the part that grows with it."
-            )
-
-
 def _amount(design: Design, points: pd.DataFrame) -> np.ndarray:
     """How much work each point does, by the proportional inputs, against the most that was measured."""
     shares = (points[name].to_numpy() / design[name].high for name in design.proportional)
@@ -312,11 +264,3 @@ def _amount(design: Design, points: pd.DataFrame) -> np.ndarray:
 def _check_seed(seed: Any) -> None:
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
         raise UserError(f"seed is {seed!r}. Give a whole number from 0 upward.")
-
-
-def _validation_runs(marks: Any, runs: Runs) -> np.ndarray | None:
-    if marks is None:
-        return None
-    if np.shape(marks) != ((~runs.is_stopped).sum(),) or np.asarray(marks).dtype != bool:
-        raise UserError("validation must mark rows of X. Give True or False for each of them.")
-    return np.append(marks, np.zeros(runs.is_stopped.sum(), dtype=bool))

@@ -109,7 +109,7 @@ def without_links(measurements: Measurements, roles: Mapping[str, str]) -> Measu
 
 def _fit_part(part: str, table: Measurements, recipe: Recipe) -> Model:
     if part == REGION:
-        recipe = replace(recipe, by=table.by, method="ensemble", options={}, regions=True)
+        recipe = replace(recipe, by=table.by, method="ensemble", options={})
     if part == MEMORY:  # a job history gives it the ranks per node as a further input
         recipe = replace(recipe, roles=guess_roles(table.inputs, recipe.roles))
     if part == START_UP:  # it is small and noisy
@@ -117,7 +117,7 @@ def _fit_part(part: str, table: Measurements, recipe: Recipe) -> Model:
     if part in (START_UP, MEMORY):  # more steps take no more of these
         amounts = with_followers(recipe.proportional, table.provenance.derived, {})
         table = replace(table, inputs=[name for name in table.inputs if name not in amounts])
-    return recipe.final_fit(table)
+    return recipe.fit(table)
 
 
 def _total(measurements: Measurements, steps: str | None = None) -> pd.Series:

@@ -10,7 +10,7 @@ import pandas as pd
 from mlperf_predict.models.fit import Runs
 from mlperf_predict.models.levels import at_present_level
 from mlperf_predict.models.method import TrainingStep
-from mlperf_predict.models.model import Model, all_runs
+from mlperf_predict.models.model import Model
 from mlperf_predict.runs.measured_counts import with_counts
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.roles import USUAL_NAMES
@@ -62,17 +62,10 @@ class Recipe:
         )
         return model.learn(runs_of(measurements), validation, on_step, measurements.quantity.kind)
 
-    def final_fit(
-        self, measurements: Measurements, on_step: Callable[[TrainingStep], None] | None = None
-    ) -> Model:
-        """A model to keep, whose design has all that the table says."""
-        model = self.fit(measurements, on_step=on_step)
-        return model.with_design(model.design.of_table(measurements, self.scaling, self.regions))
-
 
 def runs_of(measurements: Measurements) -> Runs:
     frame, stopped, inputs = measurements.frame, measurements.lower_bounds, measurements.inputs
-    return all_runs(frame[inputs], frame[TIME], (stopped[inputs], stopped[TIME]) if len(stopped) else None)
+    return Runs.of(frame[inputs], frame[TIME], (stopped[inputs], stopped[TIME]) if len(stopped) else None)
 
 
 def _inliers(measurements: Measurements) -> np.ndarray:

@@ -144,6 +144,8 @@ def _recipe(settings: TrainSettings, measurements: Measurements) -> Recipe:
             f"The target is already a time per {measurements.quantity.per}, so leave out proportional. "
             f"`advise at.{roles['steps']}=N` gives the time of a whole job."
         )
+    if measurements.quantity.kind in ("rate", "memory") and roles.get("steps") in proportional:
+        raise UserError(f"{measurements.target} does not grow with {roles['steps']}. Leave out proportional.")
     usual, reading = asdict(ReadSettings()), asdict(replace(settings.data, path=None))
     return Recipe(
         model=settings.model.name,

@@ -10,7 +10,6 @@ import pandas as pd
 from mlperf_predict.messages import Advance
 from mlperf_predict.models.levels import at_present_level
 from mlperf_predict.models.method import TrainingStep
-from mlperf_predict.models.model import require_enough, require_proportional
 from mlperf_predict.runs.metrics import LEVEL, Trial
 from mlperf_predict.runs.parts import fit_parts, whole_design
 from mlperf_predict.runs.recipe import Recipe, runs_of
@@ -29,9 +28,9 @@ def train(
 ) -> TrainedRun:
     """`watch` gets each step of the run's history as it is taken. `memory` is as for `fit_parts`."""
     runs = measurements.frame[measurements.inputs]
-    require_enough(runs)
-    if recipe.proportional:
-        require_proportional(runs_of(measurements), [name for name in recipe.proportional if name in runs])
+    runs_of(replace(measurements, lower_bounds=pd.DataFrame())).require_enough()
+    for name in runs.columns.intersection(recipe.proportional):
+        runs_of(measurements).require_proportional(name)
     configuration, first_run = number_configurations(runs)
     labels = {recipe.by: str} if recipe.by else {}  # no group may lose all its rows
     points = runs.iloc[first_run].astype(labels)
@@ -43,7 +42,8 @@ def train(
         advance(100 * (fit + min(step.iteration / max(step.limit, 1), 1)) // (len(folds) + 1), 100)
 
     trial, history = hold_out(measurements, recipe, folds, on_step)
-    predictor = recipe.final_fit(measurements, partial(on_step, len(folds)))
+    predictor = recipe.fit(measurements, on_step=partial(on_step, len(folds)))
+    predictor = predictor.with_design(predictor.design.of_table(measurements, recipe.scaling, recipe.regions))
     parts, whole = fit_parts(measurements, recipe, memory), whole_design(measurements, recipe)
     return TrainedRun(recipe, measurements, predictor, trial, history, parts=parts, whole=whole)
 

@@ -227,6 +227,12 @@ def test_a_count_that_never_varied_does_not_hide_the_speed_up_of_threads(constan
     assert train(runs, method="log").scaling()["speedup"].tolist() == pytest.approx([1, 2, 4, 8])
 
 
+@pytest.mark.parametrize("target", ["gflops", "peak_memory_mb"])
+def test_a_rate_or_a_memory_is_not_proportional_to_the_steps(short_benchmark, target):
+    with pytest.raises(UserError, match="does not grow with steps"):
+        train(short_benchmark.rename(columns={"time": target}), target=target, proportional=["steps"])
+
+
 def test_a_proportion_that_the_table_contradicts_is_refused():
     runs = table("20 + 0.1 * steps / nodes", nodes=[1, 2, 4, 8], steps=[100, 200])
     with pytest.raises(UserError, match="not proportional to steps"):

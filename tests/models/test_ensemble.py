@@ -9,9 +9,9 @@ import torch
 
 from mlperf_predict import Predictor
 from mlperf_predict.models.ensemble.committee import Columns, Family
+from mlperf_predict.models.ensemble.estimator import Settings
 from mlperf_predict.models.ensemble.extrapolation import POINTS, CurvePrior
 from mlperf_predict.models.ensemble.kriging import Kernel
-from mlperf_predict.models.ensemble.settings import Settings
 from mlperf_predict.models.ensemble.training.kriging_fit import Process
 from mlperf_predict.models.ensemble.training.pretrain import Generator, pretrain
 from mlperf_predict.models.ensemble.training.regularisation import ScalingNetwork, revise_prior

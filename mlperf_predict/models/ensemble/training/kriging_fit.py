@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cholesky, lapack
 
+from mlperf_predict.models.ensemble.estimator import Settings
 from mlperf_predict.models.ensemble.kriging import Kernel
-from mlperf_predict.models.ensemble.settings import Settings
 
 # The centres of the priors. Rates are inverse lengths, and a number's range is 1 long.
 _NUMBER_RATE, _LABEL_RATE = 3.0, 0.7

@@ -13,10 +13,9 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from mlperf_predict.models.ensemble.committee import Columns, Committee, Family
-from mlperf_predict.models.ensemble.estimator import Ensemble, rare_label_factor
+from mlperf_predict.models.ensemble.estimator import LONG_TABLE, Ensemble, Settings, rare_label_factor
 from mlperf_predict.models.ensemble.extrapolation import Extrapolation
 from mlperf_predict.models.ensemble.kriging import Coordinates, Kriging
-from mlperf_predict.models.ensemble.settings import LONG_TABLE, Settings
 from mlperf_predict.models.ensemble.training.kriging_fit import Process
 from mlperf_predict.models.ensemble.training.regularisation import Observer, ScalingNetwork
 from mlperf_predict.models.ensemble.training.stages import Stages

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mlperf_predict.models.ensemble.settings import Settings
+from mlperf_predict.models.ensemble.estimator import Settings
 from mlperf_predict.models.networks.network import Network, tansig
 from mlperf_predict.models.networks.problem import NetworkProblem, Prior
 from mlperf_predict.optim.levenberg_marquardt import Iteration, Stopping, minimise

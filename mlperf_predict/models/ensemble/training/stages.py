@@ -10,7 +10,7 @@ from scipy.linalg import orth
 from torch import Tensor
 
 from mlperf_predict.models.ensemble.committee import Columns, Family
-from mlperf_predict.models.ensemble.settings import Settings
+from mlperf_predict.models.ensemble.estimator import Settings
 from mlperf_predict.models.ensemble.training.regularisation import Members, Observer, ScalingNetwork, Trainer
 from mlperf_predict.models.features import Points
 
