@@ -73,9 +73,10 @@ class MeasuredSpace(Space):
         """The part of `drift` inside the ranges. Two values of a number show no bend between them."""
         drift = self.support.drift(conformed)
         for name in self._two_valued:
-            low, high = log_scale(ends := [self[name].low, self[name].high])
-            place = log_scale(conformed[name], ends).clip(low, high)
-            drift = np.hypot(drift, _BEND * (place - low) * (high - place))
+            values, ends = conformed[name].to_numpy(), [self[name].low, self[name].high]
+            between = np.flatnonzero((ends[0] < values) & (values < ends[1]))
+            gaps = np.abs(log_scale(values[between], ends)[:, None] - log_scale(ends))
+            drift[between] = np.hypot(drift[between], _BEND * gaps.prod(axis=1))
         return drift
 
     def off_formulas(self, conformed: pd.DataFrame) -> Iterator[tuple[list[str], np.ndarray]]:
@@ -139,8 +140,10 @@ class MeasuredSpace(Space):
         return [name for name in free if self.measured[name].nunique() == 2]
 
     def _formula_gaps(self, rows: pd.DataFrame, name: str) -> np.ndarray:
-        computed, ends = self._derive(name, rows.drop(columns=name)), [self[name].low, self[name].high]
-        return np.abs(log_scale(rows[name], ends) - log_scale(np.asarray(computed), ends))
+        given, computed = rows[name].to_numpy(), np.asarray(self._derive(name, rows.drop(columns=name)))
+        differs, gaps, ends = given != computed, np.zeros(len(rows)), [self[name].low, self[name].high]
+        gaps[differs] = np.abs(log_scale(given[differs], ends) - log_scale(computed[differs], ends))
+        return gaps
 
     def _plane(self, points: pd.DataFrame, first: str, second: str) -> np.ndarray:
         return np.column_stack([self.coordinate(points, first), self.coordinate(points, second)])
