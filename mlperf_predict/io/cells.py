@@ -32,8 +32,9 @@ _GROUPED = {
 _AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}(?: ?[^\d.,eE]\D*)?"  # 1.234 and 1,234 fit both decimal marks
 _EDGE = r"[1-9]\d{0,8}(?:,\d{3}){0,2}"
 _DIMENSIONS = re.compile(rf"{_EDGE}(?: ?[xX*\u00d7] ?{_EDGE}){{1,3}}")
+_POWER = re.compile(r"(?!2\D|10\D)(\d+)(?:\^[23]|[\u00b2\u00b3])")
 _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
-_COMPOUND = re.compile(r"(?:\d+(?:[.,]\d+)? ?(?:d|h|min|ms|m|sec|s) ?){2,4}")
+_COMPOUND = re.compile(r"(?:\d+(?:[.,]\d+)? ?(?:(?:day|hour|hr|minute|min|second|sec)s?|d|h|ms|m|s) ?){2,4}")
 _SPREAD = re.compile(r"\(?([^()]+?) ?(?:\u00b1|\+/-|\+-) ?[\d.,]+(?:[eE][-+]?\d+)?\)? ?([^\W\d_]*|%)")
 # A result may be a bound, and a spread, a range or a speed-up may follow it in brackets.
 _ASIDE = r"^[>≥= ]*(\d[^(\[]*?)(?: ?[(\[](?:\+/-|[±x])? ?\d[^()]*[)\]])?$"
@@ -101,7 +102,9 @@ def duration(cell: str, decimal: str, unit: Fraction) -> float | None:
 
 
 def dimensions(cell: str) -> list[int]:
-    """Of a size such as `1920 x 1080`; none if the cell is something else."""
+    """Of a size such as `1920 x 1080` or `128^3`; none if the cell is something else."""
+    if power := _POWER.fullmatch(cell):
+        return [int(power[1])] * int(cell[-1].translate({0xB2: "2", 0xB3: "3"}))
     return [*map(int, re.findall(r"\d+", cell.replace(",", "")))] if _DIMENSIONS.fullmatch(cell) else []
 
 

@@ -16,6 +16,9 @@ from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.source import MAX_RECORDS, NoMeasurementsError, Source, check_size
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.names import match
+from mlperf_predict.table.units import SECONDS
+
+_UNIT = re.compile(r" ?([^\W\d_]{2,})\b(?! ?[=:\d])")  # but not the `min` of `2.5 min=2.1`
 
 
 class Match(NamedTuple):
@@ -40,11 +43,15 @@ class LogPattern:
         self._groups = dict(self._regex.groupindex) or {TIME: 1}
         self.columns = list(self._groups)
 
-    def matches(self, text: str, most: int | None = None) -> list[Match]:
+    def matches(self, text: str, most: int | None = None, with_unit: bool = False) -> list[Match]:
+        """`with_unit` adds to the time a unit that follows its group."""
         matches, line, counted = [], 1, 0
         for found in islice(self._regex.finditer(text), most):
             line, counted = line + text.count("\n", counted, found.start()), found.start()
             cells = {name: found[at].strip() for name, at in self._groups.items() if found[at] is not None}
+            after = with_unit and TIME in cells and _UNIT.match(text, found.end(self._groups[TIME]))
+            if after and after[1] in SECONDS and cells[TIME][-1:].isdigit():
+                cells[TIME] += after[0]
             if cells:
                 matches.append(Match(found.start(), line, cells))
         return matches
@@ -56,7 +63,7 @@ def find_runs(text: str, patterns: Sequence[str]) -> Iterator[tuple[int, Record]
     Their first matches show the order in which a run prints. A step back in it starts the next run, which
     keeps what came earlier in that order: a process count printed once holds for every size below it.
     """
-    series = [LogPattern(each).matches(text, MAX_RECORDS + 1) for each in patterns]
+    series = [LogPattern(each).matches(text, MAX_RECORDS + 1, with_unit=True) for each in patterns]
     check_size(max(map(len, series)), 1, MAX_RECORDS)
     found = sorted((each.start, at, each) for at, matches in enumerate(series) for each in matches)
     order: list[int] = []
@@ -105,7 +112,7 @@ def _last_readings(
     starts = [at for at in range(1, len(rows)) if others[at] != others[at - 1] or times[at] < times[at - 1]]
     launches = np.split(times, starts)
     # Repetitions seldom rise so far, or so many times in a row.
-    rising = [run for run in launches if len(set(run)) > 7 or run[-1] > 1.3 * run[0]]
+    rising = [run for run in launches if len(set(run)) > 4 or run[-1] > 1.3 * run[0]]
     if settings.matches is None and 2 * sum(map(len, rising)) <= len(rows):
         return rows
     # Only this is firm: under each of several headings, it counts up from zero in even steps.

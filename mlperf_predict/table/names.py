@@ -42,6 +42,7 @@ SIZE_WORDS = vocabulary(
     "resolution samples"
 )
 REMARK_WORDS = vocabulary("note notes comment comments remark remarks description")
+_HOSTS = re.compile(r"(.* )?(hosts?( ?(names?|list|file))?|nodes? ?(names?|list))")
 TEXTBOOK_TIME = re.compile(r"(?:T_?p|[Tt]_[pP]|[Tt] ?\((?:[nN], ?)?[npNP]\))(?: ?[(\[]\w+[)\]])?$")
 # `time_limit` and `time_step` are chosen before a run, but `step_time` and `time per step` are measured.
 _CHOSEN_TIME = re.compile(
@@ -205,6 +206,16 @@ def quantity_named(name: str, unit: str | None = None) -> Quantity | None:
     if is_memory or (bytes_in(unit or "") and not says(name, _TRAFFIC_WORDS) and words(name) != ["bytes"]):
         return Quantity("memory", unit or "")
     return Quantity("other", unit or "") if unit is not None or says(name, _AMOUNT_WORDS) else None
+
+
+def is_quantity(label: str) -> bool:
+    """`Memory` and `Peak RSS (MB)` are, but `shared memory` is a version."""
+    return bool(quantity_named(label) and (unit_named(label) or not re.search("[ -]", label)))
+
+
+def is_remark(name: str) -> bool:
+    """Or the names of hosts, which must not reach a report unasked."""
+    return says(name, REMARK_WORDS) or bool(_HOSTS.fullmatch(" ".join(words(name))))
 
 
 def match(name: object, columns: Iterable[str]) -> str | None:

@@ -250,3 +250,63 @@ def test_settings_that_resemble_results_or_logs_stay(table, columns):
     expected = {name: [cell if cell != "" else "none" for cell in cells] for name, cells in columns.items()}
     text = "Timings on node A\nCompiled by gcc\n" + sheet(**columns, time=TIMES)
     assert table(text) == expected | {"time": TIMES}
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("status", "done", "diverged"),
+        ("result", "PASS", "SIGBUS"),
+        ("ok", "T", "F"),
+        ("error_message", "", "no space left"),
+        ("exception", "", "device out of memory"),
+    ],
+)
+def test_any_other_word_among_successes_is_a_failure(table, name, good, bad):
+    found = table(f"np,time,{name}\n1,40.5,{good}\n2,0.1,{bad}\n4,11,{good}\n")
+    assert found == {"np": [1, 4], "time": [40.5, 11]}
+
+
+def test_a_state_that_was_chosen_is_no_failure(table):
+    assert table("state,time\npassive,4.5\ncached,2.5\ncold,9\n")["time"] == [4.5, 2.5, 9]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "np,time\n1,1500\n2,800\n# times in ms\n",
+        "<table><tr><td rowspan=2>np<td colspan=2>Time (ms)<tr><td>min<td>mean"
+        "<tr><td>1<td>1410<td>1500<tr><td>2<td>770<td>800</table>",
+        "np,Time (ms),\n,min,mean\n1,1410,1500\n2,770,800\n",
+        "<table><tr><th>np<th>time<tr><td>1<td><del>3</del> 1.5<tr><td>2<td>0.8</table>",
+    ],
+)
+def test_a_unit_may_stand_in_an_upper_header_or_below_the_table(table, text):
+    assert table(text) == {"np": [1, 2], "time": [1.5, 0.8]}
+
+
+def test_a_unit_that_follows_a_patterns_group_holds(table):
+    log = "took 2 min\ntook 40 ms\n"
+    assert table("took 1.5 min=1.2\n", pattern=r"took (\S+)")["time"] == [1.5]
+    assert table(log, pattern=r"took (?P<time>\S+)")["time"] == [120, 0.04]
+
+
+def test_powers_are_sizes(table):
+    assert table("grid,time\n96^3,1.5\n192\u00b3,11\n")["grid"] == [96, 192]
+    page = "<table><tr><th>n<th>time<tr><td>10<sup>5</sup><td>1.5<tr><td>10<sup>6</sup><td>11</table>"
+    assert table(page)["n"] == [10**5, 10**6]
+
+
+def test_a_cell_across_an_html_table_is_a_title(table):
+    block = "<tr><td colspan=2>{}<tr><td>1<td>{}<tr><td>2<td>{}"
+    page = f"<table><tr><th>np<th>time{block.format('coarse', 4, 2.5)}{block.format('fine', 30, 16)}</table>"
+    assert table(page)["section"] == ["coarse", "coarse", "fine", "fine"]
+
+
+def test_a_version_may_be_named_like_memory(table):
+    found = table("| # of ranks | 1 | 2 |\n|--|--|--|\n| sockets | 40 | 21 |\n| shared-memory | 9 | 5 |\n")
+    assert (found["# of ranks"], found["time"]) == ([1, 2, 1, 2], [40, 21, 9, 5])
+
+
+def test_a_duration_may_spell_out_its_units(table):
+    assert table("np,time\n1,1 hour 10 minutes\n2,36 minutes\n")["time"] == [4200, 2160]

@@ -171,3 +171,40 @@ def test_perf_and_lammps_keep_crashes_and_minimisations_apart(table):
     loop = "Loop time of 2.5 on 4 procs for 9 steps with 50 atoms\n\n"
     loop += "99% CPU use with 4 MPI tasks x 1 OpenMP threads\n"
     assert table(loop + "\nMinimization stats:\n" + loop)["stage"] == ["Minimization", "none"]
+
+
+def test_gromacs_counts_the_steps_of_a_run_that_was_extended_or_started_late(table):
+    launch = "Using 2 MPI threads\n{}Core t (s)   Wall t (s)\nTime: 80.0 {}\n"
+    restart = "Reading checkpoint file a.cpt\n  step:   {}\n"
+    text = "nsteps = 500\n" + launch.format("", 5.5) + restart.format(500)
+    assert table(text + launch.format("Statistics over 2001 steps\n", 15.5))["steps"] == [500, 1500]
+    text = "nsteps = 500\ninit-step = 9000\n" + launch.format("", 5.5) + restart.format(9300)
+    assert table(text + launch.format("", 2.5))["steps"] == [500, 200]
+
+
+def test_a_trace_with_few_fields_is_still_in_milliseconds(table):
+    assert table("name\tcpus\trealtime\nMAP (a)\t2\t9000\nMAP (b)\t4\t5000\n")["time"] == [9, 5]
+
+
+@pytest.mark.parametrize(
+    ("field", "job", "step"), [("JobName", "cfd", "batch"), ("Partition", "short", "")], ids=["name", "queue"]
+)
+def test_sacct_without_job_ids_keeps_steps_apart_from_jobs(table, field, job, step):
+    rows = [(field, "NCPUS", "Elapsed"), ("-" * 10,) * 3, (job, 64, "00:02:00"), (step, 32, "00:02:01")]
+    found = table("".join("{:>10} {:>10} {:>10}\n".format(*row) for row in rows))
+    assert (found["cpus"], found["time"]) == ([64], [120])
+
+
+@pytest.mark.parametrize("step", ["2.batch|OUT_OF_MEMORY", "2.0|TIMEOUT"])
+def test_a_job_that_completed_after_its_step_was_stopped_is_no_run(table, step):
+    text = f"JobID|State|Elapsed\n1|COMPLETED|00:09:00\n2|COMPLETED|00:01:00\n{step}|00:01:00\n"
+    assert table(text)["time"] == [540]
+
+
+def test_a_saved_baseline_of_criterion_is_read_once(tmp_path):
+    files = {
+        "fib/main/benchmark.json": {"group_id": "fib", "function_id": None, "value_str": None},
+        "fib/main/sample.json": {"iters": [10, 20], "times": [1e9, 4e9]},
+        "fib/main/estimates.json": {"median": {"point_estimate": 1.5e8}},
+    }
+    assert write(tmp_path, files).frame["time"].tolist() == pytest.approx([0.1, 0.2])

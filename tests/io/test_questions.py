@@ -169,3 +169,29 @@ def test_a_converted_time_per_step_is_still_one(load, tmp_path, capsys):
 )
 def test_an_unknown_unit_after_a_name_or_in_the_cells_is_asked_about(follow, name, suffix):
     assert follow(f"p,{name}\n1,40.5{suffix}\n2,21.5{suffix}\n") == {"p": [1, 2], "time": [40.5, 21.5]}
+
+
+@pytest.mark.parametrize("cells", [("$61", "$64"), ("3/8", "5/8"), ("reference", "1.9x faster")])
+def test_a_figure_to_the_right_of_the_time_is_no_category(follow, cells):
+    assert follow("np,time,extra\n1,40.5,{}\n2,21,{}\n".format(*cells)) == {"np": [1, 2], "time": [40.5, 21]}
+
+
+def test_a_total_may_be_rounded_but_a_repetition_is_none(follow, table):
+    assert len(table("n,time\n1,0.01\n1,0.01\n9000,80.5\n9000,80.5\n")["n"]) == 4
+    assert follow("np,time\n1,40.26\n2,20.94\n4,11.34\n7,72.5\n")["np"] == [1, 2, 4]
+
+
+def test_a_column_named_run_may_name_the_case(follow, table):
+    text = "run,np,time\n{0}1,1,8.5\n{0}1,2,4.5\n{0}2,1,85.5\n{0}2,2,45.5\n"
+    assert follow(text.format("grid"))["run"] == ["grid1", "grid1", "grid2", "grid2"]
+    assert list(table(text.format("rep"))) == ["np", "time"]
+
+
+def test_a_clock_that_goes_on_after_a_restart_is_asked_about(follow):
+    log = "".join(f"clock {500 + 3 * step}\n" for step in range(5))
+    assert follow(log, pattern=CLOCK[1]) == {"time": [512]}
+
+
+def test_rows_that_are_repetitions_read_as_advised(follow):
+    found = follow("np,1,2\ntime a,40.5,21\ntime b,41,20.5\n")
+    assert found == {"np": [1, 1, 2, 2], "time": [40.5, 41, 21, 20.5]}

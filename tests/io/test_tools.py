@@ -85,7 +85,7 @@ def test_hyperfine_commands_lose_their_parameters_and_failed_runs(samples, table
         "n": [2, 2, 4],
         "time": [1.4, 1.6, 0.8],
     }
-    assert reasons(load(samples["hyperfine"])) == {2: "run 2 failed with exit code 1"}
+    assert reasons(load(samples["hyperfine"])) == {1: "run 2 failed with exit code 1"}
     assert table(samples["hyperfine_csv"]) == {
         "command": ["./lu2 -n {n}"] * 2,
         "n": [2, 4],
@@ -100,7 +100,7 @@ def test_google_benchmark_gives_runs_or_else_their_median(samples, table, load):
         "threads": [2, 1],
         "time": [5e-3, 20e-6],
     }
-    assert "no device" in reasons(load(samples["google"]))[7]
+    assert "no device" in reasons(load(samples["google"]))[6]
 
 
 def test_sacct_gives_completed_jobs_or_on_request_their_steps(samples, table, load):

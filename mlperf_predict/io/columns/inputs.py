@@ -13,7 +13,7 @@ from mlperf_predict.io.file_table import FILE, LAUNCH, NO_CATEGORY, OUTCOME, SEC
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.table.logarithm import log_scale
 from mlperf_predict.table.measurements import TIME
-from mlperf_predict.table.names import REMARK_WORDS, quantity_named, require, says, vocabulary
+from mlperf_predict.table.names import REMARK_WORDS, quantity_named, require, says, vocabulary, words
 
 _SAMPLE_ROWS = 20_000
 _MOST_MISSING = 1 / 3  # beyond this share, gaps are no slips but a layout that was not understood
@@ -128,7 +128,9 @@ def _scatter(name: str, frame: pd.DataFrame, inputs: list[str]) -> float:
 def _tells_runs_apart(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
     """Whether runs that would be repetitions differ by this column far more than they do within it."""
     column = frame[name]
-    is_repetition = says(name, _REPETITIONS) and not re.search(r"\d[^\d.]+\d", str(column.iloc[0]))
+    # A column `run` may hold 1 or `rep1`, but also `mesh1` or `np4_r1`.
+    first = words(str(column.iloc[0]).removesuffix(".0"))
+    is_repetition = says(name, _REPETITIONS) and _REPETITIONS.issuperset(first[:-1])
     is_named = name in (FILE, SECTION) or 2 * column.nunique() <= column.count()
     is_result = column.dtype.kind == "f" and not is_named  # which goes with the time, and names no case
     if column.nunique() < 2 or is_repetition or is_result or is_timestamp(column):

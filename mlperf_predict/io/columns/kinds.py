@@ -29,7 +29,6 @@ _DATE = re.compile(
     r"(?:[T _,:].*)?|(\d\d?:)?\d\d[:h]\d\d( ?[AP]M)?|\d{4,8}[-_T]\d{4}(?:\d\d)?"
     r"|20[0-3]\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?\.0"
 )
-_HOSTS = re.compile(r"(.* )?(hosts?( ?(names?|list|file))?|nodes? ?(names?|list))")
 _COUNTER_WORDS = vocabulary(
     "run rep repetition repeat replicate attempt row index idx id uuid seed pid jobid"
 )
@@ -58,7 +57,7 @@ _EITHER_WORDS = vocabulary(
 _RESULT_WORDS = (names.STATISTIC_WORDS | names.MEMORY_WORDS) | vocabulary(
     "gflops mflops tflops gflop mflop gops mops mlups mips gbs mbs algbw busbw throughput perf performance "
     "score fom result res residual norm value found answer sum fps iops qps energy joules power watts cost "
-    "op allocs calls cycles instructions usage accuracy loss % percent pct"
+    "op allocs calls cycles instructions usage accuracy loss % percent pct peak rmse"
 )
 
 
@@ -67,11 +66,6 @@ def is_count(name: str) -> bool:
     """Whether it is named as a number of processes, threads, nodes, GPUs or bytes."""
     roles = guess_roles([name])
     return bool(resource_columns([name], roles)) or "message_bytes" in roles
-
-
-def is_remark(name: str) -> bool:
-    """Or the names of hosts, which must not reach a report unasked."""
-    return says(name, names.REMARK_WORDS) or bool(_HOSTS.fullmatch(" ".join(words(name))))
 
 
 def is_timestamp(column: pd.Series) -> bool:
@@ -142,7 +136,7 @@ class Column:
             is_numbered = stem and (is_counter or stem[1] in _COUNTER_WORDS | {"trial", "job", "lauf"})
             is_host = self.words <= {"node", "nodes"} and re.search(r"[a-z][-\[]?\d", self.first)
             is_file = set() < parts <= _FILE_WORDS and re.search(_FILE, self.first)
-            return bool(is_remark(self.name) or is_host or is_file or is_numbered)
+            return bool(names.is_remark(self.name) or is_host or is_file or is_numbered)
         if parts and parts <= _MAYBE_COUNTER_WORDS:  # a `repeat` of 100 and 500 says how much work a run does
             is_counted = (np.diff(np.unique([0, *self.values.dropna()])) == 1).all()
             return bool(is_counted or (is_counter and (parts == {"run"} or self.values.min() < 10)))
@@ -166,9 +160,10 @@ class Column:
         return bool(is_known or is_statistic or is_time or is_reported or names.is_speedup(name))
 
     def is_category(self) -> bool:
-        """Unless it may be a name for each run, as `case-17.log` is."""
+        """Unless it may be a name for each run, as `case-17.log` is, or a figure of each, as `$72` is."""
         is_label = set() < self.words <= _LABEL_WORDS and re.search(r"\d\d|\d\.[a-z]+$", self.first)
-        return self.is_text and not (is_label and self.values.is_unique and len(self.values) > 1)
+        is_figure = self.is_trailing and re.match(r"\W?\d", str(self.values.iloc[-1]))
+        return self.is_text and not ((is_label or is_figure) and self.values.nunique() == len(self.frame) > 1)
 
     def is_computed(self) -> bool:
         if self.is_text or is_count(self.name) or self.values.nunique() < 2:

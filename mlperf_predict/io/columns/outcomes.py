@@ -10,15 +10,16 @@ from mlperf_predict.io.columns.kinds import is_timestamp
 from mlperf_predict.io.file_table import OUT_OF_MEMORY, OUTCOME, TEXT, TIMED_OUT, FileTable, as_text
 from mlperf_predict.table.names import words
 
-_STOPPED = r"timed?.?out|time.?limit|[>\u2265]"
-_NO_MEMORY = r"oom|out.of.me"
+_STOPPED = r"timed?.?out|time.?limit|to$|[>\u2265]"
+_NO_MEMORY = r"oom|.*out.of.me"
 # These say nothing of the program.
 _NOT_RUN = r"cancel|skip|running|pending|preempt|node.fail|requeue|suspend|resiz|in no state"
 _FAILED = (
     rf"{_NO_MEMORY}|{_NOT_RUN}|fail|error|abort|kill|crash|invalid|segfault|incomplete|dnf|non-zero|wrong"
     r"|unsuccessful|incorrect|mismatch|not.(ok|pass|valid|correct|converged)|[\u2717\u2718\u274c]"
 )
-_YES, _NO = r"(true|yes|y|1)$", r"(false|no|non|nein|n|0)$"
+_YES, _NO = r"(true|yes|y|1)$", r"(false|no|non|nein|n|f|0)$"
+_ENDED_WELL = r"(ok|pass(ed)?|succe\w+|completed?|done|finished|cd|correct|valid|verified|converged)\b"
 _SUCCESS = (
     r".*\b(success(ful)?|succeeded|ok|passed|valid(ated)?|completed|finished|verified|correct([oa]|ness|ly)?"
     r"|korrekt|erfolgreich|converged)\b.*|pass"
@@ -28,6 +29,7 @@ _SUCCESS = (
 _COLUMNS = {
     r"((run|job|exit) ?)?(status|outcome)": "false$",
     r"(exit|return|ret|error) ?(code|status)|exit|rc|(n|num)? ?(errors|mismatches)": "-?[1-9]|0:[1-9]",
+    r"error (msg|message)|exception": f"(?!{_ENDED_WELL}|(no|none|null|nan|n/?a|no errors?|false)$)[a-z]",
     _SUCCESS: _NO,
     r"(is |has )?(failed|cancell?ed|crashed|wrong|incorrect|invalid|timed ?out)": _YES,
 }
@@ -56,6 +58,8 @@ def mark_outcomes(table: FileTable, written: pd.DataFrame) -> None:
         is_code = key.endswith("status") or (key in ("error", "timeout") and set(cells) <= {"0", "1"})
         if is_code and 2 * (cells[codes] == "0").sum() > len(codes):  # an exit status, or a flag
             failed = "-?[1-9]"
+        elif any(re.match(_ENDED_WELL, cell, re.IGNORECASE) for cell in cells[:100]):  # so other words do not
+            failed += f"|(?!{_ENDED_WELL}|{_YES}|cached|none|n/?a)[a-z]"
         found = np.array([_outcome(name, cell, failed) for cell in cells], dtype=object)[codes]
         # A run that is stopped also exits with an error.
         outcomes = outcomes.mask((outcomes == "") | np.isin(found, [TIMED_OUT, OUT_OF_MEMORY]), found)

@@ -23,7 +23,7 @@ _CONSOLE_ROW = re.compile(
 
 
 def _from_json(output: Output) -> Records:
-    return _runs(output, output.entries(output.source.document["benchmarks"], "name"))
+    return _runs(output, enumerate(output.source.document["benchmarks"], start=1))
 
 
 def _from_console(output: Output) -> Records:

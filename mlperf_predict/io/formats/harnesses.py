@@ -27,7 +27,7 @@ _MOST_TEMPLATES = 500
 
 def _hyperfine_json(output: Output) -> Records:
     runs = []
-    for line, result in output.entries(output.source.document["results"], "command"):
+    for line, result in enumerate(output.source.document["results"], start=1):
         run = {name: result.get(name) for name in ("command", *_SUMMARIES)}
         given = result.get("parameters") or {"parameter": result.get("parameter")}  # before version 1.11
         run[PARAMETERS] = {name: str(value) for name, value in given.items() if value is not None}
@@ -112,7 +112,7 @@ _JMH_ROW = re.compile(
 
 
 def _jmh_json(output: Output) -> Records:
-    for line, result in output.entries(output.source.document, "benchmark"):
+    for line, result in enumerate(output.source.document, start=1):
         metric = result["primaryMetric"]
         run = _jmh_run(result, float(metric["score"]), metric["scoreUnit"], result.get("params") or {})
         run["jvm_args"] = " ".join(result.get("jvmArgs") or []) or None
@@ -174,7 +174,7 @@ def _pytest_json(output: Output) -> Records:
     # Tests of one name in several files or classes are different tests.
     tests = {entry.get("fullname", "").partition("[")[0] for entry in entries}
     naming = "fullname" if len(tests) > len({test.rpartition("::")[2] for test in tests}) else "name"
-    for line, entry in output.entries(entries, "stats"):
+    for line, entry in enumerate(entries, start=1):
         run = _test(entry[naming], entry.get("params") or {}, entry["stats"])
         yield line, run | {"cpu": cpu, "python": machine.get("python_version")}
 

@@ -24,14 +24,13 @@ class _Program:
 
 _EXIT = r"(?:^Command (?:exited with non-zero status|terminated by signal) (?P<exit_code>\d+)\s+)?"
 _UNITS = {"max_rss": "KiB", "gflops": "GFLOPS", "ns_per_day": "ns/day", "timesteps_per_s": "steps/s"}
-_SAME_COMMAND = (
-    "Runs of the same command are read as repetitions. If other lines say how they differ, pick those out "
-    "with data.pattern."
-)
+_SAME_COMMAND = "Runs of one command are read as repetitions. If other lines differ, set data.pattern."
 _COUNT = r"(?:threads|procs|processes|ranks|cores|nodes|np)"
 _ECHOED_COUNT = re.compile(rf"(?i)(?P<before>\b[a-z_]*{_COUNT} ?[=:] ?)\d+|\b\d+(?P<after> {_COUNT}\b)")
 _GROMACS = {
     "nsteps": r"^nsteps += (-?\d+)",
+    "first": r"^init.step += (\d+)",
+    "counted": r"^Statistics over (\d+)",  # with step 0, and with earlier launches
     "checkpoint": r"^Reading checkpoint file(?s:.{1,2000}?)^step: +(\d+)",
     "override": r"^Overriding nsteps with value passed on the command line: (\d+)",
     "stopped": r"(?:^Received the .{1,20} signal|Run time exceeded)(?s:.{1,20000}?)"
@@ -43,7 +42,7 @@ _GROMACS = {
     "gpus": r"^(?:On host \S+ )?(\d+) GPUs? (?:auto-|user-)?selected",
     "untimed_steps": r"^step (\d+): resetting all time",
 }
-_GROMACS_SYSTEM = ["nsteps", "atoms", "nodes"]
+_GROMACS_SYSTEM = ["nsteps", "first", "atoms", "nodes"]
 _GROMACS_INPUTS = ["processors", "threads", "atoms", "untimed_steps"]
 _GROMACS_END = r"^Time: +\d+\.\d+ +(?P<time>\d+\.\d+)(?:(?s:.{1,200}?)^Performance: +(?P<ns_per_day>[\d.]+))?"
 # gprof's first column is headed `time`, under a `%`.
@@ -93,7 +92,8 @@ PROGRAMS = {
         [
             # perf prints the signal that ended a command, but not its exit status.
             r"(?:^\S+: (?P<signal>Segmentation fault|Killed|Aborted|Terminated|Interrupt|Bus error"
-            r"|Illegal instruction|Floating point exception|Hangup|Quit|Broken pipe|CPU time limit.*)\s+)?"
+            r"|Illegal instruction|Floating point exception|Hangup|Quit|Broken pipe|.* limit exceeded"
+            r"|Alarm clock|User defined signal \d|Trace/breakpoint trap|Bad system call)\s+)?"
             r"^Performance counter stats for '(?P<command>.*)'",
             r"^(?P<time>[\d.,]+)(?: +\+- +\S+)? +seconds time elapsed",
         ],
@@ -128,7 +128,7 @@ def read(source: Source, settings: ReadSettings) -> FileTable | None:
         raise NoMeasurementsError(
             f"its `time` is a percentage. For its third column, set 'data.pattern={_SELF_SECONDS}'."
         )
-    marked = [program for program in PROGRAMS.values() if source.holds(program.marker)]
+    marked = [program for program in PROGRAMS.values() if program.marker in source.text]
     ended = [name for name in PROGRAMS if re.search(PROGRAMS[name].banner, source.head[:5000], re.M)]
     if not (marked or ended) or is_document(source.head):  # which may quote a log above its table
         return None
@@ -188,9 +188,11 @@ def _gromacs_runs(text: str) -> Records:
             stated |= {name: float(values[-1]) for name, values in found.items() if values}
         row = {name: stated[name] for name in stated if name in _GROMACS_INPUTS}
         # nsteps counts from the first step, and an override from the checkpoint.
-        done = stated.get("checkpoint", 0)
-        planned = stated["override"] + done if "override" in stated else stated.get("nsteps", 0)
-        last = stated.get("stopped", planned)
+        first = stated.get("first", 0)
+        done = stated.get("checkpoint", first)
+        planned = stated["override"] + done if "override" in stated else first + stated.get("nsteps", 0)
+        is_continued = "counted" in stated and done and not first  # and perhaps extended beyond nsteps
+        last = stated["counted"] - 1 if is_continued else stated.get("stopped", planned)
         row |= {"steps": last - done} if last > done else {}
         row |= {"gpus": stated["gpus"] * stated.get("nodes", 1)} if "gpus" in stated else {}  # of one node
         yield end.line, row | end.cells

@@ -19,9 +19,10 @@ _CRITERION_IDS = {"group": "group_id", "function": "function_id", "value": "valu
 def result_files(files: list[File]) -> list[File]:
     """Without the indexes, reports and copies that these tools keep beside their results."""
     # Criterion copies `new` to `base`, or to a baseline of another name.
-    new = [file for name in _CRITERION_FILES for file in files if file.path.parts[-2:] == ("new", name)]
-    if any(file.path.name == "raw.csv" or _criterion_ids(file.path) for file in new):
-        best = {file.path.parent: file for file in reversed(new)}
+    found = [file for name in _CRITERION_FILES for file in files if file.path.name == name]
+    new = [file for file in found if file.path.parent.name == "new"]
+    if any(file.path.name == "raw.csv" for file in new) or any(_criterion_ids(file.path) for file in found):
+        best = {file.path.parent: file for file in reversed(new or found)}
         return [file for file in files if file.named or best.get(file.path.parent) is file]
     machines = {file.path for file in files if file.path.name == "machine.json"}
     indexes = machines | {path.parent.parent / "benchmarks.json" for path in machines}

@@ -3,8 +3,6 @@
 import csv
 import re
 from collections import defaultdict
-from contextlib import suppress
-from datetime import datetime
 from itertools import pairwise
 from math import ceil, nan
 
@@ -26,6 +24,7 @@ _FIELDS = vocabulary(
 _HEADERLESS = re.compile(
     r"(?=\d[\w.+\[\]%,-]*\|)(?=.*\|(?:COMPLETED|FAILED|TIMEOUT|CANCELLED|RUNNING|OUT_OF_MEMORY|NODE_FAIL))"
 )
+_RULED = re.compile(r"(?m)^-{8,}+(?: -{8,}+)+ ?\n.*\d\d:\d\d:\d\d")
 _SCRIPT_STEP = re.compile(r"\d\.(batch|extern)\b")
 # Each count's fields, best first; those with "=" are keys inside AllocTRES.
 _COUNTS = {
@@ -42,6 +41,7 @@ _INTERRUPTED = ("REQUEUED", "RQ", "PREEMPTED", "PR", "NODE_FAIL", "NF", "RESIZIN
 _OUTCOMES = dict.fromkeys(("COMPLETED", "CD"), "") | dict.fromkeys(("TIMEOUT", "TO"), TIMED_OUT)
 _OUTCOMES |= dict.fromkeys(("OUT_OF_MEMORY", "OUT_OF_ME+", "OOM"), OUT_OF_MEMORY)
 _SCRIPTS = ("batch", "extern")
+_OF_JOBS = ("partition", "user", "timelimit")  # which are empty on the lines of steps
 _READ = {*_LABELS.values(), *_PEAKS, *(field for fields in _COUNTS.values() for field in fields)}
 
 
@@ -58,7 +58,8 @@ def _header(source: Source) -> tuple[int, list[str], str] | None:
             names = [_field_name(name) for name in _split(text, delimiter)]
             known, has_bars = _FIELDS.intersection(names), delimiter == "|"
             is_slurms = "elapsed" in known and known & {"ncpus", "alloccpus", "nnodes", "alloctres"}
-            has_id = known & {"jobid", "jobidraw"} or (has_bars and ("jobname" in known or is_slurms))
+            is_plain = has_bars or (delimiter == " " and _RULED.search(source.head[:20_000]))
+            has_id = known & {"jobid", "jobidraw"} or (is_plain and ("jobname" in known or is_slurms))
             if len(known) > 1 and has_id:
                 # A table of the user's own may well have a JobID and a State; it has few of the other fields.
                 is_as_printed = has_bars and re.match(r"[^_]*(JobID|JobName|Elapsed\b)[^_]*$", text)
@@ -82,8 +83,7 @@ def _records(output: Output) -> Records:
     start, names, delimiter = _header(output.source) or (0, [], "|")
     if not (names := [*map(_field_name, output.settings.columns or names)]):
         raise UserError("sacct output without a header. Name its fields in order: data.columns=[JobID,...].")
-    is_timed = {"elapsed", "elapsedraw"} & set(names) or {"start", "end"} <= set(names)
-    if not is_timed and not match(output.settings.target, _UNITS):
+    if {"elapsed", "elapsedraw"}.isdisjoint(names) and not match(output.settings.target, _UNITS):
         raise UserError("this sacct export has no Elapsed field. Export it again with Elapsed in --format.")
     check_size(output.source.text.count("\n") - start, len(names), MAX_RECORDS)
     spans: list[tuple[int, int]] = []
@@ -107,6 +107,8 @@ def _runs(output: Output) -> Records:
         output.note("It holds steps alone. Export it again with the jobs' own lines, which count the nodes.")
     if records and "state" not in records[0][1]:
         output.note("The export has no State column, so timed-out and cancelled jobs may be among the rows.")
+    if records and records[0][1].keys().isdisjoint(("jobid", "jobidraw", "jobname", *_OF_JOBS)):
+        output.note("Without JobID, steps look like jobs. Unless you exported with -X, add it to --format.")
     if any(record.get("jobname", "").endswith("+") for _, record in records):
         output.note("sacct cut some job names short, so different ones may be pooled. Export with -P.")
     if peak := match(output.settings.target, _PEAKS.values()):
@@ -151,13 +153,13 @@ def _kind(job_id: str, record: Record, following: Record, has_steps: bool) -> st
         return "step" if job_id.partition(".")[2][:1].isdigit() else "script"
     if job_id and not (job_id.endswith("+") and has_steps):
         return "job"
-    # The JobID is missing or cut short. Only a job's own line has a partition, a user or a limit.
+    # The JobID is missing or cut short.
     if record.get("jobname") in _SCRIPTS:
         return "script"
-    own = [record[field] for field in ("partition", "user", "timelimit") if field in record]
+    own = [record[field] for field in _OF_JOBS if field in record]
     if job_id and not own:
         raise UserError("sacct cut the JobIDs short, so steps look like jobs. Export it again with -P.")
-    return "job" if not has_steps or any(own) or following.get("jobname") in _SCRIPTS else "step"
+    return "job" if not (has_steps or own) or any(own) or following.get("jobname") in _SCRIPTS else "step"
 
 
 def _run(record: Record, kind: str) -> Record:
@@ -185,7 +187,8 @@ def _run(record: Record, kind: str) -> Record:
     run[OUTCOME] = _OUTCOMES.get(state, f"the {kind} is {state or 'in no state'}")
     if "state" not in record and code != "0:0":
         run[OUTCOME] = f"the {kind} failed with exit code {code}"
-    return run | {"record": kind, TIME: _elapsed(record)}
+    elapsed = record.get("elapsedraw") or record.get("elapsed", "")
+    return run | {"record": kind, TIME: parse(elapsed, ".")[0] if re.search(r":|^\d+$", elapsed) else nan}
 
 
 def _amount(text: str, base: int = 1024) -> float:
@@ -193,23 +196,14 @@ def _amount(text: str, base: int = 1024) -> float:
     return float(found[1]) * base ** " KMGTP".index(found[2] or " ") if found else nan
 
 
-def _elapsed(record: Record) -> float:
-    if text := record.get("elapsedraw") or record.get("elapsed"):
-        return parse(text, ".")[0] if ":" in text or text.isdecimal() else nan
-    with suppress(KeyError, TypeError, ValueError):
-        start, end = (datetime.fromisoformat(record[field]) for field in ("start", "end"))
-        return (end - start).total_seconds()
-    return nan
-
-
 def _add_step(job: Record, step: Record) -> None:
     """sacct prints tasks and peaks for steps alone. A script may go on after its srun has failed."""
     is_srun = step["record"] == "step"
     for name in step.keys() & {*_PEAKS.values(), "ppn", *["tasks"] * is_srun}:
         job[name] = np.maximum(job.get(name, 0), step[name])
-    if is_srun and step[OUTCOME] == OUT_OF_MEMORY and job.get(OUTCOME) != TIMED_OUT:
+    if step[OUTCOME] == OUT_OF_MEMORY and job.get(OUTCOME) != TIMED_OUT:
         job[OUTCOME] = OUT_OF_MEMORY
-    elif is_srun and re.search("FAILED|exit code [1-9]", step[OUTCOME]):
+    elif is_srun and re.search("FAILED|TIMEOUT|exit code [1-9]", step[OUTCOME]):
         job[OUTCOME] = job.get(OUTCOME) or step[OUTCOME]
 
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import lru_cache
 
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.cells import read_column
@@ -35,11 +34,6 @@ class Output:
 
     def note(self, text: str) -> None:
         self.table.notes += [text] * (text not in self.table.notes)
-
-    def entries(self, entries: list[Record], key: str) -> Records:
-        """JSON entries that each hold `key` once, with their lines; line 1 if those cannot be told."""
-        lines = [number for number, line in self.source.lines() for _ in range(line.count(f'"{key}":'))]
-        return zip(lines if len(lines) == len(entries) else [1] * len(entries), entries, strict=True)
 
     def sheet(self, numbers: str = "", keep_case: bool = False, has_totals: bool = False) -> Records:
         """The rows of a table, as text but for the columns whose names match `numbers`."""
@@ -105,17 +99,15 @@ class Tool:
 
 def header(names: str) -> Callable[[Source], bool]:
     """Whether one of the first lines holds all these words."""
-    return lambda source: any(set(names.split()) <= line for line in _first_words(source.head[:20_000]))
-
-
-@lru_cache(maxsize=1)
-def _first_words(head: str) -> list[set[str]]:
-    return [set(words(line)) for line in head.split("\n")[:30] if not line.startswith(("{", "["))]
+    return lambda source: any(
+        set(names.split()) <= set(words(line)) and line[0] not in "{["
+        for line in source.head[:20_000].split("\n")[:30]
+    )
 
 
 def prints(marker: str, line: str) -> Callable[[Source], object]:
     """The marker is a quick test, which spares large tables the search for the line."""
-    return lambda source: source.holds(marker) and re.search(line, source.text, re.MULTILINE)
+    return lambda source: marker in source.text and re.search(line, source.text, re.MULTILINE)
 
 
 def with_prefix(prefix: str, cells: Record) -> Record:

@@ -8,11 +8,10 @@ from functools import cache
 import numpy as np
 
 from mlperf_predict.io.cells import parse
-from mlperf_predict.io.columns.kinds import is_remark
 from mlperf_predict.io.file_table import OUT_OF_MEMORY, OUTCOME, Record, Records, as_text
 from mlperf_predict.io.formats.tool import PARAMETERS, Output, Tool, header, is_number
 from mlperf_predict.io.source import Source
-from mlperf_predict.table.names import match, vocabulary
+from mlperf_predict.table.names import is_remark, match, vocabulary
 from mlperf_predict.table.units import bytes_in
 
 _UNITS = dict.fromkeys(("max_rss", "max_vms", "max_uss", "max_pss", "io_in", "io_out"), "MiB")
@@ -52,8 +51,9 @@ _KILLED = "137"  # the exit status with which schedulers and containers end a ta
 def _is_trace(source: Source) -> bool:
     names = set(re.split(r'[\s,;|"]+', source.head[:5000].partition("\n")[0].casefold()))
     is_own = names & {"task_id", "hash", "native_id", "%cpu", "peak_rss"} or {"process", "realtime"} <= names
+    is_trace = is_own or ("realtime" in names and re.search(r" \(\S+\)\t|COMPLETED|CACHED", source.head))
     is_usable = names & {"name", "process"} and names & {"realtime", "duration"}
-    return bool(is_own and is_usable and len(names & _TRACE_FIELDS) > 2 + ("realtime" not in names))
+    return bool(is_trace and is_usable and len(names & _TRACE_FIELDS) > 2 + ("realtime" not in names))
 
 
 def _nextflow(output: Output) -> Records:

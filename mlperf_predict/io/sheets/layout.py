@@ -74,7 +74,8 @@ def _totals(frame: pd.DataFrame, settings: ReadSettings) -> np.ndarray:
     sums = np.zeros((2, numbers.shape[1]))  # of the runs since the last total, and of all runs
     for at in np.flatnonzero(np.isfinite(numbers).any(axis=1)):
         row, last = numbers[at], np.flatnonzero(np.isfinite(numbers[at]))[-1]
-        is_sum = (np.abs(sums - row) < (5e-4 if has_gap[at] else 1e-6) * row)[int(at == starts[-1])]
+        may_be_rounded = has_gap[at] | ((np.arange(len(row)) == last) & (row > 1.01 * numbers[at - 1]))
+        is_sum = (np.abs(sums - row) < np.where(may_be_rounded, 1e-3, 1e-6) * row)[int(at == starts[-1])]
         # `sum` may also be an operation that was timed, and `total` one of a program's own timers.
         found = next((summaries[label] for label in labels[at] if label in summaries), None)
         is_phase = found and seen[found[0]] > 1 and (numbers[at - 1] == row).any()
@@ -141,11 +142,13 @@ def unpivot(table: FileTable, settings: ReadSettings) -> None:
     if 0 < len(frame) < 50 and len(heads) > 1 and all(map(looks_numeric, heads)):
         # One column per run: `threads,1,2,4` above `time (ms),80,41,22`.
         rows = {label: cells for label, *cells in _cells_and_numbers(frame)[0]}
-        is_labelled = any(is_timing(label) or quantity_named(label) for label in rows)
+        is_labelled = any(is_timing(label) or names.is_quantity(label) for label in rows)
         if is_labelled and len(rows.keys() - {"", corner}) == len(frame):
-            first = {settings.across or corner: heads}
-            table.frame = pd.DataFrame(first | rows, index=[frame.index[0]] * len(heads), dtype=TEXT)
-            return
+            are_series = settings.across in ("version", _REPETITION)  # the rows, rather than the header
+            first = {corner if are_series else settings.across or corner: heads}
+            frame = table.frame = pd.DataFrame(first | rows, index=[frame.index[0]] * len(heads), dtype=TEXT)
+            if not are_series:
+                return
     if settings.across is None and (match(settings.target, frame) or any(map(is_plain_time, frame))):
         return
     axis, series = _numbered_columns(frame, settings.across) or _named_columns(frame, settings)
@@ -159,9 +162,7 @@ def unpivot(table: FileTable, settings: ReadSettings) -> None:
         down = re.split(r"\s*[/\\]\s*", corner)[0] if axis in corner else corner
         kept = kept.rename(columns={corner: "series" if match(axis, [down]) else down})
     if axis in kept or target in kept:
-        raise UserError(
-            f"it is wide, yet has a column {axis!r} or {target!r}. Set data.target or data.across."
-        )
+        raise UserError(f"it is wide, yet has {axis!r} or {target!r} too. Set data.target or data.across.")
     check_size(len(kept) * len(columns), kept.shape[1] + 2)
     times = _cells_and_numbers(table.frame[columns])[0].ravel()
     table.frame = kept.iloc[np.repeat(np.arange(len(kept)), len(columns))].copy()
@@ -253,9 +254,7 @@ def _name_of_cells(table: FileTable, corner: str, columns: list[str]) -> str:
     named = [name for name in columns if not name.startswith("unnamed")]
     stated = {names.other_unit([name]) if quantity_named(name) else names.time_unit(name) for name in named}
     if len(stated) > 1:
-        raise UserError(
-            f"the columns {', '.join(columns)} have different units. Choose one with data.target."
-        )
+        raise UserError(f"{', '.join(columns)} have different units. Choose one with data.target.")
     if is_speedup(corner) or (names.rate_unit(corner) and len(words(corner)) < 4):
         table.titles.append(corner)
     if isinstance(unit := next(iter(stated), None), str):
@@ -286,7 +285,6 @@ def _skip_other_figures(table: FileTable, series: Series) -> None:
         labels = table.frame[name].dropna().unique()[:50]
         units = {label: next(filter(seconds_per, names.units_stated(label)), None) for label in labels}
         if (any(units.values()) or any(map(is_plain_time, labels))) and not match("unit", table.frame):
-            others = [n for n in filter(quantity_named, labels) if names.unit_named(n) or " " not in n]
-            table.skip(table.frame[name].isin(others), f"its {name} is no time")
+            table.skip(table.frame[name].isin([*filter(names.is_quantity, labels)]), f"its {name} is no time")
             table.frame["unit"] = table.frame[name].map(units).fillna(table.unit or "s").astype(TEXT)
             table.left_out |= {name: "the name of the target"} if table.frame[name].nunique() == 1 else {}

@@ -22,6 +22,7 @@ from mlperf_predict.table.units import SECONDS, is_unit
 HEAD_ROWS = 200  # enough to show a sheet's layout
 COMMENT = re.compile(r"#(?![A-Z][A-Z/0]+[!?]?$)")  # but #N/A is a spreadsheet's error
 _FACT = re.compile(r"(?:[#%]|//) ?\w+ ?(?:: ?|= ?)\S+")  # a comment such as `# mesh: fine`
+FOR_ALL = re.compile(r"(?i)(\ball (\w+ )?(times|timings|results)|(times|timings) are|^# times)\b.{0,30} in ")
 _SIZE = re.compile(r"(?i)\d+ ?(?:[KMG]i?)?B?")
 _FULL_WIDTH = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
 _STATISTIC_WORDS = names.STATISTIC_WORDS | names.vocabulary("averages means medians standard min max")
@@ -147,6 +148,8 @@ def blocks_of(rows: list[Row], settings: ReadSettings) -> list[Block]:
             block.titles.append(row.text)
         else:
             block.rows.append(row)
+    if not blocks[-1].rows:  # a remark below the table may state its unit
+        blocks[0].titles[:0] = filter(FOR_ALL.search, blocks[-1].titles[:1])
     if blocks[0].names:  # the first may only list facts about the runs, such as `Machine,A` and `Cores,64`
         is_list = all(row.filled <= 2 and not looks_numeric(row.cells[0]) for row in blocks[0].rows)
         return blocks[is_list and not blocks[0].names_a_time and blocks[-1].names != blocks[0].names :]
@@ -198,27 +201,31 @@ def _is_title(row: Row, data: Row | None, labels: set[str]) -> bool:
 def _is_units(cells: list[str]) -> bool:
     units = [cell.strip("()[]#") for cell in cells if cell.strip("-")]
     is_named = any(looks_numeric(unit) or (is_timing(unit) and not is_unit(unit)) for unit in units)
+    is_named |= any(unit.casefold() in {*names.AVERAGE_WORDS, "max"} for unit in units)  # as is `min`
     return 0 < len(units) <= 2 * sum(map(is_unit, units)) and not is_named
 
 
 def _with_unit(name: str, unit: str) -> str:
     unit = unit.strip("()[]-#")
-    return f"{name} ({unit})" if unit and unit not in re.findall(r"[(\[](.*?)[)\]]", name) else name
+    is_new = name and unit and unit not in re.findall(r"[(\[](.*?)[)\]]", name)
+    return f"{name} ({unit})" if is_new else name or unit
 
 
 def _names(row: Row, above: Row) -> list[str]:
     """The row above may name groups of columns, such as `Time` and `Speed-up`."""
     own = [" ".join(unguard(cell).translate(_FULL_WIDTH).split()) for cell in row.cells]
-    own[0] = re.sub(r"^#+ ?(?!of )(?=.)", "", own[0])
+    own[0] = re.sub(r"^#++(?! of ) ?(?=.)", "", own[0])
     if "".join(own).isupper():  # capitals throughout say nothing, though N may differ from n
         own = [name.lower() if len(name) > 1 else name for name in own]
-    is_next = above.line == row.line - 1 and len(above.cells) == len(own)
+    is_next = (above.line == row.line - 1 or above.role == "header") and len(above.cells) == len(own)
     if is_next and not any(map(looks_numeric, above.cells)):
         counts, group = Counter(own), ""
+        is_upper = above.role == "header" or (above.filled > 1 and own[0] in ("", above.cells[0]))
         for at, name in enumerate(own):
             group = above.cells[at] or group
             within = f"{group} {'@' * looks_numeric(name)}{name}".strip()  # `Time 1` would be a repetition
-            own[at] = within if name and counts[name] > 1 else name or above.cells[at]
+            is_part = counts[name] > 1 or (is_upper and names.time_unit(group) and name != group)
+            own[at] = within if name and is_part else name or above.cells[at]
     return own
 
 

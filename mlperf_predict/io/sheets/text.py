@@ -42,7 +42,6 @@ _SAMPLE = 200_000  # characters
 
 _BOX = {code: "|" if chr(code) in "│┃║┆┊" else "+" for code in range(0x2500, 0x2580)}
 _RULE = re.compile(r"(?=.*[-=+]{2}|\| ?:?-)[-=+:| ]{3,}")
-_FOR_ALL = re.compile(r"(?i)\b(?:all (?:\w+ )?(?:times|timings|results)|(?:times|timings) are)\b.{0,30} in ")
 _MARKUP = re.compile(
     r"(\*\*|__|`|\*|^[_$](?=\d))(?=\S)(.+?)(?<=\S)\1|\[([^\[\]]*)\]\([^()]*\)|</?(?:b|i|em|strong|code)>"
 )
@@ -200,7 +199,7 @@ def _drawn_tables(text: str) -> Iterator[list[Row]]:
     text = re.sub(r"(?i)<h\d[^<>]*>(.*?)</h\d>", r"# \1", text).translate(_BOX)
     lines = [re.sub(r"^> (?=\|)", "", line.strip()) for line in text.split("\n")]
     lines = [*map(_from_latex, lines)] if "\\begin{tabular" in text else lines
-    everywhere = [line for line in lines if _FOR_ALL.search(line)][:1]
+    everywhere = [line for line in lines if tables.FOR_ALL.search(line)][:1]
     parts = list(_parts(lines))
     prose = [[] if is_table else [row.text for row in rows] for is_table, rows in parts] + [[]]
     seen = Counter[tuple[str, ...]]()
@@ -230,10 +229,6 @@ def _parts(lines: list[str]) -> Iterator[tuple[bool, list[Row]]]:
             continue
         yield from [(False, pending)] * bool(pending)
         pending = []
-        is_boxed = len(run) > 2 and {run[0].line - 1, run[0].line + 2} <= rules - {run[1].line + 2}
-        if is_boxed and not all(run[0].cells):
-            wrapped = zip(run[0].cells, run[1].cells, strict=False)  # in a box, over two lines
-            run[:2] = [Row(run[1].line, [" ".join(pair).strip() for pair in wrapped])]
         # A further header and its rule start another table, even without a gap.
         ruled = [at for at, (n, _, _) in enumerate(run) if at and n + 1 in rules and "+" not in lines[n]]
         starts = [n for n in ruled if not (lines[run[n].line - 2] and any(map(looks_numeric, run[n].cells)))]
@@ -259,15 +254,18 @@ def _cells(line: str) -> list[str]:
 def _from_html(found: re.Match[str]) -> str:
     """The table as Markdown draws it, in as many lines, so that later ones keep their numbers."""
     read = partial(pd.read_html, flavor="lxml", thousands=None, keep_default_na=False)
+    # Without its tags, 10<sup>3</sup> would be 103.
+    markup = re.sub(r"(?is)<(s|del)>.*?</\1>", "", re.sub(r"(?i)(?<=\d)<sup>", "^", found[0]))
     try:
-        width = read(io.StringIO(found[0]))[0].shape[1]
+        width = read(io.StringIO(markup))[0].shape[1]
         # The cells stay text, or 1.000 would be 1 even beside decimal commas.
-        frame = read(io.StringIO(found[0]), converters=dict.fromkeys(range(width), str))[0]
+        frame = read(io.StringIO(markup), converters=dict.fromkeys(range(width), str))[0]
     except (ValueError, IndexError):  # it has no cells
         return ""
     levels = (dict.fromkeys(map(str, name if isinstance(name, tuple) else [name])) for name in frame)
     names = [" ".join(each for each in level if not each.startswith("Unnamed:")) for level in levels]
     rows = [names] * (frame.columns.dtype.kind != "i") + frame.astype(object).to_numpy().tolist()
+    rows = [row[:1] if len(set(row)) == 1 and not looks_numeric(as_text(row[0])) else row for row in rows]
     lines = ["|" + "|".join(as_text(cell).replace("|", "\\|") for cell in row) + "|" for row in rows]
     captions = re.findall(r"(?is)<caption[^<>]*>\s*(.*?)\s*</caption>", found[0])
     drawn = "\n".join(["", *captions, *lines[:1], "|--|", *lines[1:], ""])

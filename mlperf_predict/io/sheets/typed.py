@@ -20,9 +20,8 @@ from mlperf_predict.table.names import is_timing, match, words
 from mlperf_predict.table.roles import guess_roles
 
 _ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_JSON = re.compile(
-    r'(?:(?:(?:#|//).*+|/\*(?s:.*?)\*/)\s*+)*+(?:\{\s*["}]|\[\s*[\[{\]])'
-)  # below any comments
+# Below any comments.
+_JSON = re.compile(r'(?:(?:(?:#|//).*+|/\*(?s:.*?)\*/)\s*+)*+(?:\{\s*["}]|\[\s*[\[{\]])')
 
 
 def read_workbook(source: Source, settings: ReadSettings) -> FileTable | None:
