@@ -18,7 +18,7 @@ import pandas as pd
 import yaml
 
 from mlperf_predict.cli.main import main as command
-from mlperf_predict.cluster.description import Cluster
+from mlperf_predict.measure.cluster import Cluster
 from mlperf_predict.measure.launchers import emulated
 from mlperf_predict.measure.launchers.simgrid import platform
 from mlperf_predict.resources import WORKLOADS

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
-from mlperf_predict.cluster.prediction import on_cluster
 from mlperf_predict.config import configure
 from mlperf_predict.design.inputs import as_frame
 from mlperf_predict.errors import UserError
@@ -22,6 +21,7 @@ from mlperf_predict.questions.predict import predict, sample
 from mlperf_predict.report.prediction import prediction_table
 from mlperf_predict.runs.application import Application
 from mlperf_predict.runs.folders import find_runs, require_measurements
+from mlperf_predict.runs.on_cluster import on_cluster
 from mlperf_predict.runs.parts import PARTS
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.names import match

@@ -120,10 +120,7 @@ def as_frame(table: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
             "Pass a DataFrame, a 2-D array, a list of dicts or a dict of equally long lists."
         ) from error
     if (len(frame) and not frame.shape[1]) or not frame.columns.equals(pd.RangeIndex(frame.shape[1])):
-        headers = frame.columns.map(str)
-        for name in headers[headers.duplicated()]:
-            raise UserError(f"Two columns are called {name!r}. Rename or remove one.")
-        return frame.set_axis(headers, axis="columns")
+        return _without_repeated_headers(frame.set_axis(frame.columns.map(str), axis="columns"))
     if names is None:
         names = position_names(frame.shape[1])
     if len(frame) == 0:
@@ -222,6 +219,14 @@ def _tabulate(table: Any, one_point: bool) -> pd.DataFrame:
 def _numbers_if_all_are(column: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(column, errors="coerce")
     return column if numbers.isna().any() else numbers
+
+
+def _without_repeated_headers(frame: pd.DataFrame) -> pd.DataFrame:
+    repeated = frame.columns.duplicated()
+    for name in frame.columns[repeated]:
+        if not all(column.equals(frame[name].iloc[:, 0]) for _, column in frame[name].items()):
+            raise UserError(f"Two different columns are called {name!r}. Rename or remove one.")
+    return frame.loc[:, ~repeated]
 
 
 def _require_filled(column: pd.Series) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from mlperf_predict.atomic import write_atomically
-from mlperf_predict.cluster.description import Cluster
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.read_settings import ReadSettings
 from mlperf_predict.io.reading import load_measurements
+from mlperf_predict.measure.cluster import Cluster
 from mlperf_predict.measure.job import Job
 from mlperf_predict.measure.launchers.launcher import Launcher, make_launcher
 from mlperf_predict.measure.profiler.library import build, matching_compiler

@@ -13,13 +13,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.cluster.prediction import OnCluster
 from mlperf_predict.design.design import Design
 from mlperf_predict.design.scaling import ScalingMode
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.messages import format_cell
 from mlperf_predict.models.forecast import Forecast
 from mlperf_predict.runs.application import Application
+from mlperf_predict.runs.on_cluster import OnCluster
 
 _DRAWS = 500  # for the interval of a speed-up
 

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.cluster.description import Cluster
-from mlperf_predict.cluster.prediction import Limits, OnCluster
 from mlperf_predict.design.inputs import Input
 from mlperf_predict.errors import UserError
 from mlperf_predict.io.read_settings import ReadSettings
+from mlperf_predict.measure.cluster import Cluster
 from mlperf_predict.messages import format_cell
 from mlperf_predict.runs.application import Application
+from mlperf_predict.runs.on_cluster import Limits, OnCluster
 from mlperf_predict.runs.values import read_values
 
 MOST_GRID_POINTS = 10_000_000

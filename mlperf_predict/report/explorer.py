@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.cluster.description import Cluster
-from mlperf_predict.cluster.prediction import on_cluster
 from mlperf_predict.design.slices import Setting, evenly, fullest_first
 from mlperf_predict.errors import UserError
+from mlperf_predict.measure.cluster import Cluster
 from mlperf_predict.questions.curves import Curves, Lines
 from mlperf_predict.questions.estimates import Price, band, rates
 from mlperf_predict.questions.regions import Regions
@@ -22,6 +21,7 @@ from mlperf_predict.report.figures.chart import COLOURS
 from mlperf_predict.report.prediction import distinct_names
 from mlperf_predict.runs.application import Application
 from mlperf_predict.runs.metrics import LEVEL
+from mlperf_predict.runs.on_cluster import on_cluster
 from mlperf_predict.table.measurements import TIME
 
 MOST_POINTS = 20_000  # predictions in one page

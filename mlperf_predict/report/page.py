@@ -15,8 +15,8 @@ from plotly.offline import get_plotlyjs
 
 from mlperf_predict import __version__
 from mlperf_predict.atomic import write_atomically
-from mlperf_predict.cluster.description import Cluster
 from mlperf_predict.errors import UserError
+from mlperf_predict.measure.cluster import Cluster
 from mlperf_predict.messages import Advance, format_cell
 from mlperf_predict.models.levels import History
 from mlperf_predict.questions.curves import Curves, find_curves

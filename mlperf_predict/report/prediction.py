@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from mlperf_predict.cluster.prediction import Limits, OnCluster
 from mlperf_predict.messages import say, warn
 from mlperf_predict.questions.predict import Prediction
 from mlperf_predict.runs.application import Application
+from mlperf_predict.runs.on_cluster import Limits, OnCluster
 
 
 def prediction_table(application: Application, prediction: Prediction) -> pd.DataFrame:

@@ -21,6 +21,8 @@ from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.quantity import Quantity
 from mlperf_predict.table.units import bytes_in
 
+_MOST_ABSENT = 0.1  # of a sum of regions
+
 
 @dataclass(frozen=True)
 class Application:
@@ -138,9 +140,18 @@ class Application:
         return replace(self, models={WALL_CLOCK: self.run.parts[WALL_CLOCK]}).measured(points)
 
     def extrapolated(self, points: Any) -> list[list[str]]:
-        points = self.complete(points)
-        is_sum = self.design.by is not None and self.design.by not in points
-        return (self.design.of_whole_runs() if is_sum else self.design).extrapolated(points)
+        points, design = self.complete(points), self.run.design
+        if design.by is None or design.by in points:
+            return self.design.extrapolated(points)
+        found = (self.design.of_whole_runs() if self.design.by else self.design).extrapolated(points)
+        # A sum is no measured one either if much of it lies in regions that did not run at that point.
+        inside = np.flatnonzero([not flags for flags in found])
+        rows, count = self._by_region(points.iloc[inside])
+        if (is_absent := (design.reach(rows) > 1).reshape(-1, count)).any():
+            times = self.forecast(rows).predicted.reshape(-1, count)
+            for point in inside[(times * is_absent).sum(axis=1) > _MOST_ABSENT * times.sum(axis=1)]:
+                found[point].append(design.by)
+        return found
 
     def _job(self, points: Any, steps: Any) -> Forecast:
         total = self.forecast(points) * steps

@@ -1,6 +1,6 @@
 """The counts of a profile as inputs of the communication model, as in Yavuz's paper.
 
-This is for tables that were measured on several links. For any other, cluster/ prices the counts directly.
+This is for tables that were measured on several links. For any other, on_cluster.py prices the counts.
 A count is a result, unknown at a new point. So each gets a short law, fitted to the same rows as the model,
 by which the model fills the count in.
 """

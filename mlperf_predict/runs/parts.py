@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pandas as pd
 
-from mlperf_predict.cluster.signature import TRAFFIC, fit_traffic
 from mlperf_predict.design.dependent_inputs import move_in_step
 from mlperf_predict.design.design import Design
 from mlperf_predict.design.machines import find_links
@@ -14,6 +13,7 @@ from mlperf_predict.design.space import with_followers
 from mlperf_predict.io.columns.target import is_plain_time, rank_of
 from mlperf_predict.models.model import Model
 from mlperf_predict.runs.recipe import Recipe, runs_of
+from mlperf_predict.runs.traffic import TRAFFIC, fit_traffic
 from mlperf_predict.table.call_paths import REGION
 from mlperf_predict.table.measurements import TIME, Measurements
 from mlperf_predict.table.names import AVERAGE_WORDS, says, time_unit, vocabulary, work_unit

@@ -239,3 +239,11 @@ def test_a_proportion_that_the_table_contradicts_is_refused():
         train(runs, proportional=["steps"])
     with pytest.raises(UserError, match="not proportional to steps"):
         Predictor(proportional=["steps"]).fit(runs[["nodes", "steps"]], runs["time"])
+
+
+def test_a_total_is_flagged_where_it_counts_a_region_that_no_longer_ran():
+    law = "(region == 'solve') * 40 / ranks + (region == 'gather') * 50"
+    runs = table(law, ranks=[2, 4, 8, 16, 32], region=["solve", "gather"])
+    run = train(runs.query("region == 'solve' or ranks <= 8"), by="region")
+    flags = run.scaling(ranks=[4, 8, 32, 64])["extrapolated"]
+    assert flags.tolist() == ["", "", "region", "ranks"]

@@ -112,7 +112,7 @@ def test_derived_and_constant_inputs_are_filled_in_also_after_saving(tmp_path):
         (TABLE.replace("lu", None), TIMES, "'solver' is empty"),
         (TABLE.replace(400, "n/a"), TIMES, "'n' mixes numbers with text"),
         (TABLE.assign(day=pd.Timestamp(0)), TIMES, "'day' holds datetime"),
-        (TABLE.set_axis(["p", "p", "solver"], axis=1), TIMES, "Two columns are called 'p'"),
+        (TABLE.set_axis(["p", "p", "solver"], axis=1), TIMES, "Two different columns are called 'p'"),
         ({"id": [f"run {i}" for i in range(1001)]}, np.ones(1001), "1,001 different labels"),
         ({"p": [1, 2, 3], "n": [1, 2]}, [1, 2, 3], "no table"),
         ("runs.csv", TIMES, "no table"),
@@ -184,3 +184,8 @@ def test_it_works_inside_scikit_learn():
     numbers, times = TABLE[["p", "n"]], np.exp(TABLE.p - TABLE.n / 100)
     pipeline = make_pipeline(StandardScaler(), Predictor("log")).fit(numbers, times)
     assert pipeline.predict(numbers) == pytest.approx(times.to_numpy())
+
+
+def test_a_column_that_stands_twice_counts_once(model):
+    twice = Predictor("log").fit(TABLE[["p", "n", "solver", "p"]], TIMES)
+    assert twice.predict(POINT) == pytest.approx(model.predict(POINT))

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from mlperf_predict.cluster.description import Cluster
 from mlperf_predict.errors import UserError
+from mlperf_predict.measure.cluster import Cluster
 from mlperf_predict.measure.job import Job
 from mlperf_predict.measure.launchers.launcher import make_launcher
 

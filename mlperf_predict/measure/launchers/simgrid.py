@@ -12,8 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from mlperf_predict.cluster.description import Cluster
 from mlperf_predict.errors import UserError
+from mlperf_predict.measure.cluster import Cluster
 from mlperf_predict.measure.execution import execute
 from mlperf_predict.measure.job import Job, Outcome
 from mlperf_predict.measure.launchers.launcher import Launcher, check_placement, link_mbit

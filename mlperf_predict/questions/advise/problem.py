@@ -8,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.cluster.description import Cluster
-from mlperf_predict.cluster.prediction import on_cluster
 from mlperf_predict.design.design import Design
 from mlperf_predict.design.scaling import STRONG, ScalingMode
 from mlperf_predict.design.slices import rows_most_like
 from mlperf_predict.errors import UserError, did_you_mean
+from mlperf_predict.measure.cluster import Cluster
 from mlperf_predict.questions import candidates
 from mlperf_predict.questions.estimates import Price
 from mlperf_predict.runs.application import Application
+from mlperf_predict.runs.on_cluster import on_cluster
 from mlperf_predict.runs.values import Values, read_values, spelt_as
 from mlperf_predict.table.formulas import Formula
 

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlperf_predict.cluster.description import Cluster
-from mlperf_predict.cluster.signature import BYTES, MESSAGES, ROUNDS, TRAFFIC, Signature
 from mlperf_predict.errors import UserError
+from mlperf_predict.measure.cluster import Cluster
 from mlperf_predict.models.forecast import Forecast
 from mlperf_predict.models.model import Model
 from mlperf_predict.runs.application import Application
 from mlperf_predict.runs.parts import PARTS
+from mlperf_predict.runs.traffic import BYTES, MESSAGES, ROUNDS, TRAFFIC, Signature
 
 # The errors of the method, as sides of 90% intervals in ln units. bench/cluster.py measures what they hold.
 _COMPUTATION_ERROR, _BANDWIDTH_ERROR, _LATENCY_ERROR = 0.15, 0.2, 0.7

@@ -1,1 +1,0 @@
-"""A program on a cluster that it never ran on: the signature of each, and the time that they give."""
