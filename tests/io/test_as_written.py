@@ -310,3 +310,13 @@ def test_a_version_may_be_named_like_memory(table):
 
 def test_a_duration_may_spell_out_its_units(table):
     assert table("np,time\n1,1 hour 10 minutes\n2,36 minutes\n")["time"] == [4200, 2160]
+
+
+def test_a_remark_that_a_run_crashed_takes_it_out(table):
+    text = "ranks,time,note\n1,80,\n2,41,error bars are small\n4,0.3,Crashed at start\n8,11,\n"
+    assert table(text)["time"] == [80, 41, 11]
+
+
+def test_sacct_without_elapsed_is_timed_by_start_and_end(table):
+    text = "JobID|NCPUS|State|Start|End\n7|4|COMPLETED|2026-03-01T23:50:00|2026-03-02T00:10:30\n"
+    assert table(text)["time"] == [1230]

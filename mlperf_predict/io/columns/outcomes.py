@@ -8,7 +8,7 @@ import pandas as pd
 
 from mlperf_predict.io.columns.kinds import is_timestamp
 from mlperf_predict.io.file_table import OUT_OF_MEMORY, OUTCOME, TEXT, TIMED_OUT, FileTable, as_text
-from mlperf_predict.table.names import words
+from mlperf_predict.table.names import REMARK_WORDS, says, words
 
 _STOPPED = r"timed?.?out|time.?limit|to$|[>\u2265]"
 _NO_MEMORY = r"oom|.*out.of.me"
@@ -36,6 +36,8 @@ _COLUMNS = {
 # These are as often settings or other results, unless a value says otherwise.
 _DOUBTFUL = {"(job ?)?state|result": "false$", "timeout|error": "(true|yes)$"}
 _CHECKS = "check|validation|verification|equal|identical"  # settings, if they stand before the target
+# In a remark only these count, as it may also say "skip the warm-up" or "error bars".
+_REMARKED = r"(?i)(crashed|failed|aborted|killed|segfault|oom|out of memory|timed? ?out)\b"
 _OF_TOOLS = {"status", "exit", "exit_code", "exit_status"}
 
 
@@ -51,6 +53,8 @@ def mark_outcomes(table: FileTable, written: pd.DataFrame) -> None:
             column, failed = column.mask(column.between("0", ":").fillna(False), ""), "(?!)"
         elif name == table.target or (table.inputs is not None and name not in _OF_TOOLS - {*table.inputs}):
             continue
+        elif says(name, REMARK_WORDS) and column.dtype == TEXT:
+            column, failed = column.where(column.str.match(_REMARKED).fillna(False), ""), "(?!)"
         if not failed:
             continue
         codes, distinct = column.factorize(use_na_sentinel=False)

@@ -3,6 +3,8 @@
 import csv
 import re
 from collections import defaultdict
+from contextlib import suppress
+from datetime import datetime
 from itertools import pairwise
 from math import ceil, nan
 
@@ -83,7 +85,8 @@ def _records(output: Output) -> Records:
     start, names, delimiter = _header(output.source) or (0, [], "|")
     if not (names := [*map(_field_name, output.settings.columns or names)]):
         raise UserError("sacct output without a header. Name its fields in order: data.columns=[JobID,...].")
-    if {"elapsed", "elapsedraw"}.isdisjoint(names) and not match(output.settings.target, _UNITS):
+    is_timed = {"elapsed", "elapsedraw"} & set(names) or {"start", "end"} <= set(names)
+    if not is_timed and not match(output.settings.target, _UNITS):
         raise UserError("this sacct export has no Elapsed field. Export it again with Elapsed in --format.")
     check_size(output.source.text.count("\n") - start, len(names), MAX_RECORDS)
     spans: list[tuple[int, int]] = []
@@ -187,8 +190,16 @@ def _run(record: Record, kind: str) -> Record:
     run[OUTCOME] = _OUTCOMES.get(state, f"the {kind} is {state or 'in no state'}")
     if "state" not in record and code != "0:0":
         run[OUTCOME] = f"the {kind} failed with exit code {code}"
-    elapsed = record.get("elapsedraw") or record.get("elapsed", "")
-    return run | {"record": kind, TIME: parse(elapsed, ".")[0] if re.search(r":|^\d+$", elapsed) else nan}
+    return run | {"record": kind, TIME: _elapsed(record)}
+
+
+def _elapsed(record: Record) -> float:
+    if text := record.get("elapsedraw") or record.get("elapsed"):
+        return parse(text, ".")[0] if ":" in text or text.isdecimal() else nan
+    with suppress(KeyError, TypeError, ValueError):
+        start, end = (datetime.fromisoformat(record[field]) for field in ("start", "end"))
+        return (end - start).total_seconds()
+    return nan
 
 
 def _amount(text: str, base: int = 1024) -> float:
