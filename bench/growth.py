@@ -45,7 +45,8 @@ def synthetic_runs(rows: int) -> pd.DataFrame:
 def measure(table: pd.DataFrame, folder: str, *settings: str) -> dict[str, float]:
     table.to_csv(Path(folder, "table.csv"), index=False)
     start = time.perf_counter()
-    arguments = [str(COMMAND), "train", "data.path=table.csv", *settings]
+    inputs = f"data.inputs=[{','.join(table.columns.drop('time'))}]"
+    arguments = [str(COMMAND), "train", "data.path=table.csv", inputs, *settings]
     with subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:

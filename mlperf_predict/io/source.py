@@ -93,6 +93,10 @@ class Source:
     def has_keys(self, *keys: str) -> bool:
         return isinstance(self.document, dict) and all(key in self.document for key in keys)
 
+    def holds(self, marker: str) -> bool:
+        """Single characters are found many times faster, and a large table lacks most of them."""
+        return all(character in self.text for character in marker) and marker in self.text
+
     def lines(self) -> Iterator[tuple[int, str]]:
         """The lines that hold anything, stripped, with their numbers."""
         for number, line in enumerate(self.text.split("\n"), start=1):

@@ -3,6 +3,7 @@
 import io
 import zipfile
 
+import numpy as np
 import pytest
 
 from mlperf_predict import UserError
@@ -195,3 +196,12 @@ def test_a_clock_that_goes_on_after_a_restart_is_asked_about(follow):
 def test_rows_that_are_repetitions_read_as_advised(follow):
     found = follow("np,1,2\ntime a,40.5,21\ntime b,41,20.5\n")
     assert found == {"np": [1, 1, 2, 2], "time": [40.5, 41, 21, 20.5]}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_advice_keeps_a_sampled_input_whose_effect_is_small_but_sure(follow, seed):
+    rng, ranks = np.random.default_rng(seed), np.tile([1, 2, 4, 8], 10)
+    bandwidth = rng.uniform(100, 1000, 40).round(1)
+    times = 100 / ranks / bandwidth**0.2 * rng.lognormal(0, 0.02, 40)
+    rows = "".join(f"{p},{b},{t:.3f}\n" for p, b, t in zip(ranks, bandwidth, times, strict=True))
+    assert list(follow(f"np,bandwidth,time\n{rows}")) == ["np", "bandwidth", "time"]

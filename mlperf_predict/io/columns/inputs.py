@@ -16,6 +16,7 @@ from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.names import REMARK_WORDS, quantity_named, require, says, vocabulary, words
 
 _SAMPLE_ROWS = 20_000
+_CHANCE = 6  # in ln(likelihood): what an idle column gains about once in 2,000 tables
 _MOST_MISSING = 1 / 3  # beyond this share, gaps are no slips but a layout that was not understood
 _REPETITIONS = vocabulary("run rep repetition repeat replicate trial attempt seed")  # one may be a warm-up
 
@@ -78,7 +79,8 @@ def _by_rules(table: FileTable, columns: list[str]) -> list[str]:
 
 def _ask(frame: pd.DataFrame, inputs: list[str], unclear: list[str], left_out: list[str]) -> None:
     """One question about all columns that may be inputs, with the likeliest answer ready to paste."""
-    likely = [name for name in unclear if _drives_the_target(name, frame, inputs)]
+    # An input that is missing from the list does more harm than a result that is in it.
+    likely = [name for name in unclear if _drives_the_target(name, frame, inputs, or_surely=True)]
     telling = [name for name in left_out if _tells_runs_apart(name, frame, [*inputs, *likely])][:1]
     if not unclear and not telling:
         return
@@ -104,13 +106,17 @@ def _setting(key: str, columns: list[str]) -> str:
     return shlex.quote(text) if '"' in text else text
 
 
-def _drives_the_target(name: str, frame: pd.DataFrame, inputs: list[str]) -> bool:
-    """Whether the inputs leave it free, and it explains much of what they leave of the target."""
+def _drives_the_target(name: str, frame: pd.DataFrame, inputs: list[str], or_surely: bool = False) -> bool:
+    """Whether the inputs leave it free, and it explains much of what they leave of the target.
+
+    With `or_surely`, a little is enough if that is more than chance would explain.
+    """
     before, after = _scatter(TIME, frame, inputs), _scatter(TIME, frame, [*inputs, name])
     if frame[name].dtype.kind != "f":
         return _tells_runs_apart(name, frame, inputs) or after < 0.3 * before > 0.06
     is_free = _scatter(name, frame, inputs) > _scatter(name, frame, []) / 2
-    return is_free and before > 0.2 and after < 0.8 * before
+    is_sure = after < before * np.exp(-_CHANCE / len(frame[[*inputs, name]].drop_duplicates()))
+    return is_free and bool((before > 0.2 and after < 0.8 * before) or (or_surely and is_sure))
 
 
 def _scatter(name: str, frame: pd.DataFrame, inputs: list[str]) -> float:

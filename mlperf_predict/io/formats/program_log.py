@@ -128,7 +128,7 @@ def read(source: Source, settings: ReadSettings) -> FileTable | None:
         raise NoMeasurementsError(
             f"its `time` is a percentage. For its third column, set 'data.pattern={_SELF_SECONDS}'."
         )
-    marked = [program for program in PROGRAMS.values() if program.marker in source.text]
+    marked = [program for program in PROGRAMS.values() if source.holds(program.marker)]
     ended = [name for name in PROGRAMS if re.search(PROGRAMS[name].banner, source.head[:5000], re.M)]
     if not (marked or ended) or is_document(source.head):  # which may quote a log above its table
         return None

@@ -107,7 +107,7 @@ def header(names: str) -> Callable[[Source], bool]:
 
 def prints(marker: str, line: str) -> Callable[[Source], object]:
     """The marker is a quick test, which spares large tables the search for the line."""
-    return lambda source: marker in source.text and re.search(line, source.text, re.MULTILINE)
+    return lambda source: source.holds(marker) and re.search(line, source.text, re.MULTILINE)
 
 
 def with_prefix(prefix: str, cells: Record) -> Record:
