@@ -2,7 +2,7 @@
 VENV ?= .venv
 PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13; do \
 	$$python -c 'import sys; assert (3, 11) <= sys.version_info < (3, 14)' 2>/dev/null && echo $$python && break; done)
-PYTEST_FLAGS ?= -n 2
+PYTEST_FLAGS ?= -n 2 --dist worksteal
 BIN := $(VENV)/bin
 DEMO := runs/demo-$(shell date +%Y-%m-%d_%H-%M-%S)
 
