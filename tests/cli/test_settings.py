@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -120,3 +121,11 @@ assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
     assert (tmp_path / "runs.csv").exists()
+
+
+def test_a_piped_table_is_utf_8_in_any_locale(tmp_path):
+    (tmp_path / "runs.csv").write_text("größe,time\n1,2.5\n", encoding="utf-8")
+    script = "from mlperf_predict.cli.main import main; main(['convert', 'data.path=runs.csv'])"
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=ascii_only, capture_output=True)
+    assert done.stdout.decode() == "größe,time\n1,2.5\n"

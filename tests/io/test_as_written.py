@@ -320,3 +320,8 @@ def test_a_remark_that_a_run_crashed_takes_it_out(table):
 def test_sacct_without_elapsed_is_timed_by_start_and_end(table):
     text = "JobID|NCPUS|State|Start|End\n7|4|COMPLETED|2026-03-01T23:50:00|2026-03-02T00:10:30\n"
     assert table(text)["time"] == [1230]
+
+
+def test_a_raw_nextflow_trace_below_a_title_is_still_in_milliseconds(table):
+    trace = "task_id\tname\tstatus\tcpus\trealtime\n1\tQC (a)\tCOMPLETED\t2\t90000\n"
+    assert table("# Run of March\n\n" + trace) == {"process": ["QC"], "cpus": [2], "time": [90]}

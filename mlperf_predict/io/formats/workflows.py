@@ -49,7 +49,8 @@ _KILLED = "137"  # the exit status with which schedulers and containers end a ta
 
 
 def _is_trace(source: Source) -> bool:
-    names = set(re.split(r'[\s,;|"]+', source.head[:5000].partition("\n")[0].casefold()))
+    lines = source.head[:5000].casefold().split("\n")[:10]  # a title may stand above the header
+    names = max((set(re.split(r'[\s,;|"]+', line)) for line in lines), key=lambda n: len(n & _TRACE_FIELDS))
     is_own = names & {"task_id", "hash", "native_id", "%cpu", "peak_rss"} or {"process", "realtime"} <= names
     is_trace = is_own or ("realtime" in names and re.search(r" \(\S+\)\t|COMPLETED|CACHED", source.head))
     is_usable = names & {"name", "process"} and names & {"realtime", "duration"}
