@@ -29,6 +29,8 @@ def test_an_input_that_never_varied_cannot_be_changed(short_benchmark):
     assert run.predict(nodes=4, steps=500)["predicted"][0] == pytest.approx(100, rel=0.03)
     with pytest.raises(UserError, match=r"steps was 500 in every.*proportional=\[steps\]"):
         run.predict(nodes=4, steps=50_000)
+    with pytest.raises(UserError, match="steps was 500 in every"):
+        run.suggest(region={"steps": 50_000})
     with pytest.raises(UserError, match="every measured run"):
         Predictor("log").fit(short_benchmark[["nodes", "steps"]], short_benchmark["time"]).predict([[4, 9]])
 

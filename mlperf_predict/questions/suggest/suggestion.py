@@ -111,6 +111,7 @@ def _lay_out(
     if candidates.empty or region.empty:
         empty = "The region holds no point" if region.empty else "No unmeasured point is left"
         raise UserError(f"{empty} within the constraints. Offer other values, as in space.NAME=[...].")
+    design.require_answerable(region)
     return candidates, region[axes], is_refined
 
 
