@@ -75,6 +75,11 @@ def duration(seconds: float) -> str:
     return "{:,} h {:02} min".format(*divmod(round(seconds / 60), 60))
 
 
+def printable(text: str) -> str:
+    """One line of valid UTF-8 without escape codes, whatever a program printed or a user typed."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def plain_text(text: str, style: str = "") -> Text:
     return Text(_CONTROL.sub(lambda match: repr(match[0])[1:-1], text), style=style)
 

@@ -19,12 +19,12 @@ import pandas as pd
 from mlperf_predict.errors import UserError
 from mlperf_predict.measure.axes import has_text
 from mlperf_predict.measure.job import REPETITION, STOPPED_AFTER, Job, Outcome, fill
-from mlperf_predict.measure.journal import Journal, Row, printable
+from mlperf_predict.measure.journal import Journal, Row
 from mlperf_predict.measure.launchers.launcher import Launcher, usable_cores
 from mlperf_predict.measure.program import is_program
 from mlperf_predict.measure.study import MOST_RUNS, Study
 from mlperf_predict.measure.timing import WALL_TIME, BadRun, Timing, probed_value
-from mlperf_predict.messages import progress, warn
+from mlperf_predict.messages import printable, progress, warn
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.provenance import Provenance, digest, is_digest
 from mlperf_predict.upgrade.collections import with_slurm_settings

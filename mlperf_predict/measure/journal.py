@@ -24,7 +24,7 @@ from mlperf_predict.errors import UserError
 from mlperf_predict.io.reading import read_cells
 from mlperf_predict.measure.axes import Value, has_text, spelling
 from mlperf_predict.measure.job import REPETITION, STOPPED_AFTER, Outcome
-from mlperf_predict.messages import say
+from mlperf_predict.messages import printable, say
 from mlperf_predict.table.formulas import add_derived
 from mlperf_predict.table.measurements import TIME
 from mlperf_predict.table.provenance import Provenance
@@ -113,11 +113,6 @@ class Journal:
         for name, value in outcome.job.environment.items():
             text = text.replace(value, f"${name}") if len(value) >= _SHORTEST_SECRET else text
         _append(self.failures, "".join(f"{printable(line)}\n" for line in [*text.split("\n"), ""]).encode())
-
-
-def printable(text: str) -> str:
-    """One line of valid UTF-8 without escape codes, whatever a program printed."""
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from string import ascii_lowercase
 
 import pandas as pd
 
+from mlperf_predict.messages import printable
 from mlperf_predict.models.laws.law import Law, Notation
 from mlperf_predict.table.measurements import TIME
 
@@ -56,8 +57,7 @@ def as_latex(law: Law) -> str:
     def name(column: str) -> str:
         if re.fullmatch("[A-Za-z]", column):
             return column
-        printable = "".join(character if character.isprintable() else " " for character in column)
-        return rf"\text{{{printable.translate(_LATEX_ESCAPES)}}}"
+        return rf"\text{{{printable(column).translate(_LATEX_ESCAPES)}}}"
 
     def number(value: float) -> str:
         digits, _, exponent = f"{value:.3g}".partition("e")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mlperf_predict.design.scaling import WEAK
-from mlperf_predict.messages import duration, format_cell
+from mlperf_predict.messages import duration, format_cell, printable
 from mlperf_predict.runs.trained_run import TrainedRun
 from mlperf_predict.table.call_paths import SEPARATOR, functions_of
 
@@ -143,5 +143,5 @@ def counted(count: float, noun: str) -> str:
 
 def shortened(text: str, most: int) -> str:
     """One printable line. Names that share a start often differ at the end, so the middle goes."""
-    text = "".join(character if character.isprintable() else " " for character in text)
+    text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
