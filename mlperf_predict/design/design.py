@@ -15,8 +15,9 @@ from mlperf_predict.design.dependent_inputs import find_dependent_inputs
 from mlperf_predict.design.inputs import Input, as_numbers, is_outside, require_positive
 from mlperf_predict.design.machines import find_links, find_machine_columns
 from mlperf_predict.design.measured_space import MeasuredSpace
-from mlperf_predict.design.scaling import ScalingMode, Work, find_scaling, find_work
+from mlperf_predict.design.scaling import ScalingMode, find_scaling
 from mlperf_predict.design.support import Support
+from mlperf_predict.design.work import Work, find_work
 from mlperf_predict.errors import UserError, did_you_mean
 from mlperf_predict.table import roles as counts
 from mlperf_predict.table.call_paths import SEPARATOR, is_inclusive

@@ -10,7 +10,7 @@ import pandas as pd
 from mlperf_predict.design.design import Design
 from mlperf_predict.design.inputs import as_frame, as_times, holds_labels
 from mlperf_predict.design.measured_space import FEWEST_FOR_A_TREND
-from mlperf_predict.design.scaling import Work
+from mlperf_predict.design.work import Work
 from mlperf_predict.errors import UserError
 from mlperf_predict.models.censoring import Unfinished, complete_configurations, complete_runs
 from mlperf_predict.models.forecast import LOG_LIMIT, Offsets
