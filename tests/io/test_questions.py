@@ -205,3 +205,15 @@ def test_the_advice_keeps_a_sampled_input_whose_effect_is_small_but_sure(follow,
     times = 100 / ranks / bandwidth**0.2 * rng.lognormal(0, 0.02, 40)
     rows = "".join(f"{p},{b},{t:.3f}\n" for p, b, t in zip(ranks, bandwidth, times, strict=True))
     assert list(follow(f"np,bandwidth,time\n{rows}")) == ["np", "bandwidth", "time"]
+
+
+def test_sacct_whose_steps_cannot_be_told_from_jobs_is_asked_about(table):
+    text = "NCPUS|Elapsed|State\n64|00:02:00|COMPLETED\n32|00:03:00|COMPLETED\n"
+    with pytest.raises(UserError, match=r"data\.where\.record=job"):
+        table(text)
+    assert table(text, where={"record": "job"}) == {"cpus": [64, 32], "time": [120, 180]}
+
+
+def test_a_nextflow_duration_is_used_only_on_request(follow):
+    trace = "task_id\thash\tname\tstatus\tduration\n1\tab/12\tQC (a)\tCOMPLETED\t1m 30s\n"
+    assert follow(trace)["time"] == [90]

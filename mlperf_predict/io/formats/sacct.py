@@ -44,6 +44,7 @@ _OUTCOMES = dict.fromkeys(("COMPLETED", "CD"), "") | dict.fromkeys(("TIMEOUT", "
 _OUTCOMES |= dict.fromkeys(("OUT_OF_MEMORY", "OUT_OF_ME+", "OOM"), OUT_OF_MEMORY)
 _SCRIPTS = ("batch", "extern")
 _OF_JOBS = ("partition", "user", "timelimit")  # which are empty on the lines of steps
+_TELL_STEPS = ("jobid", "jobidraw", "jobname", *_OF_JOBS)  # from jobs
 _READ = {*_LABELS.values(), *_PEAKS, *(field for fields in _COUNTS.values() for field in fields)}
 
 
@@ -110,8 +111,12 @@ def _runs(output: Output) -> Records:
         output.note("It holds steps alone. Export it again with the jobs' own lines, which count the nodes.")
     if records and "state" not in records[0][1]:
         output.note("The export has no State column, so timed-out and cancelled jobs may be among the rows.")
-    if records and records[0][1].keys().isdisjoint(("jobid", "jobidraw", "jobname", *_OF_JOBS)):
-        output.note("Without JobID, steps look like jobs. Unless you exported with -X, add it to --format.")
+    are_alike = len(records) > 1 and records[0][1].keys().isdisjoint(_TELL_STEPS)
+    if are_alike and not match("record", output.settings.where):
+        raise UserError(
+            "without JobID, steps look like jobs. If you exported with -X, set data.where.record=job. "
+            "Otherwise export it again with JobID in --format."
+        )
     if any(record.get("jobname", "").endswith("+") for _, record in records):
         output.note("sacct cut some job names short, so different ones may be pooled. Export with -P.")
     if peak := match(output.settings.target, _PEAKS.values()):

@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from mlperf_predict.errors import UserError
 from mlperf_predict.io.cells import parse
 from mlperf_predict.io.file_table import OUT_OF_MEMORY, OUTCOME, Record, Records, as_text
 from mlperf_predict.io.formats.tool import PARAMETERS, Output, Tool, header, is_number
@@ -69,8 +70,11 @@ def _nextflow(output: Output) -> Records:
             run[name] = number * (bytes_in(unit) or 1) / 2**20
         if run.get("exit") == _KILLED:
             run |= {OUTCOME: OUT_OF_MEMORY, "peak_rss": np.fmax(run.get("peak_rss", 0), run.get("memory", 0))}
-        if "realtime" not in cells:
-            output.note("A task's duration includes its wait in the queue. Add realtime to trace.fields.")
+        if "realtime" not in cells and not output.settings.target:
+            raise UserError(
+                "this trace has no realtime, and a task's duration includes its wait in the queue. "
+                "To use it all the same, set data.target=duration. Otherwise add realtime to trace.fields."
+            )
         yield line, run
 
 
