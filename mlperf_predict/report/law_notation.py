@@ -9,13 +9,8 @@ import pandas as pd
 
 from mlperf_predict.messages import printable
 from mlperf_predict.models.laws.law import Law, Notation
+from mlperf_predict.report.tables import LATEX_ESCAPES
 from mlperf_predict.table.measurements import TIME
-
-_LATEX_ESCAPES = str.maketrans(
-    {character: "\\" + character for character in "#$%&_{}"}
-    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-)
 
 
 def as_text(law: Law) -> str:
@@ -57,7 +52,7 @@ def as_latex(law: Law) -> str:
     def name(column: str) -> str:
         if re.fullmatch("[A-Za-z]", column):
             return column
-        return rf"\text{{{printable(column).translate(_LATEX_ESCAPES)}}}"
+        return rf"\text{{{printable(column).translate(LATEX_ESCAPES)}}}"
 
     def number(value: float) -> str:
         digits, _, exponent = f"{value:.3g}".partition("e")

@@ -11,7 +11,11 @@ from mlperf_predict.messages import duration, format_cell, plain_text
 
 # Plain words or a number, which Markdown leaves alone.
 _HARMLESS = re.compile(r"([a-zA-Z ()%-]|(?<=[a-z])_(?=[a-z]))*|-?\d[-+\d.:%e]*")
-_LATEX = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
+LATEX_ESCAPES = str.maketrans(
+    {character: "\\" + character for character in "#$%&_{}"}
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+)
 _LATEX_TABLE = Template(r"""% Needs \usepackage{graphicx}.
 \begin{table}
 \centering
@@ -69,11 +73,8 @@ def _rows(columns: list[Column], escape: Callable[[str], str]) -> list[tuple[str
 
 
 def _latex(text: str) -> str:
-    def command(match: re.Match[str]) -> str:
-        return rf"\text{_LATEX[match[0]]}{{}}" if match[0] in _LATEX else rf"\{match[0]}"
-
     # After the end of a row, a bracket or a star would be read as part of that command.
-    return re.sub(r"^[\[*]", r"{\g<0>}", re.sub(r"[\\~^<>|&%$#_{}]", command, _one_line(text)))
+    return re.sub(r"^[\[*]", r"{\g<0>}", _one_line(text).translate(LATEX_ESCAPES))
 
 
 def _one_line(text: str) -> str:
